@@ -1,0 +1,23 @@
+"""Writing files whole or not at all, and naming content by its hash."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that a reader or a crash never meets half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def digest(*values: object) -> str:
+    """A SHA-256 of JSON-like values that does not depend on the order of their keys."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

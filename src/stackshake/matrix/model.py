@@ -1,0 +1,90 @@
+"""A matrix file's meaning, as frozen values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# The keys of a stack that hold a version, in the order that ids and tables show them.
+VERSION_KEYS = ("python", "vllm_ascend", "vllm", "torch", "torch_npu", "cann", "cuda", "nccl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """One environment as it was asked for. What is left out follows from the resolver."""
+
+    id: str
+    accelerator: str  # "cuda" or "ascend"
+    versions: Mapping[str, str]  # by VERSION_KEYS; a value may be "latest"
+    packages: tuple[str, ...] = ()  # normalised requirements, never a URL or an option
+    env: Mapping[str, str] = field(default_factory=dict)
+    force: bool = False
+    image: str | None = None
+    base: str | None = None
+    arch: str | None = None  # None: the engine's
+    chip: str | None = None
+    as_of: str | None = None  # an ISO date or "today"
+    template: Path | None = None
+    wheels_only: bool = False  # no source package is built, not even to read its metadata
+
+    def entry(self) -> dict[str, object]:
+        """The item under `stacks:` that gives this stack."""
+        options = {
+            "packages": list(self.packages),
+            "env": dict(self.env),
+            "force": self.force,
+            "image": self.image,
+            "base": self.base,
+            "arch": self.arch,
+            "chip": self.chip,
+            "as_of": self.as_of,
+            "template": self.template and self.template.name,
+            "wheels_only": self.wheels_only,
+        }
+        given = {key: value for key, value in options.items() if value}
+        return {"name": self.id, "accelerator": self.accelerator, **self.versions, **given}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """An ordered pair. The server hosts the store."""
+
+    trainer: Stack
+    server: Stack
+
+    @property
+    def id(self) -> str:
+        return f"{self.trainer.id}+{self.server.id}"
+
+    @property
+    def accelerator(self) -> str:
+        return self.trainer.accelerator
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFailure:
+    """Globs for either `stack`, or `trainer` and `server`. The probe `build` stands for `unbuildable`."""
+
+    probe: str
+    reason: str
+    stack: str | None = None
+    trainer: str | None = None
+    server: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrix:
+    folder: Path  # locks/ and the user's own probes are found from here
+    stacks: tuple[Stack, ...]
+    pairs: tuple[Pair, ...] = ()
+    probes: tuple[str, ...] = ()  # built-in probes that run only on request
+    probe_files: tuple[Path, ...] = ()  # the user's own
+    known_failures: tuple[KnownFailure, ...] = ()
+    topology: str = "two-hosts"  # how the sides of a pair look to NCCL: "one-host" or "two-hosts"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """The cells that a run records. A pair's sides need not be among `stacks`: a shard may own them."""
+
+    stacks: tuple[Stack, ...]
+    pairs: tuple[Pair, ...] = ()

@@ -1,0 +1,49 @@
+"""Masking credentials in text and environment values before they are stored or shown."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+MASK = "***"
+
+# Whole words of a name, so that TOKENIZERS_PARALLELISM and NCCL_IB_PKEY are not secrets.
+_SECRET_WORD = r"(?:token|secret|password|passwd|passphrase|credentials?|apikey|auth|key|pat)"
+_SECRET_NAME = re.compile(rf"(?:^|[_.-]){_SECRET_WORD}(?:$|[_.-])|(?:token|secret|password)$", re.I)
+_VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
+_PATTERNS = (
+    re.compile(r"(://)[^/\s]{1,2048}(?=@)"),
+    re.compile(
+        r"(\b(?:authorization[\"']?[:=] *[\"']?(?:basic |bearer |token )?|bearer ))[\w.~+/=-]{8,}", re.I
+    ),
+    re.compile(
+        r"((?:[_-](?:token|key|pat)|secret|password|passwd|passphrase|credentials?|apikey|[?&](?:token|sig|signature))"
+        rf"[\"']? ?[=:] *){_VALUE}",
+        re.I,
+    ),
+    re.compile(rf"((?:\btoken=|--[\w-]{{0,40}}(?:token|key|secret|password)[ =] *)){_VALUE}", re.I),
+    re.compile(
+        r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[opsur]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{16,}|AKIA[A-Z0-9]{16})"
+    ),
+)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def secret_values(env: Mapping[str, str]) -> list[str]:
+    """The values in `env` that must never be shown, wherever they turn up."""
+    return [value for name, value in env.items() if is_secret_name(name) and len(value) >= 6]
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask what looks like a credential, the given `secrets`, and those of this process's environment."""
+    for secret in sorted({*secrets, *secret_values(os.environ)}, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    for pattern in _PATTERNS:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
+    return text
+
+
+def redact_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: MASK if is_secret_name(name) else redact(value) for name, value in env.items()}

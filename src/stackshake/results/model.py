@@ -1,0 +1,102 @@
+"""The record of one cell, and its JSON form. Fields may be added, each with a default; none is renamed."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+FORMAT = 1
+
+Status = Literal["pass", "fail", "untested"]
+Verdict = Literal["pass", "partial", "fail", "unbuildable", "untested", "error"]
+# The verdicts that say something about a stack.
+MEASURED: frozenset[Verdict] = frozenset({"pass", "partial", "fail", "unbuildable"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeResult:
+    name: str
+    status: Status
+    seconds: float = 0
+    failure: str | None = None  # an id from the catalogue
+    detail: str = ""  # one line: the cause, or why it could not run
+    log: str = ""  # bounded; the output and stacks of every rank
+    blocked_by: str | None = None  # the failed probe that this one depends on
+    flaky: bool = False  # timed out on a busy machine, then passed on a quiet one
+    known: str | None = None  # the reason that matrix.yaml gives for this known failure
+    data: Mapping[str, Any] = field(default_factory=dict)  # transport, bandwidth, a switch that helps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """What a known rule says of a probe that could not run. Never changes a verdict."""
+
+    probe: str
+    failure: str
+    detail: str
+    fix: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    arch: str = ""
+    accelerator: str | None = None  # "cuda", "ascend", or None on a machine without cards
+    model: str = ""
+    count: int = 0
+    driver: str = ""
+
+    @property
+    def label(self) -> str:
+        """Results under different labels are never merged or compared."""
+        cards = f"{self.count}x {self.model}, driver {self.driver}" if self.accelerator else "no accelerator"
+        return f"{cards}, {self.arch}" if self.arch else cards
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """One stack as it took part in a cell."""
+
+    stack: str
+    entry: Mapping[str, Any] = field(default_factory=dict)  # its item in matrix.yaml
+    versions: Mapping[str, str] = field(default_factory=dict)  # as seen inside
+    packages: Mapping[str, str] = field(default_factory=dict)  # all that is locked; in stack cells only
+    runtime: str = ""
+    lock: str | None = None  # the lock's hash
+    image: str | None = None  # the image's id
+    base: str | None = None
+    replaced: Mapping[str, str] = field(default_factory=dict)  # the base's versions that the lock replaced
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    kind: Literal["stack", "pair", "drill"]
+    id: str
+    verdict: Verdict
+    accelerator: str = ""
+    trainer: str | None = None
+    server: str | None = None
+    cached: bool = False
+    detail: str = ""  # one line: the lowest rung that broke, or why nothing ran
+    versions: Mapping[str, str] = field(default_factory=dict)  # as seen inside; a pair's are in `sides`
+    probes: tuple[ProbeResult, ...] = ()
+    predictions: tuple[Prediction, ...] = ()
+    notes: tuple[str, ...] = ()
+    known: str | None = None  # set where known failures excuse all that failed
+    log: str = ""  # of the resolver or the build, where that is what failed
+    sides: Mapping[str, Side] = field(default_factory=dict)  # "stack", or "trainer" and "server"
+    topology: str | None = None
+    hardware: Hardware = Hardware()
+    inputs: str = ""  # hash of what was asked for (locks, Dockerfiles, env); equal on every machine
+    key: str = ""  # hash of all that a reuse depends on; empty where the cell is never reused
+    command: str = ""  # reproduces this cell
+    time: str = ""  # ISO 8601, UTC
+    seconds: float = 0
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def document(cells: Iterable[Cell], **extra: object) -> dict[str, object]:
+    """A results document: what `--json` prints, and with one cell, what a result file holds."""
+    return {**extra, "format": FORMAT, "cells": [asdict(cell) for cell in cells]}
