@@ -1,0 +1,425 @@
+# The catalogue of failures; docs/failures.md explains how to add one.
+#
+# signatures   Text on one line, in any letter case; * stands for any few words. As a mapping:
+#                text    the same
+#                unless  words on that line that make it harmless, or another failure
+#                needs   words of which one must be somewhere in the log
+#                weak    the line fits other failures too, so any firmer finding comes first
+# unless       As above, for every signature of the failure.
+# follows      Failures that lead to this one. Where both are seen, the other comes first.
+# check        The one check that separates the causes that fit.
+# setting      The cause is in the user's machine or launch, and no rebuild will show it.
+# A failure without signatures is named by a probe from what it observed, never from a log's wording.
+failures:
+  - id: duplicate-device
+    setting: true
+    cause: Two ranks of one communicator are on the same card, which NCCL and HCCL refuse.
+    fix: >-
+      Give each rank a card of its own. Start the server and the trainer with CUDA_VISIBLE_DEVICES (on Ascend,
+      ASCEND_RT_VISIBLE_DEVICES) values that share no card. With one card, use the trainer's colocate mode.
+    check: >-
+      Print torch.cuda.get_device_properties(torch.cuda.current_device()).uuid on each rank. Equal values mean one
+      card; inside one job, that is a missing torch.cuda.set_device(local_rank).
+    source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3158
+    signatures:
+      - Duplicate GPU detected
+      - Multiple ranks detected using the same GPU
+      - Multiple Ranks are using the same GPU
+      - Attempting to use the same CUDA device
+      - same physical device id
+      - because the device is used. ret is -8020
+
+  - id: nccl-version-mismatch
+    accelerator: cuda
+    cause: The ranks load different NCCL versions, and NCCL talks only to its own version.
+    fix: >-
+      Install one nvidia-nccl version on every side, usually the newer one. VLLM_NCCL_SO_PATH can align the library
+      that weight sync uses without touching torch's.
+    check: >-
+      Run with NCCL_DEBUG=VERSION and compare the "NCCL version" line of every side. torch.cuda.nccl.version() is a
+      build-time constant and misses a swapped library.
+    source: NVIDIA/nccl src/init.cc and src/bootstrap.cc; https://github.com/NVIDIA/nccl/issues/1267
+    signatures:
+      - Mismatched NCCL version
+      - "Message truncated*received*bytes instead of"
+      - is neither AF_INET(2) nor AF_INET6
+
+  - id: cumem-mismatch
+    accelerator: cuda
+    cause: >-
+      The sides share GPU buffers in different ways, because NCCL_CUMEM_ENABLE differs between them. vLLM before
+      0.10.2 sets it to 0 when imported, and the trainer does not.
+    fix: Export NCCL_CUMEM_ENABLE=0 for the trainer and for the server, before either starts.
+    check: >-
+      Print NCCL_CUMEM_ENABLE on each rank after its imports. If the values are equal, this is p2p-failure, and
+      NCCL_P2P_DISABLE=1 makes it pass.
+    source: vllm-project/vllm vllm/env_override.py; https://github.com/vllm-project/vllm/issues/5477
+    signatures:
+      - text: "p2p.cc*Cuda failure*invalid argument"
+        needs: &weight_sync [update_weight, update_named_param, init_communicator, weight sync, weight_sync,
+                             broadcast_to_vllm, openrlhf, NCCL_CUMEM_ENABLE]
+      - {text: "Cuda failure*invalid argument", needs: *weight_sync, weak: true}
+
+  - id: p2p-failure
+    accelerator: cuda
+    setting: true
+    follows: [cumem-mismatch, duplicate-device, out-of-memory]
+    cause: NCCL chose a direct path between two GPUs that the machine or container does not allow.
+    fix: >-
+      Set NCCL_P2P_DISABLE=1 on every rank, or NCCL_CUMEM_HOST_ENABLE=0 where the warning names shm.cc. To keep the
+      speed, turn off PCIe ACS and the IOMMU, and let each container see the cards of its peers.
+    check: Run once with NCCL_P2P_DISABLE=1 and once with NCCL_CUMEM_HOST_ENABLE=0; the one that passes names the path.
+    source: NVIDIA/nccl src/transport/p2p.cc; https://github.com/NVIDIA/nccl/issues/1838
+    signatures:
+      - peer access is not supported between these two devices
+      - peer mapping resources exhausted
+      - "p2p.cc*NCCL WARN Cuda failure"
+      - "NCCL WARN*failed to peer with device"
+      - "NCCL WARN*failed to open CUDA IPC handle"
+      - "NCCL WARN*P2P is disabled between*connected GPUs"
+      - "nvls.cc*NCCL WARN Cuda failure"
+      - Failed to bind NVLink SHARP
+      - doesn't support faster communication broadband via P2P
+    unless: [out of memory]
+
+  - id: shm-too-small
+    setting: true
+    cause: /dev/shm has no room for the buffers that ranks share. Docker gives a container 64 MB unless told otherwise.
+    fix: Start the container with --shm-size=8g or --ipc=host; in Kubernetes, mount a Memory emptyDir at /dev/shm.
+    check: Run df -h /dev/shm in the container. If it has gigabytes free, the ranks do not share one /dev/shm; set NCCL_SHM_DISABLE=1.
+    source: NVIDIA/nccl src/misc/shmutils.cc; https://github.com/MiniMax-AI/MiniMax-01/issues/42
+    signatures:
+      - Error while creating shared memory segment
+      - Error while attaching to shared memory segment
+      - failed to extend /dev/shm
+      - Could not map /dev/shm
+      - "posix_fallocate failed*No space left"
+      - "/dev/shm*No space left on device"
+      - "unable to write to file </torch_"
+      - unable to allocate shared memory
+      - insufficient shared memory (shm)
+      - Insufficient space in /dev/shm
+      - workers are out of shared memory
+
+  - id: network-interface
+    setting: true
+    follows: [nccl-version-mismatch, out-of-memory]
+    cause: A rank has no usable network interface, or offers an address that its peers cannot reach.
+    fix: >-
+      Set NCCL_SOCKET_IFNAME (or HCCL_SOCKET_IFNAME) and GLOO_SOCKET_IFNAME on each host to an interface that it has
+      and its peers reach; lo will do on one host. Where the error names InfiniBand, try NCCL_IB_DISABLE=1.
+    check: Run ip -brief address on each host, and compare it with the *_SOCKET_IFNAME variables and the address in the error.
+    source: NVIDIA/nccl src/misc/socket.cc; https://github.com/EvolvingLMMs-Lab/open-r1-multimodal/issues/7
+    signatures:
+      - no socket interface found
+      - "NET/Socket*no interface found"
+      - No usable listening interface found
+      - Unable to find address for
+      - Unable to find interface for
+      - "NCCL WARN*network*not found"
+      - "socketStartConnect*Connect to*failed"
+      - "socketStartConnect*exceeded"
+      - "socketPollConnect*No route to host"
+      - "socketPollConnect*Connection timed out"
+      - "socketPollConnect*Network is unreachable"
+      - "NCCL WARN*Connect to*failed"
+      - "NET/IB*Got completion*with error"
+      - "NET/IB*Got completion from peer"
+      - "Call to ibv_*failed"
+      - "HCCL_SOCKET_IFNAME*is invalid"
+      - "HCCL_IF_IP*is invalid"
+      - {text: "socketPollConnect*Connection refused", weak: true}
+
+  - id: port-in-use
+    setting: true
+    cause: Another process, often one left by an earlier run, listens on the port that this job needs.
+    fix: >-
+      End the process that holds the port, or choose another: --master_port, VLLM_PORT, the trainer's group port
+      (51216 in TRL and ms-swift) or HCCL_IF_BASE_PORT.
+    check: Run ss -ltnp and look for the port. If the holder belongs to this job, two of its ranks both take themselves for rank 0.
+    source: pytorch/pytorch torch/csrc/distributed/c10d/socket.cpp; https://github.com/vllm-project/vllm/issues/9763
+    unless: [trying port, retrying]
+    signatures:
+      - Address already in use
+      - EADDRINUSE
+      - The server socket has failed to listen on any local network address
+      - EJ0003
+      - Failed to bind the IP port
+      - "port*have been bound already"
+      - "port*have already been bound"
+      - 地址已在使用
+      - 地址已经被使用
+
+  - id: driver-too-old
+    accelerator: cuda
+    cause: The NVIDIA driver is older than this build's CUDA needs (525 for CUDA 12, 580 for CUDA 13).
+    fix: Upgrade the driver, or install torch and vLLM builds for a CUDA no newer than the one that nvidia-smi shows.
+    check: Compare torch.version.cuda with "CUDA Version" in nvidia-smi, which is the newest CUDA that the driver runs.
+    source: NVIDIA's CUDA Compatibility guide; https://github.com/modelscope/FunASR/issues/2973
+    signatures:
+      - NVIDIA driver on your system is too old
+      - driver version is insufficient for CUDA runtime
+      - cudaErrorInsufficientDriver
+      - PTX was compiled with an unsupported toolchain
+      - forward compatibility was attempted on non supported HW
+      - unsupported display driver / cuda driver combination
+      - API call is not supported in the installed CUDA driver
+      - "unsatisfied condition: cuda>="
+
+  - id: unsupported-gpu-arch
+    accelerator: cuda
+    cause: This build holds no kernels for the card's architecture.
+    fix: Install builds that cover the card. Blackwell (sm_100, sm_120) needs torch 2.7 or later, built for CUDA 12.8 or later.
+    check: >-
+      Compare torch.cuda.get_device_capability() with torch.cuda.get_arch_list(). If the card is listed, the build
+      that lacks it is an extension such as vLLM or flash-attn.
+    source: https://github.com/vllm-project/vllm/issues/16901
+    signatures:
+      - no kernel image is available
+      - cudaErrorNoKernelImageForDevice
+      - is not compatible with the current PyTorch installation
+      - PyTorch no longer supports this GPU because it is too old
+      - Unsupported gpu architecture
+      - {text: "Cuda failure*invalid device function", weak: true}
+      - {text: "CUDA error: invalid device function", weak: true}
+
+  - id: abi-mismatch
+    cause: A compiled library was built against another version of torch, NCCL, CUDA or CANN than the one it finds.
+    fix: >-
+      Install the versions that the library's wheel pins, together, in a clean environment, and keep other copies
+      out of LD_LIBRARY_PATH and LD_PRELOAD.
+    check: >-
+      The symbol names the library that does not fit: nccl* is NCCL; c10, at and torch are torch; atb and acl are
+      CANN. Run ldd -r on the file in the error to see which copy it loads.
+    source: https://github.com/vllm-project/vllm-ascend/issues/750
+    unless: [Failed to load image Python extension, NCCL INFO, NET/Plugin]
+    signatures:
+      - {text: undefined symbol, unless: [WARNING]}
+      - {text: undefined symbol, weak: true}
+      - "symbol*not defined in file*with link time reference"
+      - "version `GLIBCXX_*not found"
+      - "version `CXXABI_*not found"
+      - "version `GLIBC_*not found"
+      - "version `libcudart*not found"
+      - operator torchvision::nms does not exist
+      - were compiled with different CUDA
+
+  - id: library-missing
+    follows: [abi-mismatch]
+    cause: A shared library that the stack needs is not installed, or not on the loader's path.
+    fix: >-
+      For a CUDA library, install torch and vLLM builds of one CUDA major version. For libhccl, libascendcl or libatb,
+      install CANN and NNAL and source each one's set_env.sh. For libcuda or libascend_hal, give the container the
+      host's driver.
+    check: Search the disk for the file. If it is there, the path is wrong; if only another version is, the builds are mixed.
+    source: https://github.com/vllm-project/vllm/issues/52300; https://github.com/vllm-project/vllm-ascend/issues/130
+    unless: [NCCL INFO, NET/Plugin, libnccl-net, libnccl-tuner, libnccl-profiler, libibverbs, libmlx5, dso_loader,
+             Could not load dynamic library, Failed to load image Python extension, cannot be preloaded, libGL.so,
+             libgthread, libtinfo]
+    signatures:
+      - {text: cannot open shared object file, unless: [WARNING]}
+      - {text: cannot open shared object file, weak: true, unless: [libcuda.so.1]}
+      - "libcu*not found in the system path"
+      - "libnccl*not found in the system path"
+      - Please check that the cann package is installed
+      - Failed to load NCCL library
+      - Failed to load HCCL library
+      - 无法打开共享对象文件
+
+  - id: out-of-memory
+    setting: true
+    cause: A card ran out of memory. Its peers then wait for it, or lose their connection.
+    fix: >-
+      Lower gpu_memory_utilization, the batch size or the sequence length, or use more cards. NCCL and HCCL need
+      memory of their own, outside torch's pool.
+    check: Run nvidia-smi or npu-smi info before the start; memory in use by then belongs to another process.
+    source: https://github.com/sgl-project/sglang/issues/15453
+    signatures:
+      - CUDA out of memory
+      - NPU out of memory
+      - "CUDA error: out of memory"
+      - "Cuda failure*out of memory"
+      - torch.OutOfMemoryError
+      - torch.cuda.OutOfMemoryError
+      - CUDA_ERROR_OUT_OF_MEMORY
+      - Failed to CUDA calloc
+      - EL0004
+      - No available memory for the cache blocks
+      - "Free memory on device*is less than desired"
+
+  - id: hccl-connect
+    accelerator: ascend
+    follows: [duplicate-device, port-in-use, network-interface, out-of-memory, cann-version-mismatch]
+    cause: HCCL could not set up its links, because a peer was late, died or cannot be reached over the NPUs' network.
+    fix: >-
+      Fix the first error of the rank that did not connect. If it was only slow, raise HCCL_CONNECT_TIMEOUT. Across
+      hosts, set HCCL_IF_IP and HCCL_SOCKET_IFNAME and give every NPU the same TLS setting. After EJ0001, end the
+      earlier job and wait 10 s.
+    check: >-
+      Find a rank that does not print this error: it is the one that was late or died. If every rank prints it, test
+      the links with hccn_tool.
+    source: CANN's HCCL error table; https://github.com/hiyouga/LlamaFactory/issues/5071
+    signatures:
+      - EI0006
+      - EI0009
+      - EI0015
+      - EJ0001
+      - Getting socket times out
+      - Transport init error
+      - Failed to collect cluster information of the communicator
+      - Failed to initialize the HCCP process
+      - "HCCL*error*hcclCommInitRootInfo"
+      - "HCCL*error*HcclGetRootInfo"
+      - {text: "hcclCommInitRootInfo*error code is", weak: true}
+      - {text: "HCCL error: *", needs: [HcclCommInitRank, HcclCommInitRootInfo, init_communicator], weak: true}
+
+  - id: hccl-timeout
+    accelerator: ascend
+    follows: [hccl-connect, out-of-memory]
+    cause: A running HCCL collective waited for a peer that never joined it.
+    fix: Fix the rank that stopped, or that calls other collectives than the rest. Raise HCCL_EXEC_TIMEOUT only if it is just slow.
+    check: Find a rank that does not print this error and take its stack with py-spy dump; the ranks that print it only waited.
+    source: CANN's HCCL error table; https://github.com/vllm-project/vllm-ascend/issues/1443
+    signatures:
+      - EI0002
+      - wait execution of the Notify register times out
+      - "Watchdog caught collective operation timeout*WorkHCCL"
+      - "HCCL watchdog*timeout"
+      - {text: error code is 507048, weak: true}
+
+  - id: cann-version-mismatch
+    accelerator: ascend
+    cause: The ranks run different CANN versions, and HCCL refuses the mix.
+    fix: Install one CANN version on every side.
+    check: Compare the version line of ascend_toolkit_install.info on each side.
+    source: CANN's HCCL error table
+    signatures:
+      - EI0008
+      - HCCL versions are inconsistent
+
+  - id: gloo-connect
+    follows: [network-interface, port-in-use, out-of-memory, duplicate-device]
+    cause: >-
+      A gloo group could not form. A member never made the call, or the host's name resolves to an address that
+      its peers cannot reach.
+    fix: >-
+      Set GLOO_SOCKET_IFNAME to an interface that every rank reaches (lo on one host). Make every rank call new_group,
+      the same number of times and in the same order.
+    check: >-
+      While it waits, take each rank's stack with py-spy dump. A rank outside new_group is the cause; if all are
+      inside it, the address is.
+    source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupGloo.cpp; https://github.com/sgl-project/sglang/issues/3226
+    signatures:
+      - connectFullMesh failed
+      - "gloo/transport/tcp*Connect timeout"
+      - "gloo/transport/tcp*connect *Connection refused"
+      - "gloo/transport/tcp*connect *No route to host"
+      - "gloo/transport/tcp*connect *Network is unreachable"
+      - "gloo/transport/tcp*timed out connecting"
+      - "gloo/transport/tcp*failed to connect"
+      - "gloo/transport/tcp*ss1.ss_family"
+      - "makeDeviceForHostname*unsupported gloo device"
+      - {text: Socket Timeout, needs: &in_gloo ["ProcessGroupGloo(", connectFullMesh, "gloo::rendezvous"]}
+      - {text: "wait timeout after*keys", needs: *in_gloo}
+      - {text: "wait timeout after*keys*/cpu/"}
+      - {text: "gloo/transport/tcp*Connection closed by peer", weak: true}
+      - {text: "gloo/transport/tcp*Connection reset by peer", weak: true}
+
+  - id: rendezvous-timeout
+    follows: [gloo-connect, duplicate-device, nccl-version-mismatch, network-interface, port-in-use, out-of-memory,
+              driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure]
+    cause: >-
+      The ranks never met at the store. Its host died or never started, the address is wrong or blocked, or a rank
+      is missing. A store hosted by torch 2.2 also never admits a client of torch 2.6 or later.
+    fix: >-
+      Read the log of the side that hosts the store (rank 0; in TRL and ms-swift, the vLLM server) for an earlier
+      error. Give every rank the same address, port and world size, open that port, and unset HTTP proxies.
+    check: >-
+      While the client waits, run ss -ltn on the store's host. If nothing listens on the port, the cause is in that
+      side's log; if something does, it is the address, a firewall or a missing rank.
+    source: pytorch/pytorch torch/csrc/distributed/c10d/TCPStore.cpp; https://github.com/modelscope/ms-swift/issues/5545
+    signatures:
+      - client socket has timed out
+      - "Timed out after*waiting for clients"
+      - clients joined
+      - Timed out initializing process group in store based barrier
+      - client socket has failed to connect to any network address
+      - RendezvousTimeoutError
+      - RendezvousConnectionError
+      - connect() timed out
+      - {text: Socket Timeout, unless: [HCCL, EI0006, "socket timeout=", "socket timeout:"], needs: [torch, c10d, RuntimeError, DistStoreError]}
+      - "wait timeout after*keys"
+      - "waitForInput*timed out after"
+      - "Did not receive response from front-end process within"
+      - {text: "retrieving ncclUniqueId*got error", weak: true}
+      - {text: "TCP client failed to connect/validate to host", weak: true}
+
+  - id: collective-timeout
+    follows: [out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
+              duplicate-device, hccl-timeout, hccl-connect]
+    cause: >-
+      A rank never entered a collective, or the transport stalled. The rank that the watchdog names is one that
+      waited, not the one that stayed away.
+    fix: >-
+      Make every rank call the same collectives in the same order, with no rank-0-only branch around one. If the
+      transport stalls, try NCCL_P2P_DISABLE=1, then NCCL_IB_DISABLE=1.
+    check: >-
+      While it hangs, take each rank's stack with py-spy dump. A rank outside the collective is the cause; if all are
+      inside it, the transport is.
+    source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp; https://github.com/vllm-project/vllm/issues/3071
+    unless: [WorkHCCL]
+    signatures:
+      - Watchdog caught collective operation timeout
+      - "WorkNCCL(*before timing out"
+      - "Timed out waiting*for recv operation to complete"
+      - "Timed out waiting*for send operation to complete"
+      - failed to pass monitoredBarrier
+      - Some NCCL operations have failed or timed out
+      - "Timeout at NCCL work"
+      - "ProcessGroupNCCL's watchdog got stuck"
+      - "Received a dump signal due to a collective timeout"
+      - {text: NCCL timeout, weak: true, unless: ["timeout=", "timeout to", increas]}
+
+  - id: barrier-mismatch
+    cause: >-
+      vLLM changed the protocol of StatelessProcessGroup.barrier() in 0.9.0, so a side before it and a side after it
+      wait for each other. A weight sync calls it after every tensor.
+    fix: Install the same vLLM beside the trainer as the server runs, or at least keep both on one side of 0.9.0.
+    check: Compare vllm.__version__ of the two sides. If both are 0.9.0 or later, a rank was late or had died.
+    source: https://github.com/vllm-project/vllm/pull/18506
+    signatures:
+      - {text: "Barrier timed out after", needs: [vllm], weak: true}
+      - {text: Failed to broadcast barrier_id, weak: true}
+
+  - id: rank-died
+    follows: [out-of-memory, duplicate-device, nccl-version-mismatch, shm-too-small, p2p-failure, cumem-mismatch,
+              network-interface, collective-timeout]
+    cause: A rank's process ended while its peers still needed it.
+    fix: Read that rank's last lines. With none, look in dmesg for the kernel's out-of-memory killer.
+    check: Find the rank whose log ends first; the others only lost their connection to it.
+    source: NVIDIA/nccl src/misc/socket.cc
+    signatures:
+      - {text: "NCCL WARN*Connection closed by remote peer", weak: true}
+      - {text: remote process exited or there was a network error, weak: true}
+
+  - id: import-error
+    cause: A package of the stack raises an error when it is imported.
+    fix: Install the versions that were current when that package was released; the traceback's last frame names the one that does not fit.
+    source: the imports probe
+
+  - id: wrong-values
+    cause: An exchange finished, and the values that arrived are not those that were sent.
+    fix: Do not train or serve on this stack. Retry with NCCL_P2P_DISABLE=1; if that helps, check PCIe ACS and the IOMMU.
+    source: the probes, which check every value
+
+  - id: communicator-disabled
+    cause: >-
+      vLLM's communicator switched itself off, because its library did not load or VLLM_DISABLE_PYNCCL is set.
+      Broadcasts then do nothing, with no error, and the weights never arrive.
+    fix: Unset VLLM_DISABLE_PYNCCL, and point VLLM_NCCL_SO_PATH (or HCCL_SO_PATH) at a library that loads, or unset it.
+    source: vllm-project/vllm vllm/distributed/device_communicators/pynccl.py
+
+  - id: mixed-install
+    cause: The environment holds packages that do not belong together, such as two NCCL wheels, which overwrite one file.
+    fix: Install the stack again into a clean environment, with every version from one release's pins.
+    source: the versions probe; https://github.com/NVIDIA/nccl/issues/1267
