@@ -1,0 +1,64 @@
+"""Masking the secrets in a whole cell, while its ids, hashes and versions stay exact."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stackshake.redact import MASK, is_secret_name, redact, secret_values
+from stackshake.results.model import Cell
+
+# A weak secret ("python", "123456") may occur inside these by chance, and masking it would break the record.
+_NAMES = {"kind", "id", "verdict", "trainer", "server", "stack", "accelerator", "topology", "runtime", "arch"}
+_NAMES |= {"name", "status", "failure", "probe", "blocked_by", "inputs", "key", "lock", "image", "time"}
+_NAME = re.compile(r"[\w.+:-]*")
+_VERSION_TABLES = {"versions", "packages", "replaced"}
+_VERSION = re.compile(r"(?:[\w.\[\],-]+[=<>~!]=?)?\d+(?:\.[\w.+!*-]+)?")
+
+
+def masked(cell: Cell) -> Cell:
+    return masker()(cell)
+
+
+def masker() -> Callable[[Cell], Cell]:
+    """`masked` for many cells: text that they repeat is searched once."""
+    hide = functools.lru_cache(maxsize=4096)(redact)
+
+    def mask(cell: Cell) -> Cell:
+        envs = [env for side in cell.sides.values() if isinstance(env := side.entry.get("env"), Mapping)]
+        found = (secret_values({name: str(value) for name, value in env.items()}) for env in envs)
+        secrets = tuple(secret for values in found for secret in values)
+        result: Cell = _walk(cell, lambda text: text and hide(text, secrets))
+        return result
+
+    return mask
+
+
+def _walk(value: Any, hide: Callable[[str], str], versions: bool = False) -> Any:
+    if isinstance(value, str):
+        return value if versions and _VERSION.fullmatch(value) else hide(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, list | tuple):
+        items = [_walk(item, hide, versions) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, Mapping):
+        return {name: _entry(str(name), item, hide, versions) for name, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        kind: Any = type(value)
+        return kind(**{name: _field(name, item, hide) for name, item in vars(value).items()})
+    return value
+
+
+def _field(name: str, value: object, hide: Callable[[str], str]) -> Any:
+    if not value or (name in _NAMES and isinstance(value, str) and _NAME.fullmatch(value)):
+        return value
+    return _walk(value, hide, name in _VERSION_TABLES)
+
+
+def _entry(name: str, value: object, hide: Callable[[str], str], versions: bool) -> Any:
+    if not versions and isinstance(value, str | int) and is_secret_name(name):
+        return MASK
+    return _walk(value, hide, versions or name in _VERSION_TABLES)
