@@ -100,6 +100,7 @@ jobs:
     timeout-minutes: 360
     steps:
       - name: Make room for images
+        if: runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
       # <install>
       - uses: actions/download-artifact@v8

@@ -1,0 +1,55 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    file: Annotated[Path | None, typer.Option("--file", "-f", help="The matrix file.")] = None,
+    gpu_labels: Annotated[
+        str, typer.Option(help="Labels of self-hosted NVIDIA runners: 'gpu', or 'gpu, a100; gpu, h100'.")
+    ] = "",
+    npu_labels: Annotated[str, typer.Option(help="The same for Ascend runners.")] = "",
+    shards: Annotated[
+        int, typer.Option(min=0, help="Jobs for each kind of runner; 0 is one for every four stacks.")
+    ] = 0,
+    github_output: Annotated[
+        Path | None, typer.Option(help="Append the job matrices to this file, as a step's outputs.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the job matrices.")] = False,
+) -> None:
+    """Turn a matrix file into GitHub Actions jobs. Offline.
+
+    An accelerator without labels goes to GitHub's own runners, for the probes that need no card.
+    """
+    from dataclasses import asdict
+
+    from stackshake.fleet.jobs import parse_runners, plan_jobs
+    from stackshake.locking.store import layer_key
+    from stackshake.matrix.load import load_matrix
+    from stackshake.matrix.select import select
+    from stackshake.results.text import count
+
+    runners = {
+        "cuda": parse_runners(gpu_labels, "--gpu-labels"),
+        "ascend": parse_runners(npu_labels, "--npu-labels"),
+    }
+    matrix = load_matrix(file)
+    accelerators = dict.fromkeys(stack.accelerator for stack in matrix.stacks)
+    selections = {name: select(matrix, (), accelerator=name) for name in accelerators}
+    jobs = plan_jobs(selections, runners, shards, layer_key(matrix))
+    matrices = {
+        "hardware": [asdict(job) for job in jobs if job.self_hosted],
+        "hosted": [asdict(job) for job in jobs if not job.self_hosted],
+    }
+    if github_output:
+        with github_output.open("a") as output:
+            output.writelines(f"{name}={json.dumps(include)}\n" for name, include in matrices.items())
+    if as_json:
+        print(json.dumps(matrices, indent=1))
+        return
+    for job in jobs:
+        print(
+            f"{job.name}: {count(job.stacks, 'stack')}, {count(job.pairs, 'pair')} on {', '.join(job.runner)}"
+        )

@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stackshake.errors import InputError
+
+
+def command(
+    results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Results already there are merged too.")],
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", "-f", help="A matrix file. Its cells that have no result become untested."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="With -f: the cells that the shards were to run.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the merged results.")] = False,
+) -> None:
+    """Join the results of shards and runners, in any order."""
+    from stackshake.results.inputs import fail_if_damaged, read_results, tell
+    from stackshake.results.merge import OUTDATED, merge, write_merged
+    from stackshake.results.model import Cell, document
+    from stackshake.results.text import count
+
+    if only and not file:
+        raise InputError("--only chooses cells of a matrix file; give that with -f")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out: {out} is not a folder")
+    given = read_results(results, may_be_empty=file is not None)
+    present = read_results([out] if out.exists() else [], may_be_empty=True)
+    cells = merge(given.cells + present.cells)
+    outdated: tuple[Cell, ...] = ()
+    if file:
+        from stackshake.fleet.coverage import cover
+        from stackshake.matrix.load import load_matrix
+        from stackshake.matrix.select import select
+        from stackshake.pipeline.keys import planned_inputs
+
+        matrix = load_matrix(file)
+        coverage = cover(cells, select(matrix, only or ()), planned_inputs(matrix))
+        cells, outdated = merge(coverage.found + coverage.missing), coverage.outdated
+        if coverage.missing:
+            tell(f"{count(len(coverage.missing), 'planned cell')} had no result: recorded as untested")
+        if outdated:
+            tell(f"{count(len(outdated), 'result')} for other inputs than {file}'s: kept in {out / OUTDATED}")
+    write_merged(out, cells, outdated)
+    if as_json:
+        print(json.dumps(document(cells), indent=1))
+    tell(f"merged {count(len(cells), 'cell')} into {out}")
+    fail_if_damaged(given, present)

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Other files in it are left alone.")],
+    title: Annotated[str, typer.Option(help="The page's heading.")] = "Which stacks handshake",
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Replace an index.html or other output that stackshake did not write."),
+    ] = False,
+) -> None:
+    """Write the compatibility table as a static site, Markdown, JSON and badges."""
+    from stackshake.results.inputs import fail_if_damaged, read_results
+    from stackshake.results.merge import current
+    from stackshake.results.text import count
+    from stackshake.site.folder import write_folder
+    from stackshake.site.publish import site_files
+
+    loaded = read_results(results)
+    cells = current(loaded.cells)
+    write_folder(out, site_files(cells, title), force)
+    print(f"Published {count(len(cells), 'cell')}: {out / 'index.html'}")
+    fail_if_damaged(loaded)

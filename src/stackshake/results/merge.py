@@ -1,0 +1,123 @@
+"""Joining results. Nothing here depends on the order in which cells arrive."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TypeVar
+
+from stackshake.files import digest
+from stackshake.results.facts import moment, roles, seen_versions, supported_verdict
+from stackshake.results.masking import masker
+from stackshake.results.model import MEASURED, Cell, Hardware
+from stackshake.results.store import cell_path, load_results, write_cell
+
+# Where `merge -f` puts results for other inputs than the matrix file's. Readers skip hidden folders.
+OUTDATED = ".outdated"
+
+# Between cells of one date, the less hopeful one stands.
+_DOUBT = {"pass": 0, "partial": 1, "untested": 2, "error": 3, "unbuildable": 4, "fail": 5}
+_CELL_FILE = re.compile(r"(stack|pair|drill)-.*\.[0-9a-f]{12}\.json")
+_Key = TypeVar("_Key")
+
+
+def merge(cells: Iterable[Cell]) -> list[Cell]:
+    """One cell for each id, hardware and inputs: the newest measurement, else the newest attempt."""
+    kept = []
+    for _, namesakes in sorted(_grouped(cells, lambda cell: (cell.kind, cell.id)).items()):
+        measured = [cell for cell in namesakes if cell.verdict in MEASURED]
+        standing = (cell for cell in namesakes if not any(_answers(other, cell) for other in measured))
+        groups = _grouped(standing, lambda cell: (cell.hardware.label, _inputs(cell)))
+        kept += [_newest(group) for _, group in sorted(groups.items())]
+    return kept
+
+
+def current(cells: Iterable[Cell]) -> list[Cell]:
+    """One cell for each id and hardware: that of the inputs that were tried last."""
+    newest = [_newest(group) for group in _grouped(merge(cells), _place).values()]
+    stacks = {(cell.id, cell.hardware.label): cell for cell in newest if cell.kind == "stack"}
+    return [_unless_outdated(cell, stacks) if cell.kind == "pair" else cell for cell in newest]
+
+
+def write_merged(folder: Path, cells: Sequence[Cell], outdated: Sequence[Cell] = ()) -> None:
+    """Make `folder` hold these cells. The caller has merged into them what the folder held."""
+    written = _write(folder, cells)
+    _write(folder / OUTDATED, outdated, apart=True)
+    for path in sorted(set(folder.iterdir()) - written):
+        if _CELL_FILE.fullmatch(path.name) and not load_results([path]).damaged:
+            path.unlink()
+
+
+def _write(folder: Path, cells: Sequence[Cell], apart: bool = False) -> set[Path]:
+    mask = masker()
+    written = set()
+    for group in _grouped(cells, _place).values():
+        newest = _newest(group)
+        for cell in group:
+            path = cell_path(folder, cell.kind, cell.id, cell.hardware)
+            if apart or cell is not newest:
+                path = path.with_suffix(f".{digest(_inputs(cell))[:12]}.json")
+            write_cell(path, mask(cell))
+            written.add(path)
+    return written
+
+
+def _grouped(cells: Iterable[Cell], key: Callable[[Cell], _Key]) -> dict[_Key, list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return groups
+
+
+def _place(cell: Cell) -> tuple[str, str, str]:
+    return cell.kind, cell.id, cell.hardware.label
+
+
+def _versions(cell: Cell) -> set[tuple[str, str, str]]:
+    return {(role, *item) for role in roles(cell) for item in seen_versions(cell, role).items()}
+
+
+def _inputs(cell: Cell) -> str:
+    """The hash of the inputs; for a writer that gives none, the versions are all that tells them apart."""
+    return cell.inputs or repr(sorted(_versions(cell)))
+
+
+def _answers(measurement: Cell, attempt: Cell) -> bool:
+    """Whether `attempt` measured nothing, and `measurement` is the result that it was after."""
+    if attempt.verdict in MEASURED or attempt.inputs != measurement.inputs:
+        return False
+    if attempt.hardware != Hardware() and attempt.hardware.label != measurement.hardware.label:
+        return False
+    return bool(attempt.inputs) or _versions(attempt) <= _versions(measurement)
+
+
+def _newest(cells: Sequence[Cell]) -> Cell:
+    if len(cells) == 1:
+        return cells[0]
+    return max(
+        cells,
+        key=lambda cell: (
+            moment(cell),
+            _DOUBT[supported_verdict(cell)],
+            not cell.cached,
+            digest(asdict(cell)),
+        ),
+    )
+
+
+def _unless_outdated(pair: Cell, stacks: Mapping[tuple[str, str], Cell]) -> Cell:
+    """A pair says nothing of a stack that has been given another lock or image since."""
+    for role, name in roles(pair).items():
+        stack = stacks.get((name, pair.hardware.label))
+        then, now = pair.sides.get(role), stack.sides.get("stack") if stack else None
+        if not (stack and then and now) or pair.verdict not in MEASURED or moment(stack) < moment(pair):
+            continue
+        relocked = then.lock and now.lock and then.lock != now.lock
+        replaced = not then.lock and then.image and now.image and then.image != now.image
+        edited = then.entry and now.entry and then.entry.get("env") != now.entry.get("env")
+        if relocked or replaced or edited:
+            detail = f"{name} has changed since this pair was run"
+            blank = replace(pair, probes=(), predictions=(), notes=(), known=None, sides={}, log="", key="")
+            return replace(blank, verdict="untested", detail=detail)
+    return pair

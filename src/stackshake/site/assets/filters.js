@@ -1,0 +1,136 @@
+// The filters, kept in the URL's query, and the answer to "will my versions work together?".
+(() => {
+  const form = document.getElementById("filters");
+  const answer = document.getElementById("answer");
+  const FIELDS = ["q", "server", "hardware", "verdict"];
+  const MOST_CARDS = 4;
+  // Joining words, and the parts of `doctor`'s version string that describe the machine.
+  const FILLER = /(?<!\S)(and|with|on|\+|(accelerator|arch|driver)=\S*)(?!\S)/g;
+  const all = (root, selector) => [...root.querySelectorAll(selector)];
+  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+  const stackOf = (node) => ({
+    id: node.dataset.stack,
+    versions: new Map(node.dataset.versions.toLowerCase().split(", ").map((item) => item.split(" "))),
+  });
+
+  const sections = all(document, "main section").map((node) => {
+    const stacks = new Map(all(node, ":is(.stacks, .pairs) [data-stack]").map((n) => [n.dataset.stack, stackOf(n)]));
+    const columns = all(node, ".grid thead [data-stack]");
+    const cells = all(node, "td a").map((link) => {
+      const row = link.closest("tr");
+      const column = link.closest(".grid") ? columns[link.parentNode.cellIndex - 1] : row.querySelector("td[data-stack]");
+      return { link, row, column, stack: row.dataset.stack, server: column?.dataset.stack, verdict: link.dataset.verdict };
+    });
+    return { node, stacks: [...stacks.values()], columns, cells };
+  });
+
+  const packages = new Set(sections.flatMap((s) => s.stacks.flatMap((stack) => [...stack.versions.keys()])));
+  const ids = new Set(sections.flatMap((s) => s.stacks.map((stack) => stack.id)));
+
+  // "vLLM==0.11, torch2.8 prod" gives two versions and a word.
+  function parse(text) {
+    const wanted = [];
+    const pattern = /([a-z][a-z_-]*?)[\s=:-]*v?(\d[\w.+]*)/g;
+    const rest = text.toLowerCase().replace(FILLER, " ").replace(pattern, (whole, word, version) => {
+      const name = word.replace(/-/g, "_").replace(/^py$/, "python").replace(/^pytorch$/, "torch");
+      if (!packages.has(name)) return whole;
+      wanted.push([name, version.replace(/\.$/, "")]);
+      return " ";
+    });
+    return { wanted, words: rest.split(/[\s,;]+/).filter((word) => /[^-]/.test(word)) };
+  }
+
+  const fits = (have, want) => have !== undefined && `${have}.`.replace("+", ".").startsWith(`${want}.`.replace("+", "."));
+  const magnitude = (version) =>
+    (version.split("+")[0].match(/\d+/g) ?? []).slice(0, 3).reduce((sum, part, i) => sum + part * 100 ** (2 - i), 0);
+
+  // The ids that fit the text; where none does, those nearest to its versions.
+  function search(text) {
+    if (!text) return { ids, exact: true };
+    if (ids.has(text)) return { ids: new Set([text]), exact: true };
+    const { wanted, words } = parse(text);
+    const stacks = sections.filter((s) => !form.hardware.value || s.node.id === form.hardware.value).flatMap((s) => s.stacks);
+    const named = stacks.filter((stack) =>
+      words.every((word) => `${stack.id.toLowerCase()} ${[...stack.versions].flat().join(" ")}`.includes(word)));
+    const found = named.filter((stack) => wanted.every(([name, version]) => fits(stack.versions.get(name), version)));
+    if (found.length) return { ids: new Set(found.map((stack) => stack.id)), exact: true };
+    const distance = (stack) => wanted.reduce((sum, [name, version]) => {
+      const have = stack.versions.get(name);
+      return sum + (have === undefined ? Infinity : fits(have, version) ? 0 : 1e6 + Math.abs(magnitude(have) - magnitude(version)));
+    }, 0);
+    const pool = named.length || !wanted.length ? named : stacks;
+    const least = Math.min(...pool.map(distance));
+    return { ids: new Set(pool.filter((s) => least < Infinity && distance(s) === least).map((s) => s.id)), exact: false };
+  }
+
+  function card(cell, section) {
+    const box = element("div", { className: "card" });
+    const name = cell.server ? `trainer ${cell.stack}, server ${cell.server}` : cell.stack;
+    const gist = document.getElementById(cell.link.getAttribute("href").slice(1)).querySelector(".gist");
+    box.append(element("a", { href: cell.link.getAttribute("href"), textContent: name }));
+    const versions = [cell.row, cell.column].filter(Boolean).map((node) => node.dataset.versions);
+    for (const textContent of [...versions, section.node.dataset.title]) box.append(element("small", { textContent }));
+    box.append(gist.cloneNode(true));
+    return box;
+  }
+
+  function apply() {
+    const [mine, theirs, hardware, verdict] = FIELDS.map((name) => form[name].value.trim());
+    const trainers = search(mine), servers = search(theirs);
+    const found = [];
+    let shown = 0;
+    for (const section of sections) {
+      const rows = new Set(), columns = new Set();
+      for (const cell of hardware && section.node.id !== hardware ? [] : section.cells) {
+        const asked = cell.server
+          ? trainers.ids.has(cell.stack) && servers.ids.has(cell.server)
+          : (!mine && !theirs) || (mine && trainers.ids.has(cell.stack)) || (theirs && servers.ids.has(cell.stack));
+        const kept = asked && (!verdict || cell.verdict === verdict);
+        cell.link.classList.toggle("dimmed", !kept);
+        if (!kept) continue;
+        shown += 1;
+        rows.add(cell.row);
+        columns.add(cell.server);
+        if (Boolean(cell.server) === Boolean(theirs)) found.push([cell, section]);
+      }
+      const gone = section.columns.map((column) => !columns.has(column.dataset.stack));
+      for (const row of all(section.node, "tbody tr")) row.hidden = !rows.has(row);
+      for (const row of all(section.node, ".grid tr")) gone.forEach((hide, i) => { row.cells[i + 1].hidden = hide; });
+      for (const block of all(section.node, ".block")) block.hidden = !block.querySelector("tbody tr:not([hidden])");
+      section.node.hidden = !rows.size;
+    }
+    const say = (text) => answer.append(element("p", { textContent: text }));
+    answer.replaceChildren();
+    for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
+      if (!result.exact) say(`“${text}” was not tested.${result.ids.size ? " The nearest versions that were are shown in its place." : ""}`);
+    }
+    if (!shown) say("No cell fits these filters.");
+    else if ((mine || theirs) && found.length > MOST_CARDS) say(`${found.length} results fit; see the tables, or give more versions.`);
+    else if (theirs && !found.length) say(verdict ? "No pair fits these filters." : "These stacks were not run as a pair.");
+    else if (mine || theirs) answer.append(...found.map(([cell, section]) => card(cell, section)));
+    document.dispatchEvent(new Event("filtered"));
+  }
+
+  function changed() {
+    const url = new URL(location);
+    url.search = new URLSearchParams(FIELDS.map((name) => [name, form[name].value]).filter(([, value]) => value));
+    history.replaceState(null, "", url);
+    apply();
+  }
+
+  function restore() {
+    const query = new URLSearchParams(location.search);
+    if (FIELDS.every((name) => form[name].value === (query.get(name) ?? ""))) return;
+    for (const name of FIELDS) form[name].value = query.get(name) ?? "";
+    apply();
+  }
+
+  document.getElementById("stacks").append(...[...ids].map((id) => element("option", { value: id })));
+  form.addEventListener("input", changed);
+  form.addEventListener("reset", () => setTimeout(changed));
+  form.addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("popstate", restore);
+  form.hidden = false;
+  restore();
+})();

@@ -1,0 +1,69 @@
+"""SVG badges: one for the whole table, one for each section, and one for each stack and pair."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from stackshake.results.text import line
+from stackshake.site.folder import MARK
+from stackshake.site.table import VERDICTS, Entry, Section, stable_name, tally
+
+# From the least to the most hopeful. Each colour has a contrast of at least 4.5 with white text.
+_COLOURS = {
+    "fail": "#c62828",
+    "unbuildable": "#7b3fb5",
+    "error": "#3d4451",
+    "untested": "#69707d",
+    "unproven": "#69707d",
+    "partial": "#9a6700",
+    "pass": "#1a7f37",
+}
+# For one cell on several kinds of hardware: a failure anywhere shows, else the run that got furthest.
+_ACROSS_HARDWARE = ("fail", "unbuildable", "pass", "partial", "unproven", "error", "untested")
+
+
+def badges(sections: Sequence[Section]) -> dict[str, str]:
+    files = {"badges/summary.svg": _summary("stackshake", sections)}
+    namesakes = defaultdict(list)
+    for section in sections:
+        files[f"badges/{section.anchor}.svg"] = _summary(section.title, [section])
+        for entry in section.entries:
+            namesakes[badge_path(entry)].append(entry)
+    for path, entries in namesakes.items():
+        shown = min(entries, key=lambda entry: _ACROSS_HARDWARE.index(entry.look))
+        agreeing = sum(entry.look == shown.look for entry in entries)
+        share = f" on {agreeing} of {len(entries)}" if agreeing < len(entries) else ""
+        files[path] = _badge(shown.cell.id, shown.label + share, _COLOURS[shown.look])
+    return files
+
+
+def badge_path(entry: Entry) -> str:
+    return f"badges/{entry.cell.kind}-{stable_name(entry.cell.id)}.svg"
+
+
+def _summary(label: str, sections: Iterable[Section]) -> str:
+    looks = {entry.look for section in sections for entry in section.entries if entry.cell.kind != "drill"}
+    colour = next((colour for look, colour in _COLOURS.items() if look in looks), _COLOURS["untested"])
+    counts = (f"{VERDICTS[verdict][0]} {number} {verdict}" for verdict, number in tally(sections).items())
+    return _badge(label, ", ".join(counts) or "nothing tested", colour)
+
+
+def _badge(label: str, message: str, colour: str) -> str:
+    label = line(label, 90)
+    left, right = _width(label), _width(message)
+    label, message = escape(label), escape(message)
+    return (
+        f"<!-- {MARK} -->\n"
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img" '
+        f'aria-label="{label}: {message}"><title>{label}: {message}</title>'
+        f'<rect width="{left + right}" height="20" rx="3" fill="{colour}"/>'
+        f'<path d="M3 0H{left}V20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3z" fill="#555"/>'
+        '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11">'
+        f'<text x="6" y="14" textLength="{left - 12}">{label}</text>'
+        f'<text x="{left + 6}" y="14" textLength="{right - 12}">{message}</text></g></svg>\n'
+    )
+
+
+def _width(text: str) -> int:
+    """About how wide 11 px Verdana sets it, with margins. `textLength` takes up the difference."""
+    return 12 + sum(4 if c in " .,:-fijlrt!()" else 10 if c in "mw+" or not c.isascii() else 7 for c in text)

@@ -1,0 +1,115 @@
+"""compatibility.md: the page's tables, then what is behind each cell that does not simply work."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from stackshake.results.facts import BROKEN, roles
+from stackshake.results.text import markdown, printable
+from stackshake.site.folder import MARK
+from stackshake.site.page import dates
+from stackshake.site.table import VERDICTS, Entry, Section, headline, probe_columns
+
+
+def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
+    lines = [f"<!-- {MARK} -->", f"# {markdown(title)}", ""]
+    lines += (f"- {symbol} **{verdict}**: {meaning}" for verdict, (symbol, meaning) in VERDICTS.items())
+    for section in sections:
+        lines += ["", f"## {markdown(section.title)}"]
+        if days := dates([entry.cell for entry in section.entries]):
+            lines += ["", f"Recorded {markdown(days)}."]
+        lines += _probe_table("Stacks", list(section.stacks.values()))
+        lines += _pair_table(section)
+        lines += _probe_table("Drills: faults caused on purpose", section.drills)
+        lines += _gaps(section)
+        for entry in section.entries:
+            if entry.cell.verdict in BROKEN or entry.cell.predictions:
+                lines += _details(entry, section)
+    return "\n".join(lines) + "\n"
+
+
+def _table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    yield from ("", f"### {heading}", "", _row(columns), "|---" * len(columns) + "|")
+    yield from map(_row, rows)
+
+
+def _row(texts: Sequence[str]) -> str:
+    return f"| {' | '.join(map(markdown, texts))} |"
+
+
+def _probe_table(heading: str, entries: Sequence[Entry]) -> Iterator[str]:
+    probes = probe_columns(entries)
+
+    def row(entry: Entry) -> list[str]:
+        statuses = {probe.name: f"{VERDICTS[probe.status][0]} {probe.status}" for probe in entry.cell.probes}
+        cells = (statuses.get(name, "") for name in probes)
+        return [entry.cell.id, headline(entry.versions["stack"]), entry.label, *cells]
+
+    if entries:
+        yield from _table(heading, ["id", "loaded", "verdict", *probes], map(row, entries))
+
+
+def _pair_table(section: Section) -> Iterator[str]:
+    def text(entry: Entry | None) -> str:
+        if not entry:
+            return "not run"
+        if entry.rung:
+            return f"{entry.label}: {entry.rung.name}{' (known)' if entry.cell.known else ''}"
+        return f"{entry.label}, failure predicted" if entry.cell.predictions else entry.label
+
+    if not section.is_grid:
+        listed = ([*sides, text(entry)] for sides, entry in section.pairs.items())
+        yield from _table("Pairs", ["trainer", "server", "verdict"], listed)
+    elif section.pairs:
+        rows = (
+            [trainer, *(text(section.pairs.get((trainer, server))) for server in section.servers)]
+            for trainer in section.trainers
+        )
+        yield from _table("Trainer × server", ["trainer ↓ server →", *section.servers], rows)
+
+
+def _gaps(section: Section) -> Iterator[str]:
+    """Why something did not run, each reason once."""
+    reasons: dict[str, dict[str, None]] = {}
+    for entry in section.entries:
+        if entry.cell.verdict in ("untested", "error"):
+            reasons.setdefault(entry.reason or "no reason recorded", {})[entry.cell.id] = None
+        elif entry.cell.verdict == "partial":
+            for probe in (probe for probe in entry.cell.probes if probe.status == "untested"):
+                reasons.setdefault(probe.detail or "no reason recorded", {})[probe.name] = None
+    if reasons:
+        yield from _table(
+            "What did not run", ["what", "why"], ([", ".join(n), r] for r, n in reasons.items())
+        )
+
+
+def _details(entry: Entry, section: Section) -> Iterator[str]:
+    cell, failure = entry.cell, entry.failure
+    facts = [("What happened", entry.reason), ("Known failure", cell.known or "")]
+    if entry.rung:
+        facts.insert(0, ("Broke at", entry.rung.name + (f" ({failure.id})" if failure else "")))
+    if failure:
+        facts += [("Cause", failure.cause), ("Fix", failure.fix)]
+    for prediction in cell.predictions:
+        facts += [
+            ("Predicted, not measured", f"{prediction.probe}: {prediction.detail}"),
+            ("Fix", prediction.fix),
+        ]
+    for option in entry.nearest:
+        other = section.entry(option.trainer, option.server)
+        facts.append(("Nearest that did not fail", f"{other.cell.id} ({other.label}) {option.differences}"))
+    facts += (
+        (role.capitalize(), f"{name}: {headline(entry.versions[role])}") for role, name in roles(cell).items()
+    )
+    facts += [*(("Note", note) for note in cell.notes), ("Recorded", cell.time)]
+    yield from ("", f"### {markdown(cell.id)}: {entry.label}", "")
+    yield from (f"- **{name}:** {markdown(text, 1000)}" for name, text in facts if text)
+    yield from _block(entry.command)
+    if log := (entry.rung.log if entry.rung else "") or cell.log:
+        yield from _block(log)
+
+
+def _block(text: str) -> Iterator[str]:
+    """Text in a fence that it cannot close. It holds no tag either, for renderers that know no fences."""
+    text = re.sub(r"<(?=[A-Za-z/!?])", "‹", printable(text))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    yield from ("", f"{fence}text", text, fence)

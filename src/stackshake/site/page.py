@@ -1,0 +1,55 @@
+"""index.html: one file that holds its own style and script."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+import yaml
+
+from stackshake.results import facts
+from stackshake.results.model import Cell
+from stackshake.results.text import line
+from stackshake.site import table
+from stackshake.site.folder import MARK
+
+ASSETS = Path(__file__).with_name("assets")
+
+
+def page(sections: Sequence[table.Section], title: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(
+        headline=table.headline, as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements
+    )
+    environment.globals.update(
+        VERDICTS=table.VERDICTS, tally=table.tally, probe_columns=table.probe_columns, facts=facts
+    )
+    cells = [entry.cell for section in sections for entry in section.entries]
+    return environment.get_template("index.html").render(
+        sections=sections, title=title, mark=MARK, dates=dates(cells)
+    )
+
+
+def dates(cells: Sequence[Cell]) -> str:
+    """The days on which the cells were recorded, as a range; empty if none is dated."""
+    days = sorted({cell.time[:10] for cell in cells if cell.time})
+    return " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+
+
+def _as_yaml(entry: Mapping[str, object]) -> str:
+    return yaml.safe_dump([dict(entry)], sort_keys=False, allow_unicode=True).rstrip()
+
+
+def _in_order(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {versions[name]}" for name in sorted(versions, key=facts.headline_first))
+
+
+def _measurements(data: Mapping[str, object]) -> str:
+    """A probe's single values, such as its transport and bandwidth. The JSON has the rest."""
+    single = (item for item in data.items() if isinstance(item[1], str | int | float) and item[1] != "")
+    return line(", ".join(f"{name}: {value}" for name, value in single))

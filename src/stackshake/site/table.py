@@ -1,0 +1,227 @@
+"""Cells arranged for a reader, in a section for each accelerator and kind of hardware."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from stackshake import catalogue
+from stackshake.files import digest
+from stackshake.fleet.coverage import is_foreign
+from stackshake.results import facts
+from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Verdict
+from stackshake.results.store import slug
+from stackshake.results.text import printable
+from stackshake.site.nearest import Alternative, Neighbours, version_order
+
+# Each verdict's symbol and meaning.
+VERDICTS: Mapping[Verdict, tuple[str, str]] = {
+    "pass": ("✓", "every probe passed, between real devices"),
+    "partial": ("◐", "what ran passed; some could not run"),
+    "fail": ("✗", "a probe failed or hung"),
+    "unbuildable": ("⊘", "the versions do not resolve or install"),
+    "untested": ("○", "nothing ran"),
+    "error": ("!", "the runner failed; says nothing of the stack"),
+}
+_ACCELERATORS = {"cuda": "CUDA", "ascend": "Ascend"}
+_LOG_HEAD, _LOG_TAIL = 700, 1800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    cell: Cell  # with the verdict that its probes support, and its logs cut to excerpts
+    anchor: str
+    versions: Mapping[str, Mapping[str, str]]  # by role
+    nearest: tuple[Alternative, ...] = ()
+
+    @property
+    def look(self) -> str:
+        """How to draw it: as its verdict, but green only where probes back a pass."""
+        return "unproven" if self.cell.verdict == "pass" and not self.cell.probes else self.cell.verdict
+
+    @property
+    def label(self) -> str:
+        word = "pass (no probes)" if self.look == "unproven" else self.cell.verdict
+        return f"{'?' if self.look == 'unproven' else VERDICTS[self.cell.verdict][0]} {word}"
+
+    @property
+    def rung(self) -> ProbeResult | None:
+        return facts.broken_rung(self.cell)
+
+    @property
+    def reason(self) -> str:
+        return facts.reason(self.cell)
+
+    @property
+    def failure(self) -> catalogue.Failure | None:
+        try:
+            return catalogue.lookup(rung.failure) if (rung := self.rung) and rung.failure else None
+        except KeyError:  # from a newer catalogue, or a user's own probe
+            return None
+
+    @property
+    def command(self) -> str:
+        words = ["drill"] if self.cell.kind == "drill" else ["matrix", "--force", "--only"]
+        return self.cell.command or shlex.join(["stackshake", *words, self.cell.id])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    accelerator: str
+    hardware: Hardware
+    anchor: str
+    stacks: Mapping[str, Entry]  # by id, in order of version
+    pairs: Mapping[tuple[str, str], Entry]  # by trainer and server
+    drills: tuple[Entry, ...]
+    versions: Mapping[str, Mapping[str, str]]  # of every stack that a cell names, in order of version
+
+    @property
+    def name(self) -> str:
+        return _ACCELERATORS.get(self.accelerator, self.accelerator or "Stacks")
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {facts.hardware_name(self.hardware)}"
+
+    @property
+    def entries(self) -> Iterator[Entry]:
+        yield from (*self.stacks.values(), *self.pairs.values(), *self.drills)
+
+    @cached_property
+    def trainers(self) -> list[str]:
+        return list(filter({trainer for trainer, _ in self.pairs}.__contains__, self.versions))
+
+    @cached_property
+    def servers(self) -> list[str]:
+        return list(filter({server for _, server in self.pairs}.__contains__, self.versions))
+
+    @property
+    def is_grid(self) -> bool:
+        """A few chosen pairs among many stacks are listed, since their grid would be nearly all gaps."""
+        return len(self.trainers) * len(self.servers) <= max(400, 4 * len(self.pairs))
+
+    def entry(self, trainer: str, server: str | None) -> Entry:
+        return self.stacks[trainer] if server is None else self.pairs[trainer, server]
+
+
+def arrange(cells: Sequence[Cell]) -> list[Section]:
+    """`cells` holds at most one cell for each id and hardware."""
+    groups = _groups([_for_display(cell) for cell in cells])
+    order = sorted(groups, key=lambda key: (not key[1].accelerator, key[0] != "cuda", key[0], key[1].label))
+    return [_section(*key, groups[key]) for key in order]
+
+
+def tally(sections: Iterable[Section]) -> dict[Verdict, int]:
+    entries = (entry for section in sections for entry in section.entries if entry.cell.kind != "drill")
+    counts = Counter(entry.cell.verdict for entry in entries)
+    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+
+
+def probe_columns(entries: Iterable[Entry]) -> list[str]:
+    """Every probe's name, in the order that they run."""
+    columns: list[str] = []
+    for ladder in dict.fromkeys(tuple(probe.name for probe in entry.cell.probes) for entry in entries):
+        place = 0
+        for name in ladder:
+            if name not in columns:
+                columns.insert(place, name)
+            place = columns.index(name) + 1
+    return columns
+
+
+def headline(versions: Mapping[str, str]) -> str:
+    return " · ".join(f"{name} {versions[name]}" for name in facts.HEADLINE if name in versions)
+
+
+def stable_name(text: str) -> str:
+    """A name for a link or a file: the text itself where that is safe, and never the same for two texts."""
+    return text if slug(text) == text else f"{slug(text)}-{digest(text)[:10]}"
+
+
+def excerpt(log: str) -> str:
+    if len(log) > _LOG_HEAD + _LOG_TAIL + 100:
+        head, tail = log[:_LOG_HEAD], log[-_LOG_TAIL:]
+        log = f"{head.rpartition(chr(10))[0] or head}\n[…]\n{tail.partition(chr(10))[2].rstrip() or tail}"
+    return printable(log).strip("\n")
+
+
+def _for_display(cell: Cell) -> Cell:
+    verdict = facts.supported_verdict(cell)
+    lowered = (f"Recorded as {cell.verdict}, which its probes do not show.",) * (verdict != cell.verdict)
+    probes = tuple(replace(p, log=excerpt(p.log) if p.status == "fail" else "") for p in cell.probes)
+    return replace(
+        cell, verdict=verdict, notes=cell.notes + lowered, probes=probes, log=excerpt(cell.log), key=""
+    )
+
+
+def _groups(cells: Sequence[Cell]) -> dict[tuple[str, Hardware], list[Cell]]:
+    known = {
+        name: kind for cell in cells if (kind := _accelerator(cell)) for name in facts.roles(cell).values()
+    }
+    at_home = {(cell.kind, cell.id) for cell in cells if not is_foreign(cell)}
+    groups: defaultdict[tuple[str, Hardware], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        if not is_foreign(cell) or (cell.kind, cell.id) not in at_home:
+            accelerator = _accelerator(cell) or known.get(cell.trainer or cell.id, "")
+            groups[accelerator, cell.hardware].append(cell)
+    # Cells that no runner reported have no hardware. They fill the gaps in their accelerator's tables.
+    for (accelerator, hardware), unplaced in list(groups.items()):
+        homes = [groups[key] for key in groups if key[0] == accelerator and key[1] != Hardware()]
+        if hardware != Hardware() or not homes or any(cell.verdict in MEASURED for cell in unplaced):
+            continue
+        present = [{(cell.kind, cell.id) for cell in home} for home in homes]
+        # One that has a namesake is for other inputs than that result, and is shown apart.
+        apart = [cell for cell in unplaced if any((cell.kind, cell.id) in ids for ids in present)]
+        for home, ids in zip(homes, present, strict=True):
+            home += (cell for cell in unplaced if (cell.kind, cell.id) not in ids)
+        groups[accelerator, hardware] = apart
+    return {key: group for key, group in groups.items() if group}
+
+
+def _accelerator(cell: Cell) -> str:
+    names = {probe.name for probe in cell.probes} | cell.versions.keys()
+    if cell.accelerator:
+        return cell.accelerator
+    return "ascend" if names & {"hccl", "torch_npu", "vllm_ascend"} else "cuda" if "nccl" in names else ""
+
+
+def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell]) -> Section:
+    place = f"{accelerator or 'all'} {facts.hardware_name(hardware)}"
+    suffix = digest(accelerator, hardware.label)[:6]
+    versions: dict[str, Mapping[str, str]] = {}
+    for cell in sorted(cells, key=lambda cell: cell.kind != "stack"):
+        for role, name in facts.roles(cell).items():
+            if cell.kind != "drill":
+                versions[name] = versions.get(name) or _versions(cell, role)
+    order = tuple(sorted(versions, key=lambda name: (version_order(versions[name]), name)))
+    neighbours = Neighbours(cells, versions, order)
+
+    def entry(cell: Cell) -> Entry:
+        return Entry(
+            cell=cell,
+            anchor=f"{cell.kind}-{stable_name(cell.id)}-{suffix}",
+            versions={
+                role: {**versions.get(name, {}), **facts.seen_versions(cell, role)}
+                for role, name in facts.roles(cell).items()
+            },
+            nearest=neighbours.nearest(cell),
+        )
+
+    stacks = {cell.id: cell for cell in cells if cell.kind == "stack"}
+    return Section(
+        accelerator=accelerator,
+        hardware=hardware,
+        anchor=f"{slug(place)}-{suffix}",
+        stacks={name: entry(stacks[name]) for name in order if name in stacks},
+        pairs={(c.trainer or "", c.server or ""): entry(c) for c in cells if c.kind == "pair"},
+        drills=tuple(entry(cell) for cell in cells if cell.kind == "drill"),
+        versions={name: versions[name] for name in order},
+    )
+
+
+def _versions(cell: Cell, role: str) -> Mapping[str, str]:
+    """What was seen inside the stack, over what was asked for: a stack that does not build has only that."""
+    side = cell.sides.get(role)
+    asked = {name: str(side.entry[name]) for name in facts.HEADLINE if side and name in side.entry}
+    return {**asked, **facts.seen_versions(cell, role)}
