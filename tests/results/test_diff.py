@@ -155,3 +155,12 @@ def test_markdown_fits_a_job_summary():
     assert len(summary.encode()) < 2**20
     assert "4,000 cells got worse" in summary
     assert "does not fit" in summary
+
+
+def test_a_probe_that_is_left_out_is_lost_unless_the_verdict_rose():
+    with_engine = {"gloo": "pass", "nccl": "pass", "engine": "pass"}
+    assert outcome([stack("a", "pass", with_engine)], [stack("a")]) == (["lost"], True)
+    assert outcome([stack("a", "fail", {"store": "pass", "gloo": "fail"})], [stack("a")]) == (
+        ["better"],
+        False,
+    )

@@ -42,20 +42,25 @@ def visit(browser, tmp_path):
     assert not faults
 
 
+@pytest.fixture(params=[0, 1000], ids=["as-a-large-table", "as-a-small-table"])
+def either_size(request, monkeypatch):
+    monkeypatch.setattr("stackshake.site.page.FOLD_ABOVE", request.param)
+
+
 @pytest.mark.parametrize("script", [True, False])
-def test_a_cell_opens_and_has_a_link_of_its_own(visit, script):
+def test_a_cell_opens_and_has_a_link_of_its_own(visit, script, either_size):
     page = visit(java_script_enabled=script)
     expect(page.locator(".grid td a:visible")).to_have_count(9)
     expect(page.locator("article:visible")).to_have_count(0)
     page.click(OLD_TO_MID)
     linked = visit("#" + page.url.partition("#")[2], java_script_enabled=script)
     for text in ("Broke at stateless-group", "Cause", "Fix", "waiting in barrier", "--only old+mid"):
-        expect(linked.locator("article:visible")).to_contain_text(text)
+        assert text in linked.inner_text("article:visible")
     linked.click("article:visible .close")
     expect(linked.locator("article:visible")).to_have_count(0)
 
 
-def test_typed_versions_get_an_answer_that_the_url_keeps(visit):
+def test_typed_versions_get_an_answer_that_the_url_keeps(visit, either_size):
     page = visit()
     page.fill("[name=q]", "vLLM==0.8.5 with torch2.6")
     page.fill("[name=server]", "accelerator=cuda arch=x86_64 vllm=0.11.0 torch=2.8.0+cu128 driver=570.1")
@@ -132,8 +137,8 @@ def test_a_phone_scrolls_the_tables_and_not_the_page(visit):
     assert page.eval_on_selector("article:target", "node => node.scrollWidth") <= 360
 
 
-def test_hostile_text_runs_nothing(visit):
-    text = """"'></pre></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
+def test_hostile_text_runs_nothing(visit, either_size):
+    text = """"'></pre></noscript></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
     ladder = probes({text: "fail"}, log=text, detail=text)
     page = visit(cells=[stack(text, "fail", probes=ladder, versions={text: text}), pair(text, text)])
     page.fill("[name=q]", text)

@@ -147,8 +147,10 @@ def _turn(before: Cell | None, after: Cell | None) -> Change:
     if went("pass", "fail") or (was, now) == ("fail", "unbuildable"):
         return change("worse", went("pass", "fail"), blocks=True)
     demoted = (was == "pass" and now != "pass") or (before.verdict == "pass" and after.verdict != "pass")
-    if demoted or went("pass", "untested"):
-        return change("lost", went("pass", "untested"), blocks=True)
+    # A cell whose verdict rose may list other probes than before. Those that it leaves out are not lost.
+    dropped = [name for name in went("pass", "untested") if name in statuses or was == now or demoted]
+    if demoted or dropped:
+        return change("lost", dropped, blocks=True)
     if went("fail", "untested") and now != "pass":  # a failure that is no longer looked for is not mended
         return change("lost", went("fail", "untested"))
     gained = went("fail", "pass") + went("untested", "pass")

@@ -45,7 +45,7 @@ def _probe_table(heading: str, entries: Sequence[Entry]) -> Iterator[str]:
         return [entry.cell.id, headline(entry.versions["stack"]), entry.label, *cells]
 
     if entries:
-        yield from _table(heading, ["id", "loaded", "verdict", *probes], map(row, entries))
+        yield from _table(heading, ["id", "versions", "verdict", *probes], map(row, entries))
 
 
 def _pair_table(section: Section) -> Iterator[str]:

@@ -13,6 +13,8 @@ from stackshake.site import table
 from stackshake.site.folder import MARK
 
 ASSETS = Path(__file__).with_name("assets")
+# With more cells than this, the browser parses a cell's details only when it is opened.
+FOLD_ABOVE = 300
 
 
 def page(sections: Sequence[table.Section], title: str) -> str:
@@ -31,7 +33,7 @@ def page(sections: Sequence[table.Section], title: str) -> str:
     )
     cells = [entry.cell for section in sections for entry in section.entries]
     return environment.get_template("index.html").render(
-        sections=sections, title=title, mark=MARK, dates=dates(cells)
+        sections=sections, title=title, mark=MARK, dates=dates(cells), folded=len(cells) > FOLD_ABOVE
     )
 
 

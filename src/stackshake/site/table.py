@@ -17,7 +17,7 @@ from stackshake.site.nearest import Alternative, Neighbours, version_order
 
 # Each verdict's symbol and meaning.
 VERDICTS: Mapping[Verdict, tuple[str, str]] = {
-    "pass": ("✓", "every probe passed, between real devices"),
+    "pass": ("✓", "every probe passed, on real devices"),
     "partial": ("◐", "what ran passed; some could not run"),
     "fail": ("✗", "a probe failed or hung"),
     "unbuildable": ("⊘", "the versions do not resolve or install"),

@@ -67,7 +67,7 @@
   function card(cell, section) {
     const box = element("div", { className: "card" });
     const name = cell.server ? `trainer ${cell.stack}, server ${cell.server}` : cell.stack;
-    const gist = document.getElementById(cell.link.getAttribute("href").slice(1)).querySelector(".gist");
+    const gist = unfold(cell.link.hash).querySelector(".gist");
     box.append(element("a", { href: cell.link.getAttribute("href"), textContent: name }));
     const versions = [cell.row, cell.column].filter(Boolean).map((node) => node.dataset.versions);
     for (const textContent of [...versions, section.node.dataset.title]) box.append(element("small", { textContent }));

@@ -22,6 +22,7 @@
 
   function followHash() {
     document.querySelector("a[aria-current]")?.removeAttribute("aria-current");
+    unfold(location.hash);
     const cell = openCell();
     if (!cell) return opener?.focus();
     const link = document.querySelector(`td a[href="#${CSS.escape(cell.id)}"]`);
@@ -31,7 +32,9 @@
   }
 
   document.addEventListener("click", (event) => {
-    if (event.target.closest("a[href^='#']") && !event.target.closest("article")) opener = event.target.closest("a");
+    const link = event.target.closest("a[href^='#']");
+    if (link) unfold(link.hash);
+    if (link && !link.closest("article")) opener = link;
   });
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && openCell()) location.hash = "close";
