@@ -97,3 +97,15 @@ def test_the_command_keeps_what_its_folder_holds_and_reports_damage(cli, tmp_pat
     assert "cut.json" in done.stderr
     assert [cell.verdict for cell in load_results([tmp_path / "out"]).cells] == ["pass", "pass"]
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
+
+
+def test_with_a_matrix_file_results_for_other_versions_are_set_aside(cli, tmp_path):
+    (tmp_path / "matrix.yaml").write_text(
+        "version: 1\nstacks:\n- {name: a, torch: 2.8.0}\n- {name: b, torch: 2.8.0, python: 3.12}\n"
+        "- {name: c, torch: 2.7.0}\npairs: none\n"
+    )
+    shard = write(tmp_path / "1.json", stack("a", versions={"torch": "2.6.0"}), stack("b"))
+    cli("merge", shard, "--out", "out")
+    assert cli("merge", shard, "-f", "matrix.yaml", "--only", "a", "--out", "out").returncode == 0
+    assert {c.id: c.verdict for c in load_results([tmp_path / "out"]).cells} == {"a": "untested", "b": "pass"}
+    assert [cell.id for cell in load_results([tmp_path / "out/.outdated"]).cells] == ["a"]

@@ -154,3 +154,11 @@ def test_a_damaged_file_is_named_and_the_rest_is_published(cli, tmp_path):
     done = cli("publish", "results", "--out", "site")
     assert (done.returncode, "cut.json" in done.stderr) == (2, True)
     assert "sound" in (tmp_path / "site/index.html").read_text()
+
+
+def test_cells_that_name_no_accelerator_share_one_table():
+    bare = {"accelerator": "", "hardware": Hardware()}
+    (section,) = arrange(
+        [stack("a", **bare), stack("b", "error", **bare), pair("b", "a", "untested", **bare)]
+    )
+    assert (section.name, list(section.stacks), len(section.pairs)) == ("CUDA", ["a", "b"], 1)

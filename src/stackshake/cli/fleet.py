@@ -12,7 +12,7 @@ def command(
     ] = "",
     npu_labels: Annotated[str, typer.Option(help="The same for Ascend runners.")] = "",
     shards: Annotated[
-        int, typer.Option(min=0, help="Jobs for each kind of runner; 0 is one for every four stacks.")
+        int, typer.Option(min=0, help="Jobs for each kind of runner; 0 is about one for every four stacks.")
     ] = 0,
     github_output: Annotated[
         Path | None, typer.Option(help="Append the job matrices to this file, as a step's outputs.")

@@ -40,13 +40,16 @@ def command(
         from stackshake.pipeline.keys import planned_inputs
 
         matrix = load_matrix(file)
-        coverage = cover(cells, select(matrix, only or ()), planned_inputs(matrix))
-        cells, outdated = merge(coverage.found + coverage.missing), coverage.outdated
-        if coverage.missing:
-            tell(f"{count(len(coverage.missing), 'planned cell')} had no result: recorded as untested")
+        chosen = select(matrix, only or ())
+        expected = {stack.id for stack in chosen.stacks} | {pair.id for pair in chosen.pairs}
+        coverage = cover(cells, select(matrix, ()), planned_inputs(matrix))
+        missing = [cell for cell in coverage.missing if cell.id in expected]
+        cells, outdated = merge([*coverage.found, *missing]), coverage.outdated
+        if missing:
+            tell(f"{count(len(missing), 'planned cell')} had no result: recorded as untested")
         if outdated:
             tell(f"{count(len(outdated), 'result')} for other inputs than {file}'s: kept in {out / OUTDATED}")
-    write_merged(out, cells, outdated)
+    write_merged(out, cells, outdated, held=present.cells)
     if as_json:
         print(json.dumps(document(cells), indent=1))
     tell(f"merged {count(len(cells), 'cell')} into {out}")

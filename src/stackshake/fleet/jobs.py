@@ -59,7 +59,7 @@ def plan_jobs(
         raise InputError(f"{kinds} kinds of runner do not fit GitHub's limit of {JOB_LIMIT} jobs")
     jobs = []
     for accelerator, selection in selections.items():
-        wanted = shards or math.ceil(len(selection.stacks) / _STACKS_FOR_A_JOB)
+        wanted = shards or _default_shards(selection)
         count = max(1, min(wanted, JOB_LIMIT // kinds))
         parts = split(selection, count, layer_key)
         for number, labels in enumerate(pools[accelerator], 1):
@@ -76,3 +76,8 @@ def plan_jobs(
                 for index, part in enumerate(parts, 1)
             ]
     return jobs
+
+
+def _default_shards(selection: Selection) -> int:
+    count = math.ceil(len(selection.stacks) / _STACKS_FOR_A_JOB)
+    return 3 if count == 2 and selection.pairs else count  # of two shards, one would need every image

@@ -40,13 +40,16 @@ def current(cells: Iterable[Cell]) -> list[Cell]:
     return [_unless_outdated(cell, stacks) if cell.kind == "pair" else cell for cell in newest]
 
 
-def write_merged(folder: Path, cells: Sequence[Cell], outdated: Sequence[Cell] = ()) -> None:
-    """Make `folder` hold these cells. The caller has merged into them what the folder held."""
+def write_merged(folder: Path, cells: Sequence[Cell], outdated: Sequence[Cell], held: Iterable[Cell]) -> None:
+    """Make `folder` hold `cells` in place of those that it `held`. What a run has added since then stays."""
     written = _write(folder, cells)
     _write(folder / OUTDATED, outdated, apart=True)
-    for path in sorted(set(folder.iterdir()) - written):
-        if _CELL_FILE.fullmatch(path.name) and not load_results([path]).damaged:
-            path.unlink()
+    merged = {(_place(cell), cell.time) for cell in held}
+    for path in set(folder.iterdir()) - written:
+        if _CELL_FILE.fullmatch(path.name) and path.is_file():
+            loaded = load_results([path])
+            if not loaded.damaged and all((_place(cell), cell.time) in merged for cell in loaded.cells):
+                path.unlink()
 
 
 def _write(folder: Path, cells: Sequence[Cell], apart: bool = False) -> set[Path]:
@@ -115,7 +118,8 @@ def _unless_outdated(pair: Cell, stacks: Mapping[tuple[str, str], Cell]) -> Cell
             continue
         relocked = then.lock and now.lock and then.lock != now.lock
         replaced = not then.lock and then.image and now.image and then.image != now.image
-        edited = then.entry and now.entry and then.entry.get("env") != now.entry.get("env")
+        edited = then.entry and now.entry and then.entry != now.entry
+        edited = edited and (not now.lock or then.entry.get("env") != now.entry.get("env"))
         if relocked or replaced or edited:
             detail = f"{name} has changed since this pair was run"
             blank = replace(pair, probes=(), predictions=(), notes=(), known=None, sides={}, log="", key="")

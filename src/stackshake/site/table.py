@@ -78,7 +78,7 @@ class Section:
 
     @property
     def name(self) -> str:
-        return _ACCELERATORS.get(self.accelerator, self.accelerator or "Stacks")
+        return _ACCELERATORS.get(self.accelerator, self.accelerator or "Results")
 
     @property
     def title(self) -> str:
@@ -159,12 +159,14 @@ def _groups(cells: Sequence[Cell]) -> dict[tuple[str, Hardware], list[Cell]]:
     known = {
         name: kind for cell in cells if (kind := _accelerator(cell)) for name in facts.roles(cell).values()
     }
+    usual = "cuda" if "cuda" in known.values() else ""  # for cells of a writer that names no accelerator
+    machines: dict[str, Hardware] = {}
     at_home = {(cell.kind, cell.id) for cell in cells if not is_foreign(cell)}
     groups: defaultdict[tuple[str, Hardware], list[Cell]] = defaultdict(list)
     for cell in cells:
         if not is_foreign(cell) or (cell.kind, cell.id) not in at_home:
-            accelerator = _accelerator(cell) or known.get(cell.trainer or cell.id, "")
-            groups[accelerator, cell.hardware].append(cell)
+            accelerator = _accelerator(cell) or known.get(cell.trainer or cell.id, usual)
+            groups[accelerator, machines.setdefault(cell.hardware.label, cell.hardware)].append(cell)
     # Cells that no runner reported have no hardware. They fill the gaps in their accelerator's tables.
     for (accelerator, hardware), unplaced in list(groups.items()):
         homes = [groups[key] for key in groups if key[0] == accelerator and key[1] != Hardware()]
