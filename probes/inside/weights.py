@@ -1,0 +1,148 @@
+"""vLLM's rungs: its stateless group, and the two ways in which a trainer sends weights to it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from inside.rank import ProbeFailure, Rank
+from inside.wire import Message
+
+# Name, dtype and shape. The largest spans several of NCCL's buffers.
+TENSORS = (
+    ("embed.weight", "bfloat16", (4096, 1024)),
+    ("norm.weight", "float32", (1024,)),
+    ("head.weight", "float32", (512, 1000)),
+    ("head.bias", "bfloat16", (8,)),
+)
+PACKED_BUFFER = 16 << 20
+# Where only a few keys cross an open connection, half a deadline settles it.
+_BRIEF = 0.5
+_NATIVE = "vllm.distributed.weight_transfer"
+
+
+def stateless_group(rank: Rank) -> None:
+    group = _join(rank)
+    with rank.phase("broadcast_obj", "rendezvous-timeout"):
+        got = group.broadcast_obj({"from": 0} if rank.rank == 0 else None, src=0)
+    rank.check(got == {"from": 0}, f"broadcast_obj gave {got!r}")
+    # The second barrier and the all-gather after it catch a first one that left the counters uneven.
+    for number in (1, 2):
+        with rank.phase(f"all_gather_obj #{number}", "barrier-mismatch" if number > 1 else None, _BRIEF):
+            got = group.all_gather_obj((number, rank.rank))
+        rank.check(got == [(number, peer) for peer in range(rank.world)], f"all_gather_obj gave {got!r}")
+        with rank.phase(f"barrier #{number}", "barrier-mismatch", _BRIEF):
+            group.barrier()
+
+
+def weight_sync(rank: Rank) -> None:
+    """As TRL and ms-swift: the server hosts the store, and the trainer is the last rank."""
+    communicator = _communicator(rank, _join(rank))
+    trainer = rank.world - 1
+    for name, tensor, expected in _weights(rank, trainer):
+        with rank.collective("broadcast"):
+            communicator.broadcast(tensor, src=trainer)
+        with rank.phase(f"barrier after {name}", "barrier-mismatch"):
+            communicator.group.barrier()
+        rank.check_equal(tensor.cpu(), expected, name)
+
+
+def weight_transfer(rank: Rank) -> Message:
+    """vLLM's own transfer: the trainer is rank 0 and hosts the store, and no barrier follows a tensor."""
+    if rank.backend != "hccl" and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
+        common = importlib.import_module(f"{_NATIVE}.nccl_common")
+        with rank.phase("create the communicator", patience=3):
+            communicator = common.stateless_init_process_group(
+                rank.host, rank.port(), rank.rank, rank.world, rank.device
+            )
+        _require_enabled(rank.keep(communicator))
+    else:  # the first releases with this transfer, and Ascend's, call the same two classes
+        communicator = _communicator(rank, _join(rank))
+    for name, tensor, expected in _weights(rank, 0):
+        with rank.collective("broadcast"):
+            communicator.broadcast(tensor, src=0)
+        rank.check_equal(tensor.cpu(), expected, name)
+    if rank.backend == "nccl":
+        _packed_broadcast(rank, communicator)
+    return {"packed": rank.backend == "nccl"}
+
+
+def _packed_broadcast(rank: Rank, communicator: Any) -> None:
+    """Each side computes the buffer's layout with its own vLLM, so two releases can disagree."""
+    module = importlib.import_module(f"{_NATIVE}.packed_tensor")
+    end = "consumer" if rank.rank else "producer"
+    call = getattr(module, f"packed_nccl_broadcast_{end}", None) or getattr(module, f"packed_broadcast_{end}")
+    weights = _weights(rank, 0)
+    received: dict[str, Any] = {}
+    with rank.collective("packed broadcast"):
+        if rank.rank == 0:
+            call(
+                iterator=iter([(name, tensor) for name, tensor, _ in weights]),
+                group=communicator,
+                src=0,
+                post_iter_func=lambda item: item[1],
+                buffer_size_bytes=PACKED_BUFFER,
+            )
+        else:
+            call(
+                iterator=iter([(name, (list(tensor.shape), tensor.dtype)) for name, tensor, _ in weights]),
+                group=communicator,
+                src=0,
+                post_unpack_func=lambda items: received.update((name, t.clone()) for name, t in items),
+                buffer_size_bytes=PACKED_BUFFER,
+            )
+    for name, _, expected in weights if rank.rank else ():
+        rank.check(name in received, f"the packed broadcast did not deliver {name}")
+        rank.check_equal(received[name].cpu(), expected, f"{name}, packed")
+
+
+def _join(rank: Rank) -> Any:
+    from vllm.distributed.utils import StatelessProcessGroup
+
+    with rank.phase("rendezvous", "rendezvous-timeout"):
+        return rank.keep(
+            StatelessProcessGroup.create(
+                host=rank.host, port=rank.port(), rank=rank.rank, world_size=rank.world
+            )
+        )
+
+
+def _communicator(rank: Rank, group: Any) -> Any:
+    ascend = rank.backend == "hccl"
+    with rank.phase("create the communicator", "hccl-connect" if ascend else None, 1 if ascend else 3):
+        if ascend:
+            from vllm_ascend.distributed.device_communicators.pyhccl import PyHcclCommunicator
+
+            communicator = PyHcclCommunicator(group, device=rank.device)
+        else:
+            from vllm.distributed.device_communicators.pynccl import PyNcclCommunicator
+
+            communicator = PyNcclCommunicator(group, device=rank.device)
+    _require_enabled(communicator)
+    return rank.keep(communicator)
+
+
+def _require_enabled(communicator: Any) -> None:
+    # Up to 0.6 it starts out disabled, for the sake of CUDA graphs, and `available` tells the truth.
+    if communicator.available and hasattr(communicator, "change_state"):
+        communicator.disabled = False
+    if communicator.disabled:
+        raise ProbeFailure(
+            "communicator-disabled",
+            f"{type(communicator).__name__} switched itself off, so its broadcasts would send nothing",
+        )
+
+
+def _weights(rank: Rank, sender: int) -> list[tuple[str, Any, Any]]:
+    """Each tensor's name, this rank's copy on its device, and what the sender's holds."""
+    import torch
+
+    weights = []
+    for offset, (name, dtype, shape) in enumerate(TENSORS):
+        # Not random: two torch releases need not draw the same numbers. All are exact in bfloat16.
+        count = torch.Size(shape).numel()
+        expected = ((torch.arange(count) + offset) % 251 + 1).to(getattr(torch, dtype)).reshape(shape)
+        mine = expected.clone() if rank.rank == sender else torch.zeros_like(expected)
+        weights.append((name, mine.to(rank.device), expected))
+    return weights

@@ -1,0 +1,1 @@
+"""Running the probes: ranks in sandboxes, deadlines, diagnoses and verdicts. Never imports torch."""

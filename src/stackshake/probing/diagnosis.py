@@ -1,0 +1,190 @@
+"""From what the ranks were seen to do to one result: who was where, and which known failure that is."""
+
+import re
+import signal
+from collections.abc import Iterable, Sequence
+
+from stackshake.catalogue import diagnose
+from stackshake.probing.handshake import Observation, RankTrace
+from stackshake.redact import redact
+from stackshake.results.model import ProbeResult
+
+LOG_LIMIT = 96 * 1024
+_HANDSHAKE_MARK = "-- all ranks are ready --"
+_SET_UP = "import "  # phases that only freshly started ranks go through
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# What torch and NCCL print around the line that tells the cause.
+_CAUSE = re.compile(r"Last error:\s*\n(.+)|\ncaused by (.+)|^(.*\bE[IJ]\d{4}\b.*)$", re.M)
+
+
+def judge(name: str, seen: Observation, secrets: Iterable[str] = ()) -> ProbeResult:
+    secrets = list(secrets)
+    log = redact(_log(seen.ranks), secrets)
+    seconds = round(seen.seconds, 3)
+    fault = _fault(seen)
+    if fault:
+        failure, detail = fault
+        return ProbeResult(
+            name=name,
+            status="fail",
+            seconds=seconds,
+            failure=failure,
+            detail=_one_line(redact(detail, secrets)),
+            log=log,
+            data={"deadline": seen.waited} if seen.waited else {},
+        )
+    reports = [trace.report for trace in seen.ranks if trace.report]
+    for report in reports:
+        if report["event"] == "skipped":
+            reason = _one_line(redact(report["text"], secrets))
+            return ProbeResult(name=name, status="untested", detail=reason, log=log)
+    data = _masked(reports[0]["data"], secrets)
+    assert isinstance(data, dict)
+    detail = _one_line(str(data.pop("detail", "")))
+    return ProbeResult(name=name, status="pass", seconds=seconds, detail=detail, log=log, data=data)
+
+
+def _fault(seen: Observation) -> tuple[str | None, str] | None:
+    ranks = seen.ranks
+    if seen.twins:
+        twins = [ranks[number] for number in seen.twins]
+        card = (twins[0].ready or {})["identity"]
+        return "duplicate-device", f"{_who(twins)} are on one card, {card}"
+    # A death comes first: its peers' errors only follow from it.
+    for trace in ranks:
+        end = trace.end or {}
+        died = trace.event == "ended" or (not trace.report and not seen.waited and not end.get("asked"))
+        if died:
+            return _death(trace, ranks)
+    failed = sorted((trace for trace in ranks if trace.event == "error"), key=lambda trace: trace.reported_at)
+    if failed:
+        return _error(failed, seen)
+    return _hang(seen) if seen.waited else None
+
+
+def _death(trace: RankTrace, ranks: Sequence[RankTrace]) -> tuple[str, str]:
+    code = (trace.end or {}).get("code") or 0
+    names = {number.value: number.name for number in signal.Signals}
+    how = f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
+    subject = _who([trace]) if len(ranks) > 1 else "the process"
+    if _importing(trace):
+        return _recognise(_output(trace)[-1000:]) or "import-error", f"{trace.phase}: {subject} {how}"
+    # A watchdog ends a rank with SIGABRT, after saying why.
+    said = _recognise(_output(trace)) if code == -signal.SIGABRT else None
+    return said or "rank-died", f"{subject} {how} {_place(trace)}"
+
+
+def _error(failed: Sequence[RankTrace], seen: Observation) -> tuple[str | None, str]:
+    # A rank that can name its own fault knows more than a peer that was cut off.
+    trace = next((trace for trace in failed if (trace.report or {})["failure"]), failed[0])
+    report = trace.report or {}
+    text = report["text"].strip()
+    failure = report["failure"] or _recognise("\n".join((each.report or {})["text"] for each in failed))
+    if _importing(trace):
+        failure = failure or "import-error"
+    elif not report["failure"] and seen.job.backend != "gloo":
+        # NCCL and HCCL raise "unhandled system error", and print the cause.
+        failure = _recognise("\n".join([text, *map(_output, seen.ranks)])) or failure
+    if (
+        not failure
+        and trace.phases
+        and trace.phases[-1]["hang"] not in ("collective-timeout", "hccl-timeout")
+    ):
+        failure = trace.phases[-1]["hang"]
+    causes = ["".join(groups) for groups in _CAUSE.findall(text)]
+    first = text.splitlines()[0] if text else ""
+    summary = f"{first[:160]} ... {causes[-1]}" if causes and causes[-1] not in first else first
+    place = [_who([trace])] if len(seen.ranks) > 1 else []
+    place += [trace.phase] if trace.phase else []
+    return failure, f"{' in '.join(place)}: {summary}" if place else summary
+
+
+def _hang(seen: Observation) -> tuple[str | None, str]:
+    ranks = seen.ranks
+    going = all(trace.ready for trace in ranks)
+    stuck = [trace for trace in ranks if not trace.report and (going or not trace.ready)]
+    stopped = [trace for trace in stuck if trace.state in ("T", "t")]
+    waiting = [trace for trace in stuck if trace.phase and trace not in stopped]
+    stop_note = f"; {_who(stopped)} had been stopped by a signal" if stopped else ""
+    if not waiting:
+        who = _who(stuck) if len(ranks) > 1 else "the process"
+        return None, f"{who} hung {_place(stuck[0])} for {seen.waited:g} s{stop_note}"
+
+    # The earliest phase in which a rank waits is the one to name: later waits follow from it.
+    front = min(waiting, key=lambda trace: sum(not name.startswith(_SET_UP) for name in trace.entered))
+    phase, failure = front.phase, front.phases[-1]["hang"]
+    if not going or len(ranks) == 1:
+        return failure, f"{phase} did not finish within {seen.waited:g} s{stop_note}"
+    if seen.job.backend != "gloo":
+        warnings = (line for trace in ranks for line in _output(trace).splitlines() if " INFO " not in line)
+        failure = _recognise("\n".join(warnings)) or failure or "collective-timeout"
+    there = [trace for trace in waiting if trace.phase == phase]
+    absent = [trace for trace in ranks if phase not in trace.entered]
+    past = [trace for trace in ranks if trace not in (*there, *absent, *stopped)]
+    if absent:
+        detail = f"{_who(absent)} never entered {phase}; {_who(there)} waited"
+        elsewhere = [trace for trace in absent if trace.phase]
+        if elsewhere:
+            detail += f"; {_who(elsewhere[:1])} was in {elsewhere[0].phase}"
+    else:
+        detail = f"{_who(there)} hung in {phase}" + (f", which {_who(past)} had left" if past else "")
+    return failure, detail + stop_note
+
+
+def _recognise(text: str) -> str | None:
+    return next((finding.id for finding in diagnose(text)), None)
+
+
+def _importing(trace: RankTrace) -> bool:
+    return bool(trace.phases) and trace.phases[-1]["hang"] == "import-error"
+
+
+def _output(trace: RankTrace) -> str:
+    """What a rank printed after its imports, whose warnings a healthy stack prints too."""
+    log: str = (trace.end or {}).get("log", "")
+    return log.rpartition(_HANDSHAKE_MARK)[2]
+
+
+def _place(trace: RankTrace) -> str:
+    if trace.phase:
+        return f"in {trace.phase}"
+    return f"after {trace.entered[-1]}" if trace.entered else "before its first phase"
+
+
+def _who(ranks: Sequence[RankTrace]) -> str:
+    names = [str(t.rank) if t.seat.role == "stack" else f"{t.rank} ({t.seat.role})" for t in ranks]
+    return f"rank {names[0]}" if len(names) == 1 else f"ranks {', '.join(names[:-1])} and {names[-1]}"
+
+
+def _log(ranks: Sequence[RankTrace]) -> str:
+    parts = []
+    share = LOG_LIMIT // len(ranks)
+    for trace in ranks:
+        end = trace.end or trace.report or {}
+        output = end.get("log", "").replace(f"{_HANDSHAKE_MARK}\n", "").strip()
+        if output:
+            parts.append(f"--- {_who([trace])}: output ---\n{_both_ends(output, share * 3 // 4)}")
+        if end.get("stack"):
+            stack = _both_ends(end["stack"].strip(), share // 4)
+            parts.append(f"--- {_who([trace])}: stack, {_place(trace)} ---\n{stack}")
+    return _CONTROL.sub("", "\n".join(parts))
+
+
+def _both_ends(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[... left out ...]\n{text[-limit // 2 :]}"
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(_CONTROL.sub("", text).split())
+    return line if len(line) <= 500 else f"{line[:497]}..."
+
+
+def _masked(value: object, secrets: Sequence[str]) -> object:
+    """A probe's data without credentials, and without the numbers that JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: _masked(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, secrets) for item in value]
+    if isinstance(value, float) and not abs(value) < float("inf"):
+        return str(value)
+    return redact(value, secrets) if isinstance(value, str) else value
