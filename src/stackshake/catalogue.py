@@ -6,7 +6,7 @@ expression, so that reading takes time in line with the text's size whatever the
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ import yaml
 
 # How far around a match a line is read: logs are often flattened into one endless line.
 _REACH = 200
-_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 # The start of another log record inside a flattened line.
 _RECORD = re.compile(r" (?=traceback \(|(?:\w+\.)*\w{2,40}error: (?<!last error: )|\[rank\d+\]: ?file )")
 
@@ -26,6 +25,21 @@ class Signature:
     unless: tuple[str, ...] = ()  # on that line, any of these makes it harmless or something else
     needs: tuple[str, ...] = ()  # one of these must be somewhere in the text
     weak: bool = False  # fits other failures too
+
+    def locate(self, lower: str) -> tuple[int, int, int] | None:
+        """The offset and the line's bounds of the first match in folded text, leaving `needs` aside."""
+        if not all(part in lower for part in self.parts):
+            return None
+        anchor = min(filter(None, self.parts), key=lower.count) if len(self.parts) > 1 else self.parts[0]
+        at, near_misses = lower.find(anchor), 0
+        while at >= 0:
+            start, end = _line_around(lower, at, at + len(anchor))
+            line = lower[start:end]
+            if _in_order(self.parts, line) and not any(word in line for word in self.unless):
+                return at, start, end
+            near_misses += 1
+            at = lower.find(anchor, end if near_misses > 100 else at + len(anchor))
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,16 +75,21 @@ def lookup(id: str) -> Failure:
     return failures()[id]
 
 
+def fold(text: str) -> str:
+    """Lower case with every offset kept: str.lower() alone makes two letters of a dotted capital I."""
+    return text.replace("\u0130", "i").lower()
+
+
 def diagnose(text: str) -> list[Finding]:
     """The failures that `text` shows, the first cause first; empty where nothing is recognised."""
-    # str.lower() lengthens a few letters, which would shift every offset after them.
-    lower = text.lower()
-    if len(lower) != len(text):
-        lower = text.translate(_ASCII_LOWER)
+    lower = fold(text)
     found = []
     for failure in failures().values():
         matches = [
-            (signature.weak, *span) for signature in failure.signatures for span in _first(signature, lower)
+            (signature.weak, *span)
+            for signature in failure.signatures
+            if (span := signature.locate(lower))
+            and (not signature.needs or any(need in lower for need in signature.needs))
         ]
         if matches:
             weak, offset, start, end = min(matches)
@@ -89,21 +108,6 @@ def first_cause_first(findings: list[Finding]) -> list[Finding]:
         cause = next((f.id for f in ordered if f.id in lookup(chosen.id).follows), None)
         ordered.append(replace(chosen, follows=cause))
     return ordered
-
-
-def _first(signature: Signature, lower: str) -> Iterator[tuple[int, int, int]]:
-    """The offset and line bounds of the first match, if there is one."""
-    anchor = max(signature.parts, key=len)
-    at = lower.find(anchor)
-    if at < 0 or (signature.needs and not any(need in lower for need in signature.needs)):
-        return
-    while at >= 0:
-        start, end = _line_around(lower, at, at + len(anchor))
-        line = lower[start:end]
-        if _in_order(signature.parts, line) and not any(word in line for word in signature.unless):
-            yield at, start, end
-            return
-        at = lower.find(anchor, at + len(anchor))
 
 
 def _line_around(lower: str, start: int, end: int) -> tuple[int, int]:

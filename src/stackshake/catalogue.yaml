@@ -9,7 +9,7 @@
 # follows      Failures that lead to this one. Where both are seen, the other comes first.
 # check        The one check that separates the causes that fit.
 # setting      The cause is in the user's machine or launch, and no rebuild will show it.
-# A failure without signatures is named by a probe from what it observed, never from a log's wording.
+# A failure without signatures is named from what a probe observed or a script shows, never from a log's wording.
 failures:
   - id: duplicate-device
     setting: true
@@ -326,7 +326,7 @@ failures:
       - {text: "gloo/transport/tcp*Connection reset by peer", weak: true}
 
   - id: rendezvous-timeout
-    follows: [gloo-connect, duplicate-device, nccl-version-mismatch, network-interface, port-in-use, out-of-memory,
+    follows: [gloo-connect, duplicate-device, network-interface, port-in-use, out-of-memory,
               driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure]
     cause: >-
       The ranks never met at the store. Its host died or never started, the address is wrong or blocked, or a rank
@@ -401,6 +401,13 @@ failures:
     signatures:
       - {text: "NCCL WARN*Connection closed by remote peer", weak: true}
       - {text: remote process exited or there was a network error, weak: true}
+
+  - id: variable-not-exported
+    setting: true
+    cause: A variable is set on a line of its own, so it stays in the shell and the command never sees it.
+    fix: Put export before it, or end its line with a backslash so that it joins the command.
+    check: While the job runs, look for the variable in /proc/PID/environ.
+    source: POSIX, Shell Command Language, "Simple Commands"
 
   - id: import-error
     cause: A package of the stack raises an error when it is imported.

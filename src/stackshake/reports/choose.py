@@ -1,0 +1,59 @@
+"""One stated value for each key, out of all that a report says of it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from stackshake.reports import index
+from stackshake.reports.mentions import Mention
+from stackshake.reports.model import KEYS, Conflict, Version
+from stackshake.reports.text import Text
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether one is the other told in less detail: 3.10 and 3.10.12, or 2.4.0 and 2.4.0+cu121."""
+    short, long = sorted((one.lower(), other.lower()), key=len)
+    rest = long.removeprefix(short)
+    if not long.startswith(short) or not rest:
+        return not rest
+    return rest[0] == "+" or (rest[0] == "." and (rest[1:2].isdigit() or short.count(".") < 2))
+
+
+def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version], list[Conflict]]:
+    versions, conflicts = {}, []
+    for key in KEYS:
+        own = [mention for mention in mentions if mention.key == key]
+        if not own:
+            continue
+        counts = Counter((mention.value, mention.source) for mention in own)
+        own.sort(key=lambda m: (-m.source, -_tiebreak(text, m), -min(counts[m.value, m.source], 3), m.start))
+        nearest = best = own[0]
+        for mention in own:
+            if agree(best.value, mention.value) and len(mention.value) > len(best.value):
+                best = mention
+        fitting = index.matching(key, best.value) if len(index.numbers(best.value)) < 3 else []
+        versions[key] = Version(
+            value=best.value,
+            origin="stated",
+            evidence=text.quote(best.start, best.end),
+            candidates=tuple(fitting),
+        )
+        others = {m.value: m for m in reversed(own) if not agree(m.value, best.value)}
+        for other in list(reversed(others.values()))[:5]:
+            why = (
+                "is nearer to what ran" if nearest.source > other.source else "is taken; either may be right"
+            )
+            detail = (
+                f"{key} is {nearest.value} in {nearest.source.label} ({text.place(nearest.start)}) and "
+                f"{other.value} in {other.source.label} ({text.place(other.start)}); the first {why}"
+            )
+            conflicts.append(Conflict(key=key, chosen=best.value, other=other.value, detail=detail))
+    return versions, conflicts
+
+
+def _tiebreak(text: Text, mention: Mention) -> int:
+    """Of two NCCL wheels, that for the newer CUDA is torch's. Of two Pythons, the one that holds the stack ran it."""
+    if mention.key == "python":
+        return bool(re.match(r"ackages/(?:torch|vllm)", text.after(mention.end, 20)))
+    wheel = re.search(r"nccl.cu(\d\d)", text.body[mention.start : mention.end])
+    return int(wheel[1]) if wheel else 0

@@ -1,0 +1,97 @@
+"""A report's failures: those that its log lines name, and those that only its scripts or its two sides show."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from stackshake import catalogue
+from stackshake.catalogue import Finding
+from stackshake.reports.choose import agree
+from stackshake.reports.index import numbers
+from stackshake.reports.launch import Unexported, find_shared_card
+from stackshake.reports.model import NamedFailure, Version
+from stackshake.reports.text import Text
+
+_HANGS = re.compile(
+    r"\bhang|\bhung|\bstuck|\bfreez|\bstall|\bdeadlock|never (?:return|finish)|卡[住死在]|挂起|不动", re.I
+)
+_NCCL_ERROR = re.compile(r"NCCL error|NCCL WARN|nccl(?:Internal|System|Remote)Error|ncclInvalidUsage", re.I)
+_BARRIER_CHANGED = (0, 9)
+
+
+def name_failures(
+    text: Text, roles: Mapping[str, Mapping[str, Version]], unexported: list[Unexported]
+) -> tuple[tuple[NamedFailure, ...], list[str]]:
+    """The failures, most likely first; and notes on risks that the text does not show to have struck."""
+    findings = [
+        replace(finding, evidence=f"{text.place(finding.offset)}: {' '.join(finding.evidence.split())}")
+        for finding in catalogue.diagnose(text.body)
+    ]
+    if card := find_shared_card(text, unexported):
+        findings.append(
+            Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
+        )
+    notes = []
+    for finding, shown in _between_sides(text, roles, {finding.id for finding in findings}):
+        if shown:
+            findings.append(finding)
+        else:
+            notes.append(f"Predicted, not shown in the report: {finding.id}, as {finding.evidence}.")
+    for line in unexported:
+        evidence = (
+            f"{text.place(line.start)}: {', '.join(line.names)} set on a line of its own, and never exported"
+        )
+        doubt = "" if line.certain else ", unless the paste lost a backslash"
+        notes.append(f"{evidence}: the command does not get it{doubt}.")
+        if findings:
+            findings.append(
+                Finding(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
+            )
+    firmest = {
+        finding.id: finding for finding in reversed(sorted(findings, key=lambda finding: finding.weak))
+    }
+    return tuple(_named(catalogue.first_cause_first(list(firmest.values())))), notes
+
+
+def _between_sides(
+    text: Text, roles: Mapping[str, Mapping[str, Version]], seen: set[str]
+) -> Iterator[tuple[Finding, bool]]:
+    """What differing versions predict, and whether the report shows the symptom that they would give."""
+    hangs = bool(_HANGS.search(text.body)) or "collective-timeout" in seen
+    for key, failure in (("nccl", "nccl-version-mismatch"), ("vllm", "barrier-mismatch")):
+        pair = [versions[key] for versions in roles.values() if key in versions]
+        if len(pair) < 2 or agree(pair[0].value, pair[1].value):
+            continue
+        stated = all(version.origin == "stated" for version in pair)
+        if key == "nccl":
+            if any(version.candidates for version in pair):
+                continue
+            shown = hangs or bool(_NCCL_ERROR.search(text.body))
+        else:
+            eras = [{numbers(v) >= _BARRIER_CHANGED for v in (one.value, *one.candidates)} for one in pair]
+            if eras[0] & eras[1]:
+                continue
+            shown = hangs
+        sides = " and ".join(
+            f"the {side} has {key} {version.value}{'' if version.origin == 'stated' else ' (inferred)'}"
+            for side, version in zip(roles, pair, strict=True)
+        )
+        # The communicator is made before the first barrier, unless the log shows that it got that far.
+        at_barrier = key == "vllm" and stated and "barrier" in text.body
+        yield Finding(id=failure, evidence=sides, offset=len(text.body) - at_barrier, weak=not stated), shown
+
+
+def _named(findings: Sequence[Finding]) -> Iterator[NamedFailure]:
+    for finding in findings:
+        known = catalogue.lookup(finding.id)
+        yield NamedFailure(
+            id=finding.id,
+            evidence=finding.evidence,
+            cause=known.cause,
+            fix=known.fix,
+            source=known.source,
+            check=known.check,
+            setting=known.setting,
+            weak=finding.weak,
+            follows=finding.follows,
+        )

@@ -1,0 +1,74 @@
+"""What was read from a report, as frozen values. All text in them is redacted."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+KEYS = (
+    "python",
+    "torch",
+    "vllm",
+    "nccl",
+    "cuda",
+    "driver",
+    "cann",
+    "torch_npu",
+    "vllm_ascend",
+    "trl",
+    "ms_swift",
+    "transformers",
+)
+SIDES = ("server", "trainer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    value: str
+    origin: Literal["stated", "inferred", "default"]
+    evidence: str
+    candidates: tuple[str, ...] = ()  # the other releases that fit, oldest first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict:
+    key: str
+    chosen: str
+    other: str
+    detail: str  # one sentence: where each was seen, and why the first was chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedFailure:
+    id: str
+    evidence: str
+    cause: str
+    fix: str
+    source: str
+    check: str  # the one check that separates the causes that fit
+    setting: bool  # no rebuild will show it
+    weak: bool = False  # the evidence fits other failures too
+    follows: str | None = None  # the earlier failure in the list that explains this one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    accelerator: str | None = None
+    arch: str | None = None
+    chip: str | None = None
+    # With two sides: the trainer's, filled up with what only the server's side shows.
+    versions: Mapping[str, Version] = field(default_factory=dict)
+    # Each side's own versions, and those that the report gives for neither side in particular.
+    roles: Mapping[str, Mapping[str, Version]] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    role_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    worked: Mapping[str, str] = field(default_factory=dict)
+    packages: Mapping[str, str] = field(default_factory=dict)
+    role_packages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    skipped_packages: tuple[str, ...] = ()  # given only as a URL, a path or an editable install
+    full_freeze: bool = False
+    conflicts: tuple[Conflict, ...] = ()
+    failures: tuple[NamedFailure, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,175 @@
+"""From a report to its reading."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from stackshake import catalogue
+from stackshake.reports import machine, source
+from stackshake.reports.choose import agree, choose
+from stackshake.reports.failures import name_failures
+from stackshake.reports.fingerprint import find_clues
+from stackshake.reports.infer import infer
+from stackshake.reports.launch import Unexported, command_after, find_unexported
+from stackshake.reports.listings import Listing, find_listings
+from stackshake.reports.mentions import Mention, find_mentions
+from stackshake.reports.model import KEYS, SIDES, Conflict, NamedFailure, Reading, Version
+from stackshake.reports.sides import Sides
+from stackshake.reports.sift import Piece, sift
+from stackshake.reports.stance import Claim, weigh, worked_sections
+from stackshake.reports.text import Text
+from stackshake.reports.tuning import find_settings
+
+__all__ = ["Conflict", "NamedFailure", "Reading", "Version", "read_report", "read_text"]
+
+
+def read_report(argument: str) -> Reading:
+    """Read a file, standard input (`-`) or the argument itself."""
+    reading = _read(sift(source.read_input(argument)))
+    if source.is_bare_word(argument) and not (reading.versions or reading.failures or "=" in argument):
+        raise source.no_such_file(argument)
+    return reading
+
+
+def read_text(text: str) -> Reading:
+    """Read `text` itself, even if a file has that name."""
+    return _read(sift(text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK)))
+
+
+def _read(pieces: Sequence[Piece]) -> Reading:
+    text = Text(pieces)
+    lower, sides = catalogue.fold(text.body), Sides(text)
+    claims = weigh(text, find_mentions(text))
+    placed = [
+        (sides.of_claim(claim.mentions[0].start, claim.before, claim.after), mention)
+        for claim in claims
+        if claim.stance == "failed"
+        for mention in claim.mentions
+    ]
+    paired = sides.paired or _both_described(text, placed)
+    accelerator = machine.accelerator(lower, {mention.key for _, mention in placed})
+    clues = find_clues(text)
+    used = {name for name in ("vllm", "vllm_ascend") if re.search(name.replace("_", "[-_ ]"), lower)}
+
+    read: dict[str, dict[str, Version]] = {}
+    conflicts: list[Conflict] = []
+    for side in SIDES if paired else ("",):
+        own = {mention.key for role, mention in placed if role == side}
+        mentions = [
+            mention
+            for role, mention in placed
+            if not paired or role == side or (role is None and _fills_in(mention, own, side, placed))
+        ]
+        stated, disputed = choose(text, mentions)
+        seen = [clue for clue in clues if not paired or sides.at(clue.offset) in (side, None)]
+        read[side], doubted = infer(stated, seen, accelerator, used)
+        conflicts += disputed + doubted
+    roles = read if paired else {}
+    versions = _joined(read["trainer"], read["server"]) if paired else read[""]
+
+    unexported = list(find_unexported(text))
+    failures, notes = name_failures(text, roles, unexported)
+    accelerator = accelerator or next(
+        filter(None, (catalogue.lookup(f.id).accelerator for f in failures)), None
+    )
+    if len(pieces) > 1:
+        notes.append(
+            "The log is large: its start and end were read whole, and the rest only around known patterns."
+        )
+    env = _settings(text, sides if paired else None, unexported)
+    good = worked_sections(text)
+    listings = [
+        (sides.at(listing.start) if paired else None, listing)
+        for listing in find_listings(text)
+        if not any(start <= listing.start < end for start, end in good)
+    ]
+    main = _listings_of(listings, "trainer") or _listings_of(listings, "server")
+    packages = _packages(main)
+    return Reading(
+        accelerator=accelerator,
+        arch=machine.arch(lower),
+        chip=machine.chip(lower) if accelerator == "ascend" else None,
+        versions=versions,
+        roles=roles,
+        env=env["server"] | env["trainer"],
+        role_env=env if paired else {},
+        worked=_worked(text, claims, versions),
+        packages=packages,
+        role_packages={side: _packages(_listings_of(listings, side)) for side in roles},
+        skipped_packages=tuple(sorted({name for each in main for name in each.skipped} - set(packages))),
+        full_freeze=any(listing.whole for listing in main),
+        conflicts=tuple(dict.fromkeys(conflicts)),
+        failures=failures,
+        notes=tuple(notes),
+    )
+
+
+def _both_described(text: Text, placed: Sequence[tuple[str | None, Mention]]) -> bool:
+    """Each side is given versions in words. Log prefixes alone do not make two sides: one vLLM prints both kinds."""
+    said = {
+        role for role, mention in placed if not re.search(r"pid=|\[rank", text.before(mention.start, 250))
+    }
+    return said >= set(SIDES)
+
+
+def _fills_in(
+    mention: Mention, own: set[str], side: str, placed: Sequence[tuple[str | None, Mention]]
+) -> bool:
+    """A version given for neither side holds for each, unless that side has one that disagrees."""
+    return mention.key not in own or any(
+        role == side and other.key == mention.key and agree(other.value, mention.value)
+        for role, other in placed
+    )
+
+
+def _joined(trainer: Mapping[str, Version], server: Mapping[str, Version]) -> dict[str, Version]:
+    joined = {}
+    for key in KEYS:
+        if seen := [side[key] for side in (trainer, server) if key in side]:
+            joined[key] = min(
+                seen, key=lambda version: (version.origin != "stated", _vagueness(version, seen))
+            )
+    return joined
+
+
+def _vagueness(version: Version, seen: Sequence[Version]) -> bool:
+    """Whether this guess is only a looser form of the other side's."""
+    return version.origin == "inferred" and any(
+        other.value in (version.value, *version.candidates)
+        and len(other.candidates) < len(version.candidates)
+        for other in seen
+    )
+
+
+def _worked(text: Text, claims: Sequence[Claim], versions: Mapping[str, Version]) -> dict[str, str]:
+    good, _ = choose(
+        text, [mention for claim in claims if claim.stance == "worked" for mention in claim.mentions]
+    )
+    failed = {key: version.value for key, version in versions.items() if version.origin == "stated"}
+    return {key: version.value for key, version in good.items() if failed.get(key) != version.value}
+
+
+def _settings(text: Text, sides: Sides | None, unexported: Sequence[Unexported]) -> dict[str, dict[str, str]]:
+    env: dict[str, dict[str, str]] = {side: {} for side in SIDES}
+    for setting in find_settings(text):
+        if any(line.certain and line.start <= setting.offset < line.end for line in unexported):
+            continue
+        role = sides and (command_after(text, setting.offset) or sides.at(setting.offset))
+        for side in SIDES:
+            if role == side:
+                env[side][setting.name] = setting.value
+            elif not role:
+                env[side].setdefault(setting.name, setting.value)
+    return env
+
+
+def _listings_of(listings: Sequence[tuple[str | None, Listing]], side: str) -> list[Listing]:
+    return [each for role, each in listings if role == side] + [
+        each for role, each in listings if role is None
+    ]
+
+
+def _packages(listings: Sequence[Listing]) -> dict[str, str]:
+    packages: dict[str, str] = {}
+    for listing in sorted(listings, key=lambda listing: not listing.whole):
+        packages = listing.packages | packages
+    return dict(sorted(packages.items()))
