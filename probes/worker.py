@@ -110,13 +110,13 @@ def _serve_forks(channel: Channel) -> NoReturn:
     wake = system.wake_on_child_exit()
     forks: dict[int, int] = {}
     while True:
-        readable, _, _ = select.select([channel.socket, wake[0]], [], [], 1)
+        readable, _, _ = select.select([channel.socket.fileno(), wake[0]], [], [], 1)
         if wake[0] in readable:
             os.read(wake[0], 4096)
         for pid, code in system.reap():
             if pid in forks:
                 channel.send("reaped", child=forks.pop(pid), code=code)
-        if channel.socket not in readable:
+        if channel.socket.fileno() not in readable:
             continue
         number, descriptors, _, _ = socket.recv_fds(channel.socket, 8, 3)
         if not number:

@@ -117,7 +117,7 @@ class Child:
         return {
             "event": "ended",
             "code": code,
-            "asked": self.killed and code in (None, -signal.SIGKILL),
+            "asked": self.killed or (bool(self.state) and code == -system.STACK_SIGNAL),
             "oom": unasked_kill and system.oom_kills() > self.oom_kills,
             "log": self.log.text(),
             "stack": self.stack.text(),

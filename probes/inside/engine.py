@@ -27,17 +27,31 @@ def model_config(cards: int) -> Message:
     }
 
 
+def write_model(cards: int) -> str:
+    """A folder with a configuration and a tokenizer. Older engines cannot start without the latter."""
+    config = model_config(cards)
+    vocabulary = {f"t{number}": number for number in range(config["vocab_size"])}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "t0"},
+    }
+    special = {"tokenizer_class": "PreTrainedTokenizerFast", "unk_token": "t0", "eos_token": "t2"}
+    folder = tempfile.mkdtemp(dir=os.environ.get("STACKSHAKE_SCRATCH"))
+    for name, content in (("config", config), ("tokenizer", tokenizer), ("tokenizer_config", special)):
+        Path(folder, f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
 def probe(rank: Rank) -> Message:
     cards = rank.arguments["cards"]
-    folder = tempfile.mkdtemp(dir=os.environ.get("STACKSHAKE_SCRATCH"))
-    Path(folder, "config.json").write_text(json.dumps(model_config(cards)))
     with rank.phase("start the engine"):
         from vllm import LLM, SamplingParams
 
         engine = LLM(
-            model=folder,
+            model=write_model(cards),
             load_format="dummy",
-            skip_tokenizer_init=True,
             tensor_parallel_size=cards,
             enforce_eager=True,
             max_model_len=256,
@@ -45,8 +59,8 @@ def probe(rank: Rank) -> Message:
             gpu_memory_utilization=0.3,
         )
     with rank.phase("generate"):
-        sampling = SamplingParams(max_tokens=1, temperature=0, ignore_eos=True, detokenize=False)
-        outputs = rank.keep(engine).generate({"prompt_token_ids": [3, 4, 5]}, sampling)
+        sampling = SamplingParams(max_tokens=1, temperature=0, ignore_eos=True)
+        outputs = rank.keep(engine).generate("t3 t4 t5", sampling)
     tokens = list(outputs[0].outputs[0].token_ids)
     rank.check(len(tokens) == 1 and 0 <= tokens[0] < 512 * cards, f"the engine generated {tokens}")
     return {"detail": f"tensor parallel size {cards}", "tensor_parallel_size": cards}

@@ -49,7 +49,7 @@ def load(rank: Rank, packages: Sequence[str]) -> None:
 
 def imports(rank: Rank) -> Message:
     """The `imports` probe: what users import beyond what the rungs have loaded."""
-    names = [name for name in ("torch", "vllm") if name in sys.modules]
+    names: list[str] = [name for name in ("torch", "vllm") if name in sys.modules]
     left_out = ""
     if rank.arguments["ascend"]:
         # vLLM's engine does not import on Ascend before the plugin has patched it, which takes an NPU.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class Rank:
         self._channel = channel
         self._fault = spec.get("fault")
         self._counts: Counter[str] = Counter()
+        self._depth = 0
         self._kept: list[object] = []
 
     @contextlib.contextmanager
@@ -54,9 +56,20 @@ class Rank:
         The deadline starts anew at each phase, multiplied by `patience`.
         """
         faults.before_phase(self._fault, name)
-        self._channel.send("enter", phase=name, hang=hang, patience=patience)
-        yield
-        self._channel.send("leave")
+        depth = self._depth
+        self._channel.send("enter", phase=name, hang=hang, patience=patience, depth=depth)
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth = depth
+        # Not sent after an exception, which so belongs to the phase that raised it.
+        self._channel.send("leave", depth=depth)
+
+    def load(self, module: str) -> Any:
+        """Import in mid-handshake, with time allowed for it."""
+        with self.phase(f"import {module}", "import-error", patience=10):
+            return importlib.import_module(module)
 
     @contextlib.contextmanager
     def collective(self, name: str) -> Iterator[None]:

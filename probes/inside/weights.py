@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 from typing import Any
 
@@ -50,8 +49,8 @@ def weight_sync(rank: Rank) -> None:
 
 def weight_transfer(rank: Rank) -> Message:
     """vLLM's own transfer: the trainer is rank 0 and hosts the store, and no barrier follows a tensor."""
-    if rank.backend != "hccl" and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
-        common = importlib.import_module(f"{_NATIVE}.nccl_common")
+    if rank.backend != "hccl" and rank.load(_NATIVE) and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
+        common = rank.load(f"{_NATIVE}.nccl_common")
         with rank.phase("create the communicator", patience=3):
             communicator = common.stateless_init_process_group(
                 rank.host, rank.port(), rank.rank, rank.world, rank.device
@@ -70,7 +69,7 @@ def weight_transfer(rank: Rank) -> Message:
 
 def _packed_broadcast(rank: Rank, communicator: Any) -> None:
     """Each side computes the buffer's layout with its own vLLM, so two releases can disagree."""
-    module = importlib.import_module(f"{_NATIVE}.packed_tensor")
+    module = rank.load(f"{_NATIVE}.packed_tensor")
     end = "consumer" if rank.rank else "producer"
     call = getattr(module, f"packed_nccl_broadcast_{end}", None) or getattr(module, f"packed_broadcast_{end}")
     weights = _weights(rank, 0)
@@ -109,16 +108,14 @@ def _join(rank: Rank) -> Any:
 
 
 def _communicator(rank: Rank, group: Any) -> Any:
-    ascend = rank.backend == "hccl"
-    with rank.phase("create the communicator", "hccl-connect" if ascend else None, 1 if ascend else 3):
-        if ascend:
-            from vllm_ascend.distributed.device_communicators.pyhccl import PyHcclCommunicator
-
-            communicator = PyHcclCommunicator(group, device=rank.device)
-        else:
-            from vllm.distributed.device_communicators.pynccl import PyNcclCommunicator
-
-            communicator = PyNcclCommunicator(group, device=rank.device)
+    if rank.backend == "hccl":
+        pyhccl = rank.load("vllm_ascend.distributed.device_communicators.pyhccl")
+        with rank.phase("create the communicator", "hccl-connect"):
+            communicator = pyhccl.PyHcclCommunicator(group, device=rank.device)
+    else:
+        pynccl = rank.load("vllm.distributed.device_communicators.pynccl")
+        with rank.phase("create the communicator", patience=3):
+            communicator = pynccl.PyNcclCommunicator(group, device=rank.device)
     _require_enabled(communicator)
     return rank.keep(communicator)
 

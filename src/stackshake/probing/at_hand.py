@@ -98,7 +98,7 @@ def print_probes(cell: Cell) -> None:
         if probe.status != "fail":
             continue
         console.print(f"\n{probe.name}: {probe.failure or 'no known failure fits'}", style="bold")
-        if probe.failure in failures():
+        if probe.failure and probe.failure in failures():
             known = lookup(probe.failure)
             console.print(f"  cause: {known.cause}\n  fix: {known.fix}")
         lines = probe.log.splitlines()

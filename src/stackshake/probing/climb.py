@@ -203,7 +203,7 @@ class Climb:
             sandboxes.callback(self._bench.shut, links[-1])
         if hand.shared:
             self.notes.append(
-                "one GPU: two ranks shared it as if on two hosts, so P2P, shared memory and NVLink were left out"
+                "one GPU: two ranks shared it as if on two hosts; P2P, shared memory and NVLink were left out"
             )
         return links
 
@@ -250,7 +250,7 @@ class Climb:
         for rank, role in enumerate(self._roles(rung, world)):
             side = self._sides[role]
             host_id = f"stackshake-{run}-{rank if apart else 0}" if apart or self._pair else None
-            # A server has imported vLLM before it meets a trainer, and that import may change NCCL's settings.
+            # A server has imported vLLM before it meets a trainer, and that may change NCCL's settings.
             vllm = rung.vllm or (self._pair and self.backend == "nccl" and "vllm" not in side.broken)
             imports = ("torch", "torch_npu")[: 1 + (self.backend == "hccl")] + ("vllm",) * vllm
             seat = Seat(

@@ -193,10 +193,10 @@ class _Handshake:
             return message
         self._moved = time.monotonic()
         if event == "enter":
-            trace.phases.append(message)
+            trace.phases[message["depth"] :] = [message]
             trace.entered.append(message["phase"])
         elif event == "leave":
-            del trace.phases[-1:]
+            del trace.phases[message["depth"] :]
         elif event == "ready":
             trace.ready = message
         elif event == "listening":

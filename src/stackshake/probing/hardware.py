@@ -1,5 +1,6 @@
 """The cards of this machine and who uses them, from nvidia-smi and npu-smi."""
 
+import itertools
 import os
 import platform
 import re
@@ -119,7 +120,7 @@ def parse_npus(table: str, driver: str = "") -> list[Card]:
     rows = [row for row in rows if len(row) >= 3 and row[0] and row[0][0].isdigit() and row[1]]
     pairs = [
         (first, second)
-        for first, second in zip(rows, rows[1:], strict=False)
+        for first, second in itertools.pairwise(rows)
         if not _BUS_ID.match(first[1][0]) and (_BUS_ID.match(second[1][0]) or second[1] == ["NA"])
     ]
     buses = Counter(second[1][0] for _, second in pairs)

@@ -2,10 +2,10 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from stackshake.errors import InputError
 from stackshake.probing.names import PROBE_NAMES
@@ -52,7 +52,7 @@ def built_in(backend: str) -> tuple[Rung, ...]:
             needs=("gloo", backend),
             kinds=stack,
         ),
-        # Not above `nccl`: vLLM may load another library than torch does, and that is one way to align a pair.
+        # Not above `nccl`: vLLM may load another library than torch, which is one way to align a pair.
         Rung(
             name="weight-sync",
             code="weights:weight_sync",
@@ -100,7 +100,7 @@ def users_own(paths: Sequence[Path]) -> tuple[Rung, ...]:
     return rungs
 
 
-_SETTINGS = {
+_SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "KIND": ('"stack", "pair" or "both"', lambda value: value in ("stack", "pair", "both")),
     "RUNS_ON": ('"cpu", "cards" or "either"', lambda value: value in ("cpu", "cards", "either")),
     "RANKS": (

@@ -29,7 +29,7 @@ def predict(trainer: Resident, server: Resident, rungs: Sequence[str]) -> list[P
             older_side = server if versions[0] == newer else trainer
             rule = "predicted to fail: NCCL refuses a peer of another version"
             if numbers(newer) < VERSION_CHECK_SINCE:
-                rule = "predicted to be at risk: these releases do not compare versions, but their messages may differ"
+                rule = "predicted to be at risk: these releases do not check that their messages match"
             found.append(
                 Prediction(
                     probe=rung,
@@ -52,7 +52,8 @@ def predict(trainer: Resident, server: Resident, rungs: Sequence[str]) -> list[P
                     fix=_entry(side, f"cumem{value}", {"env": {"NCCL_CUMEM_ENABLE": value}}),
                 )
             )
-    return found
+    # Each is said once, of the lowest rung that it is true of.
+    return [each for n, each in enumerate(found) if each.detail not in [other.detail for other in found[:n]]]
 
 
 def _entry(side: Resident, suffix: str, change: Mapping[str, object]) -> str:
@@ -62,7 +63,8 @@ def _entry(side: Resident, suffix: str, change: Mapping[str, object]) -> str:
         key = "vllm" if "vllm" in side.versions else "torch"
         python = ".".join(side.versions["python"].split(".")[:2])
         entry = {"python": python, key: side.versions.get(key, "").partition("+")[0]}
-    entry = {"name": "", **entry, **change, "name": f"{side.subject.id}-{suffix}"}
+    entry.pop("name", None)
+    entry = {"name": f"{side.subject.id}-{suffix}", **entry, **change}
     if "env" in entry:
         env = change.get("env", {})
         assert isinstance(env, dict)

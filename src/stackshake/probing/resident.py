@@ -58,7 +58,7 @@ class Resident:
 
 
 def settle(bench: Workbench, subject: Subject, imports: tuple[str, ...]) -> Resident:
-    """Open the sandbox and import. After a failed import it starts again without, to fork from a clean state."""
+    """Open the sandbox and import. A failed import is left out of a new start, so that forks are clean."""
     link = bench.open(subject, Placement())
     broken: dict[str, ProbeResult] = {}
     try:
