@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("out", type=Path, help="the PNG file to write")
     parser.add_argument("--view", default="", help="a query or cell link, such as '?q=vllm+0.11'")
-    parser.add_argument("--width", type=int, default=1360)
+    parser.add_argument("--width", type=int, default=1440)
     parser.add_argument("--height", type=int, help="by default, down to the end of the first section")
     parser.add_argument("--dark", action="store_true")
     options = parser.parse_args()

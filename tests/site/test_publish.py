@@ -162,3 +162,10 @@ def test_cells_that_name_no_accelerator_share_one_table():
         [stack("a", **bare), stack("b", "error", **bare), pair("b", "a", "untested", **bare)]
     )
     assert (section.name, list(section.stacks), len(section.pairs)) == ("CUDA", ["a", "b"], 1)
+
+
+def test_a_probe_that_passed_on_cpu_says_so_in_the_table():
+    on_cpu = replace(probes({"collectives": "pass"})[0], data={"backend": "gloo"})
+    files = site_files([stack("a", "partial", probes=(on_cpu,))], "")
+    assert "✓ pass on CPU |" in files["compatibility.md"]
+    assert "<small>on CPU</small></td>" in files["index.html"]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stackshake.redact import MASK, is_secret_name, redact, secret_values
@@ -18,18 +18,19 @@ _VERSION_TABLES = {"versions", "packages", "replaced"}
 _VERSION = re.compile(r"(?:[\w.\[\],-]+[=<>~!]=?)?\d+(?:\.[\w.+!*-]+)?")
 
 
-def masked(cell: Cell) -> Cell:
-    return masker()(cell)
+def masked(cell: Cell, secrets: Sequence[str] = ()) -> Cell:
+    """`secrets` are further values to hide, such as those of an `env` that is already masked."""
+    return masker(secrets)(cell)
 
 
-def masker() -> Callable[[Cell], Cell]:
+def masker(given: Sequence[str] = ()) -> Callable[[Cell], Cell]:
     """`masked` for many cells: text that they repeat is searched once."""
     hide = functools.lru_cache(maxsize=4096)(redact)
 
     def mask(cell: Cell) -> Cell:
         envs = [env for side in cell.sides.values() if isinstance(env := side.entry.get("env"), Mapping)]
         found = (secret_values({name: str(value) for name, value in env.items()}) for env in envs)
-        secrets = tuple(secret for values in found for secret in values)
+        secrets = (*given, *(secret for values in found for secret in values))
         result: Cell = _walk(cell, lambda text: text and hide(text, secrets))
         return result
 

@@ -7,7 +7,7 @@ from stackshake.results.facts import BROKEN, roles
 from stackshake.results.text import markdown, printable
 from stackshake.site.folder import MARK
 from stackshake.site.page import dates
-from stackshake.site.table import VERDICTS, Entry, Section, headline, probe_columns
+from stackshake.site.table import VERDICTS, Entry, Section, caveat, headline, probe_columns
 
 
 def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
@@ -40,7 +40,10 @@ def _probe_table(heading: str, entries: Sequence[Entry]) -> Iterator[str]:
     probes = probe_columns(entries)
 
     def row(entry: Entry) -> list[str]:
-        statuses = {probe.name: f"{VERDICTS[probe.status][0]} {probe.status}" for probe in entry.cell.probes}
+        statuses = {
+            probe.name: f"{VERDICTS[probe.status][0]} {probe.status} {caveat(probe)}"
+            for probe in entry.cell.probes
+        }
         cells = (statuses.get(name, "") for name in probes)
         return [entry.cell.id, headline(entry.versions["stack"]), entry.label, *cells]
 

@@ -29,7 +29,11 @@ def page(sections: Sequence[table.Section], title: str) -> str:
         headline=table.headline, as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements
     )
     environment.globals.update(
-        VERDICTS=table.VERDICTS, tally=table.tally, probe_columns=table.probe_columns, facts=facts
+        VERDICTS=table.VERDICTS,
+        tally=table.tally,
+        probe_columns=table.probe_columns,
+        caveat=table.caveat,
+        facts=facts,
     )
     cells = [entry.cell for section in sections for entry in section.entries]
     return environment.get_template("index.html").render(

@@ -130,6 +130,12 @@ def probe_columns(entries: Iterable[Entry]) -> list[str]:
     return columns
 
 
+def caveat(probe: ProbeResult) -> str:
+    """What a table must say beside a probe's status, lest it be read as more than it was."""
+    on_cpu = probe.data.get("backend") == "gloo" and probe.name not in ("store", "gloo", "stateless-group")
+    return ", ".join(filter(None, ["on CPU" if on_cpu else "", "flaky" if probe.flaky else ""]))
+
+
 def headline(versions: Mapping[str, str]) -> str:
     return " · ".join(f"{name} {versions[name]}" for name in facts.HEADLINE if name in versions)
 
