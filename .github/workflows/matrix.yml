@@ -34,6 +34,8 @@ jobs:
   plan:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    env:
+      SCHEDULED: ${{ github.event_name == 'schedule' && 'yes' || '' }}
     outputs:
       hardware: ${{ steps.fleet.outputs.hardware }}
       hosted: ${{ steps.fleet.outputs.hosted }}
@@ -51,12 +53,11 @@ jobs:
           uv pip install --python "$RUNNER_TEMP/stackshake" --refresh-package stackshake "$STACKSHAKE_REQUIREMENT"
           echo "$RUNNER_TEMP/stackshake/bin" >> "$GITHUB_PATH"
       # Exit 1 is a stack that does not resolve. Its shard records that.
-      - name: Lock
-        if: github.event_name != 'schedule'
-        run: stackshake lock || [ $? -eq 1 ]
-      - name: Lock the newest releases
-        if: github.event_name == 'schedule'
-        run: stackshake lock --upgrade || [ $? -eq 1 ]
+      - name: Lock; on the schedule, the newest releases
+        run: stackshake lock ${SCHEDULED:+--upgrade} || [ $? -eq 1 ]
+      - name: Lock for Arm too, as many Ascend hosts are
+        if: vars.STACKSHAKE_NPU_LABELS
+        run: stackshake lock --arch aarch64 ${SCHEDULED:+--upgrade} || [ $? -eq 1 ]
       - name: Divide the cells among jobs
         id: fleet
         env:
