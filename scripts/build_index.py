@@ -3,7 +3,7 @@
     python scripts/build_index.py [--cache DIR] [--quick]
 
 No wheel is stored. What each one gave is cached, so a later run reads only new releases. The first full
-run streams about 20 GB, nearly all of it torch's two large libraries; --quick leaves out those not yet cached.
+run streams many gigabytes, nearly all for three large libraries; --quick leaves out those not yet cached.
 The format is described in src/stackshake/reports/index.py.
 """
 

@@ -94,7 +94,11 @@ def diagnose(text: str) -> list[Finding]:
         if matches:
             weak, offset, start, end = min(matches)
             found.append(Finding(id=failure.id, evidence=text[start:end].strip(), offset=offset, weak=weak))
-    return first_cause_first(found)
+    # Words that two failures share show only the more exact one.
+    distinct: dict[int, Finding] = {}
+    for finding in first_cause_first(found):
+        distinct.setdefault(finding.offset, finding)
+    return list(distinct.values())
 
 
 def first_cause_first(findings: list[Finding]) -> list[Finding]:

@@ -100,6 +100,7 @@ failures:
       - insufficient shared memory (shm)
       - Insufficient space in /dev/shm
       - workers are out of shared memory
+      - {text: Bus error, needs: [nccl, /dev/shm], weak: true}
 
   - id: network-interface
     setting: true
@@ -128,6 +129,7 @@ failures:
       - "Call to ibv_*failed"
       - "HCCL_SOCKET_IFNAME*is invalid"
       - "HCCL_IF_IP*is invalid"
+      - {text: Cannot assign requested address, unless: [client socket, "[W"], needs: [gloo, nccl, zmq]}
       - {text: "socketPollConnect*Connection refused", weak: true}
 
   - id: port-in-use
@@ -160,6 +162,7 @@ failures:
       - NVIDIA driver on your system is too old
       - driver version is insufficient for CUDA runtime
       - cudaErrorInsufficientDriver
+      - "undefined symbol: cuTensorMap"
       - PTX was compiled with an unsupported toolchain
       - forward compatibility was attempted on non supported HW
       - unsupported display driver / cuda driver combination
@@ -180,6 +183,7 @@ failures:
       - is not compatible with the current PyTorch installation
       - PyTorch no longer supports this GPU because it is too old
       - Unsupported gpu architecture
+      - {text: device kernel image is invalid, weak: true}
       - {text: "Cuda failure*invalid device function", weak: true}
       - {text: "CUDA error: invalid device function", weak: true}
 
@@ -192,7 +196,7 @@ failures:
       The symbol names the library that does not fit: nccl* is NCCL; c10, at and torch are torch; atb and acl are
       CANN. Run ldd -r on the file in the error to see which copy it loads.
     source: https://github.com/vllm-project/vllm-ascend/issues/750
-    unless: [Failed to load image Python extension, NCCL INFO, NET/Plugin]
+    unless: [Failed to load image Python extension, NCCL INFO, NET/Plugin, cuTensorMap]
     signatures:
       - {text: undefined symbol, unless: [WARNING]}
       - {text: undefined symbol, weak: true}
@@ -203,6 +207,9 @@ failures:
       - "version `libcudart*not found"
       - operator torchvision::nms does not exist
       - were compiled with different CUDA
+      - Failed to find function Hccl
+      - Failed to find function acl
+      - "aclnn*not in libopapi.so"
 
   - id: library-missing
     follows: [abi-mismatch]
@@ -347,15 +354,33 @@ failures:
       - RendezvousTimeoutError
       - RendezvousConnectionError
       - connect() timed out
-      - {text: Socket Timeout, unless: [HCCL, EI0006, "socket timeout=", "socket timeout:"], needs: [torch, c10d, RuntimeError, DistStoreError]}
+      - text: Socket Timeout
+        unless: [HCCL, EI0006, "socket timeout=", "socket timeout:"]
+        needs: [torch, c10d, RuntimeError, DistStoreError]
+      - {text: "vLLM server can't be reached", weak: true}
+      - {text: "Servers not reachable after", weak: true}
       - "wait timeout after*keys"
       - "waitForInput*timed out after"
       - "Did not receive response from front-end process within"
       - {text: "retrieving ncclUniqueId*got error", weak: true}
       - {text: "TCP client failed to connect/validate to host", weak: true}
 
+  - id: collective-mismatch
+    setting: true
+    cause: The ranks called different collectives, or the same one with different sizes or settings.
+    fix: Give every rank the same calls, shapes and types, and the same NCCL_PROTO and NCCL_ALGO.
+    check: >-
+      Run with NCCL_PROTO=Simple on every rank. If that passes, their settings or NCCL versions differ; if not, run with
+      TORCH_DISTRIBUTED_DEBUG=DETAIL, which names the call.
+    source: https://github.com/NVIDIA/nccl/issues/626
+    signatures:
+      - "message truncated*receiving"
+      - Detected mismatch between collectives
+      - collective mismatch error
+      - EI0005
+
   - id: collective-timeout
-    follows: [out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
+    follows: [collective-mismatch, out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
               duplicate-device, hccl-timeout, hccl-connect]
     cause: >-
       A rank never entered a collective, or the transport stalled. The rank that the watchdog names is one that

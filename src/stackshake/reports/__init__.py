@@ -1,1 +1,1 @@
-"""Reading a stranger's bug report: its versions, its two sides and its failure. Nothing in it is run or fetched."""
+"""Reading a stranger's bug report: its versions, sides and failure. Nothing in it is run or fetched."""

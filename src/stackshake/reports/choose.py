@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stackshake.reports import index
+from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention
 from stackshake.reports.model import KEYS, Conflict, Version
 from stackshake.reports.text import Text
@@ -28,7 +29,8 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
         counts = Counter((mention.value, mention.source) for mention in own)
         own.sort(key=lambda m: (-m.source, -_tiebreak(text, m), -min(counts[m.value, m.source], 3), m.start))
         nearest = best = own[0]
-        for mention in own:
+        # The CUDA that torch was built for is not the installed toolkit, even if their numbers begin alike.
+        for mention in () if key == "cuda" and nearest.source == Source.RUN else own:
             if agree(best.value, mention.value) and len(mention.value) > len(best.value):
                 best = mention
         fitting = index.matching(key, best.value) if len(index.numbers(best.value)) < 3 else []
@@ -52,8 +54,8 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
 
 
 def _tiebreak(text: Text, mention: Mention) -> int:
-    """Of two NCCL wheels, that for the newer CUDA is torch's. Of two Pythons, the one that holds the stack ran it."""
+    """Prefer the NCCL wheel for the newer CUDA, and the Python that holds the stack."""
     if mention.key == "python":
-        return bool(re.match(r"ackages/(?:torch|vllm)", text.after(mention.end, 20)))
+        return bool(re.match(r"\w+-packages/(?:torch|vllm)", text.after(mention.end, 30)))
     wheel = re.search(r"nccl.cu(\d\d)", text.body[mention.start : mention.end])
     return int(wheel[1]) if wheel else 0

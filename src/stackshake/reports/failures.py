@@ -1,4 +1,4 @@
-"""A report's failures: those that its log lines name, and those that only its scripts or its two sides show."""
+"""A report's failures: those that its logs name, and those that only its scripts or two sides show."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +7,10 @@ from dataclasses import replace
 from stackshake import catalogue
 from stackshake.catalogue import Finding
 from stackshake.reports.choose import agree
+from stackshake.reports.formats import Source
 from stackshake.reports.index import numbers
 from stackshake.reports.launch import Unexported, find_shared_card
+from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.text import Text
 
@@ -20,7 +22,10 @@ _BARRIER_CHANGED = (0, 9)
 
 
 def name_failures(
-    text: Text, roles: Mapping[str, Mapping[str, Version]], unexported: list[Unexported]
+    text: Text,
+    roles: Mapping[str, Mapping[str, Version]],
+    mentions: Sequence[Mention],
+    unexported: list[Unexported],
 ) -> tuple[tuple[NamedFailure, ...], list[str]]:
     """The failures, most likely first; and notes on risks that the text does not show to have struck."""
     findings = [
@@ -30,6 +35,13 @@ def name_failures(
     if card := find_shared_card(text, unexported):
         findings.append(
             Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
+        )
+    loaded = {m.value: m for m in reversed(mentions) if m.key == "nccl" and m.source == Source.RUN}
+    if len(loaded) > 1 and (_HANGS.search(text.body) or _NCCL_ERROR.search(text.body)):
+        # Weak, as the lines may come from two attempts.
+        places = " and ".join(f"{value} ({text.place(loaded[value].start)})" for value in sorted(loaded)[:4])
+        findings.append(
+            Finding(id="nccl-version-mismatch", evidence=f"the logs show NCCL {places}", weak=True)
         )
     notes = []
     for finding, shown in _between_sides(text, roles, {finding.id for finding in findings}):
@@ -47,9 +59,7 @@ def name_failures(
             findings.append(
                 Finding(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
             )
-    firmest = {
-        finding.id: finding for finding in reversed(sorted(findings, key=lambda finding: finding.weak))
-    }
+    firmest = {finding.id: finding for finding in sorted(findings, key=lambda finding: finding.weak)[::-1]}
     return tuple(_named(catalogue.first_cause_first(list(firmest.values())))), notes
 
 

@@ -12,16 +12,17 @@ from stackshake.reports.text import Text
 
 _MOST = 120  # different clues of one kind that are looked up
 _FRAME = re.compile(
-    r"[/\\](torch_npu|vllm_ascend|torch|vllm)[/\\]((?:(?!(?:vllm|torch|vllm_ascend)[/\\])\w{1,40}[/\\]){0,5}\w{1,60}\.py)"
+    r"[/\\](torch_npu|vllm_ascend|torch|vllm)[/\\]"
+    r"((?:(?!(?:vllm|torch|vllm_ascend)[/\\])\w{1,40}[/\\]){0,5}\w{1,60}\.py)"
     r"(?:\"?, line |:)(\d{1,5}),? in (<?\w{1,80}>?)"
 )
-# What vLLM, torchrun, Ray and Docker put before each line of a traceback.
+# What Docker Compose, Slurm and vLLM's logger put before each line of a traceback.
 _PREFIX = re.compile(
-    r"(?:\s*(?:\([^()]{0,80}pid=[^()]{0,60}\)|\[\w{1,20}\]:|[\w.-]{1,40} +\||[\d.]{1,15}:"
-    r"|[A-Z]{4,8} [\d-]{5} [\d:.]{8,15} \[?[\w./]{1,80}:\d+\]))*\s*"
+    r"(?:\s*(?:[\w.-]{1,40} +\||[\d.]{1,15}:|[A-Z]{4,8} [\d-]{5} [\d:.]{8,15} \[?[\w./]{1,80}:\d+\]))*\s*"
 )
 _LOG = re.compile(
-    r"\b(DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d [\d:.]{8,15} \[?(?:[\w./]{0,80}/)?(\w{1,60}\.py):(\d{1,5})\] ?"
+    r"\b(DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d [\d:.]{8,15} \[?(?:[\w./]{0,80}/)?(\w{1,60}\.py):"
+    r"(\d{1,5})\] ?"
 )
 _NATIVE = re.compile(
     r"frame #\d+: (?:void )?(c10[\w:~]{1,120})[^#\n]{0,900}? \+ (0x[0-9a-f]{1,8}) "
@@ -160,7 +161,7 @@ def _native_frames(text: Text) -> Iterator[Clue]:
     for found in _first_of_each(_NATIVE, text):
         symbol, library = found[1], found[4]
         package = "torch_npu" if "npu" in library else "torch"
-        # A library is loaded at a page boundary, so this much of a function's address is the same in every run.
+        # A library is loaded at a page boundary, so this much of an address is the same in every run.
         address = (int(found[3], 16) - int(found[2], 16)) % 4096
         known = [entry for entry in index.variants(package, "symbols", library) if symbol in entry[1]]
         fits = frozenset(

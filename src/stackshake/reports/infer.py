@@ -30,7 +30,8 @@ def _base(version: str) -> str:
 class _Inference:
     """The releases that each package may be. Evidence comes in order of trust, and only ever narrows."""
 
-    def __init__(self, stated: Mapping[str, Version]) -> None:
+    def __init__(self, stated: Mapping[str, Version], date: str) -> None:
+        self.date = date
         self.stated = stated
         self.fitting = {key: index.matching(key, stated[key].value) for key in _INDEXED if key in stated}
         self.reasons: dict[str, list[str]] = {}
@@ -63,13 +64,20 @@ class _Inference:
             self.narrow(key, allowed, f"{relation} {self.name(source)}")
 
     def likeliest(self, key: str) -> str:
-        """The newest final release that has a wheel for the report's Python."""
+        """The newest final release that was out when the log was written, and has a wheel for its Python."""
         python = ".".join(self.stated["python"].value.split(".")[:2]) if "python" in self.stated else None
 
         def merit(version: str) -> tuple[bool, ...]:
             release = index.releases(key)[version]
             runs = not python or not release.pythons or python in release.pythons
-            return version in self.preferred.get(key, ()), not release.withdrawn, runs, "rc" not in version
+            existed = not self.date or release.date <= self.date
+            return (
+                version in self.preferred.get(key, ()),
+                existed,
+                not release.withdrawn,
+                runs,
+                "rc" not in version,
+            )
 
         return max(reversed(self.fitting[key]), key=merit)
 
@@ -85,10 +93,11 @@ def _pins(package: str, target: str) -> dict[str, list[str]]:
 
 
 def infer(
-    stated: Mapping[str, Version], clues: Sequence[Clue], accelerator: str | None, used: set[str]
+    stated: Mapping[str, Version], clues: Sequence[Clue], accelerator: str | None, used: set[str], date: str
 ) -> tuple[dict[str, Version], list[Conflict]]:
-    """`stated` with what follows from it. `used` holds the packages that the report shows to be there."""
-    state, conflicts = _Inference(stated), []
+    """`stated` with what follows from it. `used` holds the packages that the report shows to be there,
+    and `date` is the last day in its logs, if they have one."""
+    state, conflicts = _Inference(stated, date), []
     for key in _INDEXED:
         match = best_match(key, clues)
         if not match:

@@ -1,4 +1,4 @@
-"""What launch scripts show: the cards that each side is given, and variables that never reach their command."""
+"""What launch scripts show: each side's cards, and variables that never reach their command."""
 
 import itertools
 import re
@@ -9,15 +9,19 @@ from stackshake.reports.text import Text
 
 _MOST = 200
 _COMMAND = re.compile(
-    r"(?P<server>swift (?:rollout|deploy)|swift\.cli\.rollout|vllm[ -]serve\b|vllm_serve(?:r)?(?:\.py)?(?= +-)|vf-vllm"
+    r"(?P<server>swift (?:rollout|deploy)|swift\.cli\.rollout|vllm[ -]serve\b|vllm_serve(?:r)?(?:\.py)?"
+    r"(?= +-)|vf-vllm"
     r"|-m +(?:vllm\.entrypoints|sglang\.launch_server|trl\.scripts\.vllm_serve))"
-    r"|(?P<trainer>torchrun\b|accelerate launch|(?:swift|megatron) rlhf|swift\.cli\.rlhf|trl (?:grpo|rloo)|deepspeed +(?:--|\S+\.py)"
-    r"|torch\.distributed\.(?:run|launch) |python3? +(?:-\w +)?\S{0,80}(?:train|grpo|ppo|rlhf)\w{0,40}(?:\.py)?)"
+    r"|(?P<trainer>torchrun\b|accelerate launch|(?:swift|megatron) rlhf|swift\.cli\.rlhf|trl (?:grpo|rloo)"
+    r"|deepspeed +(?:--|\S+\.py)"
+    r"|torch\.distributed\.(?:run|launch) |python3? +(?:-\w +)?\S{0,80}(?:train|grpo|ppo|rlhf)\w{0,40}"
+    r"(?:\.py)?)"
 )
 _CARDS = re.compile(r"((?:CUDA|ASCEND_RT)_VISIBLE_DEVICES)=[\"']?(\d{1,2}(?:, ?\d{1,2}){0,31})(?![\w-])")
 _ASSIGNMENT = r"[A-Za-z_]\w{0,60}=(?:\"[^\"\n]{0,200}\"|'[^'\n]{0,200}'|[^\s\\;&]{0,200})"
 _OWN_LINE = re.compile(
-    rf"(?:^|(?<=:))[ ]{{0,40}}((?:{_ASSIGNMENT} {{0,8}}(?<=[ \S])(?:(?<= )|$|(?=[;#&]))){{1,20}}?)(?:;|&&)?(?: *#.*)?$",
+    rf"(?:^|(?<=:))[ ]{{0,40}}((?:{_ASSIGNMENT} {{0,8}}(?<=[ \S])(?:(?<= )|$|(?=[;#&]))){{1,20}}?)(?:;|&&)?"
+    r"(?: *#.*)?$",
     re.M,
 )
 _READ_FROM_ENV = re.compile(
@@ -28,7 +32,8 @@ _ANY_COMMAND = re.compile(
 )
 _OTHER_HOST = re.compile(
     r"vllm[_-]server[_-](?:host|base_url)[ =]+[\"']?(?:http://)?(?!127\.|localhost|0\.0\.0\.0|http)[\w$<{]"
-    r"|\b(?:two|2|separate|different|another|second) (?:\w+ )?(?:machines?|nodes?|hosts?|servers|pods?|containers?)\b"
+    r"|\b(?:two|2|separate|different|another|second) (?:\w+ )?(?:machines?|nodes?|hosts?|servers|pods?"
+    r"|containers?)\b"
     r"|\b(?:node|machine|host)[ -]?[b2]\b|两台|另一台|不同的?(?:机器|节点)|两个节点",
     re.I,
 )
@@ -55,7 +60,8 @@ def command_after(text: Text, offset: int) -> str | None:
     if not found:
         return None
     between = re.sub(
-        rf"#[^\n]*|{_ASSIGNMENT}|\b(?:export|nohup|source|cd|unset|set|conda activate) +(?![A-Z_]+=)\S+|export",
+        rf"#[^\n]*|{_ASSIGNMENT}|\b(?:export|nohup|source|cd|unset|set|conda activate) +(?![A-Z_]+=)\S+"
+        r"|export",
         "",
         text.body[offset : found.start()],
     )
@@ -73,12 +79,8 @@ def find_unexported(text: Text) -> Iterator[Unexported]:
             for name in _READ_FROM_ENV.findall(found[1])
             if not re.search(rf"export (?:\w+ )*{name}\b(?!=)|\$\{{?{name}\b|set -a\b|allexport", script)
         )
-        if (
-            not names
-            or not command
-            or "export" in text.body[max(0, found.start() - 200) : found.start()].rpartition("\n\n")[2]
-            and text.body[: found.start()].endswith("\\\n")
-        ):
+        continued = text.body.endswith("\\\n", 0, found.start()) and "export" in script
+        if not names or not command or continued:
             continue
         between = re.sub(rf"#[^\n]*|{_ASSIGNMENT}|\\", "", following[: command.start()])
         if len(between.split()) > 12 or re.search(r"^\W*(?:=====|Describe)|[:。] *$", between, re.M):
@@ -102,7 +104,7 @@ def find_shared_card(text: Text, unexported: list[Unexported]) -> SharedCard | N
     places = f"{text.place(server.start())} and {text.place(trainer.start())}"
     if shared := sorted(server_cards & trainer_cards):
         return SharedCard(
-            evidence=f"{places}: the server ({server[1]}={server[2]}) and the trainer ({trainer[1]}={trainer[2]}) "
+            evidence=f"{places}: the server ({server[0]}) and the trainer ({trainer[0]}) "
             f"are both given card {', '.join(map(str, shared))}",
             offset=min(server.start(), trainer.start()),
             certain=True,

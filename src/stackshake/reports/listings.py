@@ -1,4 +1,4 @@
-"""The packages in `pip list`, `pip freeze`, `conda list` and `collect_env`: names and versions, and nothing else."""
+"""The names and versions in `pip list`, `pip freeze`, `conda list` and `collect_env`."""
 
 import re
 from collections.abc import Iterator
@@ -8,24 +8,55 @@ from stackshake.reports.text import Text
 
 _MOST = 5000
 _NAME = r"[A-Za-z](?:[A-Za-z0-9._-]{0,80}[A-Za-z0-9])?"
-_VERSION = r"\d{1,14}(?:\.\d{1,14}){0,5}(?:\.?(?:a|b|rc|post|dev)\d{1,14}){0,3}(?:\+[A-Za-z0-9]+(?:\.[A-Za-z0-9]+)*)?"
+_VERSION = (
+    r"\d{1,14}(?:\.\d{1,14}){0,5}(?:\.?(?:a|b|rc|post|dev)\d{1,14}){0,3}"
+    r"(?:\+[A-Za-z0-9]+(?:\.[A-Za-z0-9]+)*)?"
+)
 _ROW = re.compile(
     r"(?<!\S)(?P<filtered>\[(?:pip3?|conda)\] )?(?:"
     rf"(?:-e|--editable) (?:\S{{0,500}}?#egg=(?P<egg>{_NAME})\S*|(?P<path>\S+))"
     rf"|(?P<linked>{_NAME}) @ \S+"
     rf"|(?P<name>{_NAME})(?:\[[\w,-]{{1,60}}\])?(?P<gap>==| {{1,80}})v?(?P<version>{_VERSION})"
     r"(?: +(?P<location>/\S+|[A-Z]:\\\S+)| +(?P<build><pip>|pypi_0 +pypi|<develop>|dev_0 +<develop>"
-    r"|[\w.]{0,40}(?:h[0-9a-f]{7}|py)[\w.]{0,40}_\d+(?: +(?:conda-forge|defaults|pytorch|nvidia|anaconda|http\S+))?))?"
+    r"|[\w.]{0,40}(?:h[0-9a-f]{7}|py)[\w.]{0,40}_\d+(?: +(?:conda-forge|defaults|pytorch|nvidia|anaconda"
+    r"|http\S+))?))?"
     r")(?!\S)"
 )
 _HEADER = re.compile(r"Package +Version[\w ]{0,200}\s+[- ]{5,400}\s*$|Version +Build +Channel\s*$")
 # Words that people write before a version, and that are not the name of that package on an index.
 _NOT_PACKAGES = frozenset(
-    "python cuda cudnn nccl hccl cann driver swift pytorch transformer ubuntu gcc version os conda".split()
+    [
+        "python",
+        "cuda",
+        "cudnn",
+        "nccl",
+        "hccl",
+        "cann",
+        "driver",
+        "swift",
+        "pytorch",
+        "transformer",
+        "ubuntu",
+        "gcc",
+        "version",
+        "os",
+        "conda",
+    ]
 )
 # Nobody picks these out by hand, so a list that has them is a whole one.
 _PLUMBING = frozenset(
-    "filelock typing-extensions jinja2 markupsafe sympy mpmath networkx fsspec idna certifi".split()
+    [
+        "filelock",
+        "typing-extensions",
+        "jinja2",
+        "markupsafe",
+        "sympy",
+        "mpmath",
+        "networkx",
+        "fsspec",
+        "idna",
+        "certifi",
+    ]
 )
 
 

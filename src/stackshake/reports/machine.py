@@ -6,19 +6,25 @@ from collections.abc import Collection
 
 # Ascend's stack is built from CUDA's and keeps its words, so each sign of Ascend counts for more.
 _ASCEND = re.compile(
-    r"(?<![a-z_])(?:torch[-_]npu|vllm[-_]ascend|npu-smi|cann(?![a-z])|hccl|ascend(?!ing)|npus?(?![a-z])|davinci|atlas[ _]?\d00"
+    r"(?<![a-z_])(?:torch[-_]npu|vllm[-_]ascend|npu-smi|cann(?![a-z])|hccl|ascend(?!ing)|npus?(?![a-z])"
+    r"|davinci|atlas[ _]?\d00"
     r"|910[abc]|310p|mindie|e[ij]000\d|libatb|acl api)|昇腾|晟腾"
 )
 _CUDA = re.compile(
-    r"(?<![a-z])(?:nvidia(?![ -]driver version ?: could)|nccl|libcu[a-z]+\.so|libtorch_cuda|cublas|geforce|tesla|rtx|[ahv]100|[ah]800|h200?|b200|l40s?"
-    r"|[345]090|sm_\d\d+|platform cuda|cuda(?: error| out of|_visible| driver|:\d|[ :=-]{0,3}1\d\.\d)|cu1[1-3]\d)(?![\d])"
+    r"nccl|(?<![a-z])(?:nvidia(?![ -]driver version ?: could)|libcu[a-z]+\.so|libtorch_cuda|cublas|geforce"
+    r"|tesla|rtx|[ahv]100|[ah]800|h200?|b200|l40s?"
+    r"|[345]090|sm_\d\d+|platform cuda|cuda(?: error| out of|_visible| driver|:\d|[ :=-]{0,3}1\d\.\d)"
+    r"|cu1[1-3]\d)(?![\d])"
 )
 _ARCH = re.compile(r"(?<![a-z])(?:(?P<x86_64>x86[_-]64|amd64)|(?P<aarch64>aarch64|arm64|kunpeng|鲲鹏|gh200))")
 _CHIPS = {
     "a3": r"910_93|910c(?![a-z\d])|(?:atlas|800[it]|ascend)[ \w]{0,10}a3\b|\d-a3\b",
     "910b": r"(?<![\da-f])910b|(?:atlas|800[it]|ascend)[ \w]{0,10}a2\b",
     "310p": r"(?<!\d)310p|300i",
-    "910": r"(?:ascend|昇腾)[ -]?910(?:a|pro|premium)?(?![a-z\d_])|(?<![\da-fx])910(?:a|pro[ab]|premiuma)(?![a-z\d])",
+    "910": (
+        r"(?:ascend|昇腾)[ -]?910(?:a|pro|premium)?(?![a-z\d_])|(?<![\da-fx])910(?:a|pro[ab]|premiuma)"
+        r"(?![a-z\d])"
+    ),
 }
 
 

@@ -3,47 +3,20 @@
 No pattern leans on line breaks, as chat tools and issue forms often flatten a paste into one line.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
 
+from stackshake.reports.formats import FORMATS, VALUE, Source
 from stackshake.reports.index import numbers
 from stackshake.reports.model import KEYS
+from stackshake.reports.tables import table_cells
 from stackshake.reports.text import Text
 
 _MOST = 1500
 _MOST_ALIKE = 20
-
-
-class Source(IntEnum):
-    """Where sources disagree, the higher one wins."""
-
-    FOLDER = 1
-    COMMAND = 2
-    IMAGE = 3
-    PROSE = 4
-    LISTING = 5
-    TOOL = 6
-    RUN = 7
-    DOCTOR = 8
-
-    @property
-    def label(self) -> str:
-        return _LABELS[self]
-
-
-_LABELS = {
-    Source.FOLDER: "a file's or folder's name",
-    Source.COMMAND: "an install command",
-    Source.IMAGE: "an image tag",
-    Source.PROSE: "the text",
-    Source.LISTING: "a package list",
-    Source.TOOL: "a tool's output",
-    Source.RUN: "the run's own log",
-    Source.DOCTOR: "a version string",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +26,7 @@ class Mention:
     source: Source
     start: int
     end: int
+    column: str = ""  # the header above it in a table
 
 
 _NAMES = {
@@ -73,18 +47,22 @@ _NAME = "|".join(f"(?P<{key}>{names})" for key, names in _NAMES.items())
 _ANY_NAME = r"(?:py)?torch|vllm|nccl|cuda\d|cann\d|python|py3|trl|transformers|(?:ms-)?swift|flash|deepspeed"
 VERSION = (
     r"\d{1,3}(?:\.\d{1,4}){1,3}(?![\d%])"
-    r"(?:[.-]?(?:rc|alpha|beta|post|dev|spc)\d{1,12}|\.?[abt]\d{1,3}(?![\da-z])|\.dev\b|(?<=rc\d)\.\d\b){0,3}"
+    r"(?:[.-]?(?:rc|alpha|beta|post|dev|spc)\d{1,12}| rc\d(?!\d)|\.?[abt]\d{1,3}(?![\da-z])|\.dev\b"
+    r"|(?<=rc\d)\.\d\b){0,3}"
     rf"(?:\+(?!{_ANY_NAME})[a-z0-9]{{1,40}}(?:\.(?!whl|dist|egg|tar)[a-z0-9]{{1,40}}){{0,5}})?"
 )
 _START = r"(?<![a-z0-9_])(?<![a-z0-9][-.])"
 _FILLER = (
-    r"versions?|ver\.?|release|is|was|at|of|package|library|used|installed|currently|now|still|both|also|image|tag"
-    r"|__version__|version\.cuda|commit|\([a-z ]{1,20}\)|\[[a-z,]{1,20}\]"
+    r"versions?|ver\.?|release|is|was|at|of|package|library|used|installed|currently|now|still|both|also"
+    r"|image|tag"
+    r"|says|reports|main|nightly|latest|docker|wheel"
+    r"|__version__|commit|\([a-z ]{1,20}\)|\[[a-z,]{1,20}\]"
     r"|的|版本号?|为|是|均|都|也|用|使用|装|安装|了|镜像|包|库"
 )
 _NAMED = re.compile(
-    rf"{_START}(?:{_NAME})(?P<gap>(?:[ :=|(\"'@_/-]{{1,80}}(?![ :=|(\"'@_/-])|\.(?=_|ver)|{_FILLER}){{0,8}}?"
-    rf"(?:(?<=version)\s{{1,6}}|(?<=:)\s{{1,6}}|(?<=版本)\s{{1,6}})?)[\[]?v?\.?(?P<value>{VERSION})",
+    rf"{_START}(?:{_NAME})(?P<gap>(?:[ :=|(\"'@_/-]{{1,80}}(?![ :=|(\"'@_/-])|\.(?=_|ver)|\.{{4,60}}(?!\.)"
+    rf"|{_FILLER}){{0,8}}?"
+    rf"(?:(?:(?<=version)|(?<=version__)|(?<=:)|(?<=版本))\s{{1,12}}'?)?)[\[]?v?\.?(?P<value>{VERSION})",
     re.I,
 )
 _BEFORE_NAME = re.compile(
@@ -96,43 +74,22 @@ _TAG_PART = re.compile(
 )
 _URL = re.compile(r"\b(?:https?|git\+\w+|file)://[^\s)\"']*")
 _DOCTOR = re.compile(r"accelerator=\w+((?:\s{1,8}[a-z_]{3,12}=[\w.+!-]{1,80})+)")
-_UNIT = re.compile(r" ?(?:[kmg]i?b|ms|s|sec|seconds|x faster|tokens?|it/s)\b|\.\d|/\d", re.I)
+_UNIT = re.compile(r" ?(?:[kmg]i?b|ms|s|sec|seconds|x faster|tokens?|it/s)(?![\w-])|\.\d", re.I)
 
-_V = f"(?P<value>{VERSION})"
-_EXACT = [
-    (key, source, re.compile(pattern, re.I))
-    for key, source, pattern in (
-        ("nccl", Source.RUN, rf"vLLM is using nccl=={_V}"),
-        ("nccl", Source.RUN, rf"(?:, |INFO |\] )NCCL version {_V}"),
-        ("nccl", Source.RUN, rf"NCCL version {_V}(?=\+cuda)"),
-        ("nccl", Source.FOLDER, rf"libnccl\.so\.{_V}"),
-        ("nccl", Source.PROSE, r"nccl\b[^\n\d]{0,40}\n?\((?P<value>2, \d{1,2}, \d{1,2})\)"),
-        ("nccl", Source.PROSE, r"nccl[ _]version(?:_code)?[ :=]{1,3}(?P<value>2\d{4})\b"),
-        ("vllm", Source.RUN, rf"LLM engine \(v{_V}"),
-        ("vllm", Source.RUN, rf"vLLM (?:API )?server version:? {_V}"),
-        ("vllm", Source.RUN, rf"[█▀▄] {{1,8}}version {_V}"),
-        ("python", Source.RUN, r"/python-?(?P<value>3\.\d{1,2}(?:\.\d{1,2})?)/(?:lib|site-p|dist-p|[\w/]{1,60}\.py)"),
-        ("python", Source.RUN, r"[/\\]python(?P<value>3\d\d?)[/\\]lib"),
-        ("python", Source.RUN, r"/(?:cpython-|python/|versions/)(?P<value>3\.\d{1,2}\.\d{1,2})[-/][\w/-]{0,40}lib"),
-        ("python", Source.RUN, r"-py(?P<value>3\.\d{1,2})(?:-[\w-]{1,30})?\.egg"),
-        ("python", Source.LISTING, r"\.cpython-(?P<value>3\d\d?)-"),
-        ("python", Source.COMMAND, r"-cp(?P<value>3\d\d?)-cp3"),
-        ("cuda", Source.RUN, rf"CUDA used to build PyTorch ?: {_V}"),
-        ("cuda", Source.PROSE, rf"Cuda compilation tools, release {_V}"),
-        ("driver", Source.TOOL, rf"NVIDIA-SMI {_V}"),
-        ("driver", Source.TOOL, rf"Kernel Module(?: for \w+)? +{_V}"),
-        ("driver", Source.TOOL, rf"npu-smi +(?:\S{{1,30}} +Version: +)?{_V}"),
-        ("driver", Source.TOOL, rf"Version={_V}\s+ascendhal_version"),
-        ("driver", Source.TOOL, rf"driver/version\.info\W{{1,10}}Version={_V}"),
-        ("driver", Source.PROSE, r"(?:driver|驱动)(?: version|版本)?[ :是为-]{0,3}r?(?P<value>[4-6]\d[05])(?![\w%]|\.\d)"),
-        ("cann", Source.TOOL, rf"package_name=Ascend-cann-\w+\s+version={_V}"),
-        ("cann", Source.TOOL, rf"ascend_toolkit_install\.info\W{{1,10}}version={_V}"),
-        ("cann", Source.TOOL, rf"version={_V}\s+innerversion=V100R\w+\s+compatible_version"),
-        ("cann", Source.TOOL, rf"_running_version=\[[\w.]{{1,30}}:{_V}"),
-        ("cann", Source.LISTING, rf"_installed_version=\[[\w.]{{1,30}}:{_V}"),
-        ("cann", Source.TOOL, rf"\bversion_dir={_V}"),
-    )
-]  # fmt: skip
+_VERSION = re.compile(VERSION, re.I)
+_INSTALLS = (
+    (
+        "git clone",
+        Source.COMMAND,
+        rf"git clone .{{0,30}}?(?:-b|--branch)[ =]v?{VALUE} .{{0,150}}?/(?:{_NAME})(?:\.git)?(?!\S)",
+    ),
+    (
+        "already satisfied",
+        Source.LISTING,
+        rf"already satisfied: (?:{_NAME})(?:[<>=~!]\S{{0,80}})? in \S{{1,300}} "
+        rf"(?:\(from [^()]{{0,300}}\) )?\({VALUE}\)",
+    ),
+)
 _PLAUSIBLE = {
     "python": r"3\.(?:[6-9]|1\d)(?!\d)",
     "torch": r"[12]\.\d\d?(?!\d)",
@@ -157,7 +114,7 @@ def plausible(key: str, value: str) -> bool:
     if key == "cann" and re.fullmatch(r"[5-9]\.\d", value):
         return True
     # vLLM built from a checkout without tags calls itself 0.1.devN, which names no release.
-    return bool(re.match(_PLAUSIBLE[key], value)) and not re.match(r"0\.0\.0|0\.1\.dev", value)
+    return bool(re.match(_PLAUSIBLE[key], value, re.A)) and not re.match(r"0\.0\.0|0\.1\.dev", value)
 
 
 def find_mentions(text: Text) -> list[Mention]:
@@ -165,8 +122,8 @@ def find_mentions(text: Text) -> list[Mention]:
     body = _URL.sub(_without_address, text.body)
     taken: set[tuple[str, int]] = set()
     alike: Counter[tuple[str, str, Source]] = Counter()
-    mentions = []
-    for reader in (_version_string, _exact, _image_tags, _named):
+    mentions: list[Mention] = []
+    for reader in (_version_string, _exact, _tables, _installs, _image_tags, _named):
         for mention, value_start in reader(text, body):
             kind = (mention.key, mention.value, mention.source)
             if (
@@ -189,20 +146,22 @@ def _without_address(url: re.Match[str]) -> str:
 def _mention(
     key: str, source: Source, found: re.Match[str], start: int | None = None
 ) -> Iterator[tuple[Mention, int]]:
-    value = _tidy(key, found["value"])
+    exact = _VERSION.match(found["value"])
+    value = _tidy(key, exact[0] if exact else found["value"])
     if plausible(key, value):
         start = found.start() if start is None else start
-        yield Mention(key=key, value=value, source=source, start=start, end=found.end()), found.start("value")
+        end = found.start("value") + exact.end() if exact else found.end()
+        yield Mention(key=key, value=value, source=source, start=start, end=end), found.start("value")
 
 
 def _tidy(key: str, value: str) -> str:
     if key == "python" and value.isdecimal():
         return f"3.{value[1:]}"
-    if key == "nccl" and value.isdecimal():
+    if key == "nccl" and value.isdecimal() and len(value) == 5:
         return f"{value[0]}.{int(value[1:3])}.{int(value[3:])}"
     if key in ("nccl", "cuda", "python"):
         return ".".join(map(str, numbers(value.replace(", ", "."))[:3]))
-    return value if key in ("cann", "driver") else value.lower()
+    return value.replace(" ", ".") if key in ("cann", "driver") else value.replace(" ", "").lower()
 
 
 def _key(found: re.Match[str]) -> str:
@@ -221,9 +180,25 @@ def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
 
 
 def _exact(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
-    for key, source, pattern in _EXACT:
-        for found in pattern.finditer(body):
+    lower = body.lower()
+    for key, source, marker, pattern in FORMATS:
+        for found in re.finditer(pattern, body, re.I) if marker in lower else ():
             yield from _mention(key, source, found)
+
+
+def _tables(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+    for cell in table_cells(body):
+        found = re.compile(rf" *v?{VALUE}", re.I).match(body, cell.start, cell.end)
+        for label, other in ((cell.row, cell.column), (cell.column, cell.row)):
+            if found and (name := re.fullmatch(rf"(?:{_NAME})(?: ?version|版本)?", label, re.I)):
+                for mention, start in _mention(_key(name), Source.LISTING, found):
+                    yield replace(mention, column=other), start
+
+
+def _installs(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+    for marker, source, pattern in _INSTALLS:
+        for found in re.finditer(pattern, text.body, re.I) if marker in body else ():
+            yield from _mention(_key(found), source, found, found.start("value"))
 
 
 def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
@@ -232,29 +207,39 @@ def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
         if "." not in tag or not ("/" in repository or "-" in tag or repository.endswith("-openai")):
             continue
         name = re.fullmatch(_NAME, repository.rpartition("/")[2], re.I)
-        if name and (leading := re.compile(f"v?{_V}", re.I).match(body, image.start(2))):
+        if name and (leading := re.compile(f"v?{VALUE}", re.I).match(body, image.start(2))):
             yield from _mention(_key(name), Source.IMAGE, leading, image.start())
         for part in _TAG_PART.finditer(body, *image.span(2)):
             yield from _mention(_key(part), Source.IMAGE, part)
 
 
 def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
-    for found in _NAMED.finditer(body):
+    collected = "Is debug build" in body or "Collecting environment information" in body
+    for found in itertools.islice(_NAMED.finditer(body), 10 * _MOST):
         key, gap = _key(found), found["gap"]
         before, after = text.before(found.start(), 300), text.after(found.end(), 80)
         word = before.rpartition(" ")[2]
-        if _UNIT.match(after) and not gap.endswith("/") or _is_ceiling(key, text, found):
+        if _UNIT.match(after) or _is_ceiling(key, text, found):
+            continue
+        # The CUDA that NCCL or cuDNN was compiled with, as in 2.21.5+cuda12.4, need not be installed.
+        if key == "cuda" and re.search(r"(?:nccl|cudnn).{0,30}\d[+-]$", before, re.I):
             continue
         source: Source | None = Source.PROSE
         if word.endswith(("/", "\\")) and (gap.strip() == gap) and gap not in (":", "==", "="):
             source = _in_path(key, word, after)
         elif _INSTALL.search(before) or re.match(r"-(?:\d-)?(?:cp3|py3)", after):
             source = Source.COMMAND
+        elif re.search(r"[Vv]ersion *: ", gap):
+            source = Source.TOOL if collected else Source.LISTING
         elif _INSTALLED.search(before) or "   " in gap or gap == "==" or before.endswith("Name: "):
             source = Source.LISTING
         if source:
             yield from _mention(key, source, found)
-    for found in re.finditer(rf"Name: (?:{_NAME})\s+Version: {_V}", body, re.I):
+    for found in (
+        re.finditer(rf"Name: (?:{_NAME})\s(?:[^\n]{{0,40}}?|\s{{1,40}})Version: {VALUE}", body, re.I)
+        if "Name: " in body
+        else ()
+    ):
         yield from _mention(_key(found), Source.LISTING, found)
     for found in _BEFORE_NAME.finditer(body):
         yield from _mention(_key(found), Source.PROSE, found)
@@ -278,7 +263,7 @@ def _is_ceiling(key: str, text: Text, found: re.Match[str]) -> bool:
     if key != "cuda":
         return False
     before = text.body[max(0, found.start() - 120) : found.start()]
-    in_banner = "Version" in found["gap"] and re.search(r"Driver Version ?: [\d.]+[\s|,]*$", before)
+    in_banner = "Version" in found["gap"] and re.search(r"Driver Version *: [\d.]+[\s|,]*$", before)
     said = re.search(r"(?:nvidia-smi|supports?|up to|max\w*|最高|支持)[^\n.;。]{0,30}$", before, re.I)
     said = said or re.search(r"nvidia-smi[^\n;。]{0,30}driver[^\n;。]{0,30}$", before, re.I)
     trailing = re.match(

@@ -38,7 +38,8 @@ def read_text(text: str) -> Reading:
 def _read(pieces: Sequence[Piece]) -> Reading:
     text = Text(pieces)
     lower, sides = catalogue.fold(text.body), Sides(text)
-    claims = weigh(text, find_mentions(text))
+    good = worked_sections(text)
+    claims = weigh(text, find_mentions(text), good)
     placed = [
         (sides.of_claim(claim.mentions[0].start, claim.before, claim.after), mention)
         for claim in claims
@@ -49,6 +50,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     accelerator = machine.accelerator(lower, {mention.key for _, mention in placed})
     clues = find_clues(text)
     used = {name for name in ("vllm", "vllm_ascend") if re.search(name.replace("_", "[-_ ]"), lower)}
+
+    date = max(re.findall(r"\b(202\d-[01]\d-[0-3]\d)[ T-]\d\d:\d\d", text.body), default="")
 
     read: dict[str, dict[str, Version]] = {}
     conflicts: list[Conflict] = []
@@ -61,13 +64,13 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         ]
         stated, disputed = choose(text, mentions)
         seen = [clue for clue in clues if not paired or sides.at(clue.offset) in (side, None)]
-        read[side], doubted = infer(stated, seen, accelerator, used)
+        read[side], doubted = infer(stated, seen, accelerator, used, date)
         conflicts += disputed + doubted
     roles = read if paired else {}
     versions = _joined(read["trainer"], read["server"]) if paired else read[""]
 
     unexported = list(find_unexported(text))
-    failures, notes = name_failures(text, roles, unexported)
+    failures, notes = name_failures(text, roles, [mention for _, mention in placed], unexported)
     accelerator = accelerator or next(
         filter(None, (catalogue.lookup(f.id).accelerator for f in failures)), None
     )
@@ -76,7 +79,6 @@ def _read(pieces: Sequence[Piece]) -> Reading:
             "The log is large: its start and end were read whole, and the rest only around known patterns."
         )
     env = _settings(text, sides if paired else None, unexported)
-    good = worked_sections(text)
     listings = [
         (sides.at(listing.start) if paired else None, listing)
         for listing in find_listings(text)
@@ -104,11 +106,13 @@ def _read(pieces: Sequence[Piece]) -> Reading:
 
 
 def _both_described(text: Text, placed: Sequence[tuple[str | None, Mention]]) -> bool:
-    """Each side is given versions in words. Log prefixes alone do not make two sides: one vLLM prints both kinds."""
-    said = {
-        role for role, mention in placed if not re.search(r"pid=|\[rank", text.before(mention.start, 250))
-    }
-    return said >= set(SIDES)
+    """Each side is given versions in words. Prefixes do not count: one vLLM prints both kinds."""
+    server, trainer = (
+        {mention.key for role, mention in placed if role == side and not text.prefix(mention.start)}
+        for side in SIDES
+    )
+    # "My server" is often just a machine, and "training" what it does.
+    return bool(server & trainer or (server and trainer and re.search("trainer|训练[端侧]", text.body, re.I)))
 
 
 def _fills_in(

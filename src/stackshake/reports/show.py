@@ -11,7 +11,7 @@ from stackshake.reports.model import NamedFailure, Reading, Version
 if TYPE_CHECKING:
     from stackshake.reports.known import Known
 
-ASK = "Ask the reporter to run `stackshake doctor`, or `python -m torch.utils.collect_env`, and paste the output."
+ASK = "Ask the reporter for the output of `stackshake doctor` or `python -m torch.utils.collect_env`."
 
 
 def print_reading(reading: Reading, file: TextIO | None = None) -> None:

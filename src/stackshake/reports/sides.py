@@ -6,28 +6,32 @@ import re
 from stackshake.reports.text import Text
 
 _SERVER = (
-    r"(?:(?:vllm|rollout|inference|generation)[- ])?server|rollout|inference(?= (?:side|env|node|machine|host|container))"
+    r"(?:(?:vllm|rollout|inference|generation)[- ])?server|rollout"
+    r"|inference(?= (?:side|env|node|machine|host|container))"
     r"|serving(?= (?:side|env|node|machine|host|container))|vllm(?= (?:side|node|machine|host|container))"
     r"|推理(?:端|侧|服务|环境|节点|机器)|服务端"
 )
-_TRAINER = r"trainer|training|train(?= (?:side|env|node|script))|client|训练(?:端|侧|环境|节点|机器|脚本|启动|命令)?|客户端"
+_TRAINER = (
+    r"trainer|training|train(?= (?:side|env|node|script))|client|训练(?:端|侧|环境|节点|机器|脚本|启动|命令)?"
+    r"|客户端"
+)
 _ROLE = rf"(?<![a-z_./-])(?:(?P<server>{_SERVER})|(?P<trainer>{_TRAINER}))(?![a-z_/]|\.[a-z]|-(?!side))"
 _WORD = re.compile(_ROLE, re.I)
 _TRAILING = re.compile(rf" ?(?:\(|(?:on|for|in|at) (?:the |my |our )?){_ROLE}", re.I)
 # "Server:", "Trainer environment (node 2):", "### Rollout side".
 _LABEL = re.compile(
     rf"{_ROLE}(?:[^:\n.,=]{{0,40}}:(?![/\d])|(?:[- ]side| env\w*| node| machine| logs?| script)?\]? *=* *$)"
-    r"|(?:^|\s)#{2,4} |(?<![\w ])(?:both|common|shared|environment|system info)[^:\n.]{0,20}:| (?:日志|报错|环境|两端\w{0,4}):"
+    r"|(?:^|\s)#{2,4} |(?<![\w ])(?:both|common|shared|environment|system info)[^:\n.]{0,20}:"
+    r"| (?:日志|报错|环境|两端\w{0,4}):"
     r"|^(?:日志|报错|环境|两端\w{0,4}):",
     re.I | re.M,
 )
-_SERVER_PREFIX = re.compile(
-    r"\((?:EngineCore|APIServer|VllmWorker|Worker|LLMRayActor|vLLMHttpServer)[^()]{0,60}pid=\d+\)"
-)
-_PREFIX = re.compile(rf"(?P<server>{_SERVER_PREFIX.pattern})|(?P<trainer>\[rank\d+\]:)")
+_SERVER_PREFIX = re.compile(r"\((?:EngineCore|APIServer|VllmWorker|Worker[_ ]|LLMRayActor|vLLMHttpServer)")
 _PAIR = re.compile(
-    r"init_communicator|vllm[_-]mode[\"']?[ =:]{1,3}[\"']?server|vllm[_-]server[_-](?:host|port|base_url)|\b51216\b|vllm[-_]serve\b"
-    r"|swift rollout|vllm_?client|weight[- _](?:sync|update|transfer)|update_(?:weight|named_param)|权重同步|同步权重",
+    r"init_communicator|vllm[_-]mode[\"']?[ =:]{1,3}[\"']?server|vllm[_-]server[_-](?:host|port|base_url)"
+    r"|\b51216\b|vllm[-_]serve\b"
+    r"|swift rollout|vllm_?client|weight[- _](?:sync|update|transfer)|update_(?:weight|named_param)|权重同步"
+    r"|同步权重",
     re.I,
 )
 _NOT_A_SIDE = re.compile(r"(?:api|ubuntu|linux|gpu|cloud|web|http|internal|\d) $", re.I)
@@ -57,12 +61,12 @@ class Sides:
 
     def at(self, offset: int) -> str | None:
         """The side that the place is under, by the prefix of its log line or else by the last label."""
-        prefixes = list(_PREFIX.finditer(self._text.before(offset, 250)))
+        prefix = self._text.prefix(offset)
+        if _SERVER_PREFIX.search(prefix):
+            return "server"
         number = bisect.bisect_right(self._starts, offset) - 1
         labelled = self._roles[number] if number >= 0 else None
-        if prefixes and (prefixes[-1].lastgroup == "server" or labelled is None):
-            return prefixes[-1].lastgroup
-        return labelled
+        return labelled or ("trainer" if "[rank" in prefix else None)
 
     def _is_label(self, found: re.Match[str]) -> bool:
         before = self._text.before(found.start(), 60)

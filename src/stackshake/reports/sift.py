@@ -81,17 +81,21 @@ def _sift_large(chunks: Iterator[str]) -> Iterator[Piece]:
         _Watch(re.compile(pattern), _words(pattern)[0], reach)
         for pattern, reach in (_PATTERNS | needs).items()
     ]
-    unseen = {signature: _words(" ".join(signature.parts)) for signature in signatures}
+    unseen = {signature: _required_words(signature) for signature in signatures}
     line, overlap, chunk = 1, "", next(chunks)
     for following in itertools.chain(filter(None, chunks), [None]):
         # A chunk that ends inside a line hands its last words on, so that no match is cut in two.
         text = overlap + chunk
         lower = catalogue.fold(text)
         # Most patterns fail on the chunk's few different words, without a search of the chunk itself.
-        vocabulary = b" ".join(set(lower.encode().translate(_LETTERS).split()))
+        words = {
+            word for word in set(lower.encode(errors="replace").translate(_LETTERS).split()) if len(word) < 80
+        }
+        vocabulary = b" ".join(words)
         spans = [span for watch in watches if watch.word in vocabulary for span in watch.new_spans(lower)]
-        for signature, words in list(unseen.items()):
-            if all(word in vocabulary for word in words) and (found := signature.locate(lower)):
+        for signature, (inner, outer) in list(unseen.items()):
+            possible = inner <= words and all(word in vocabulary for word in outer)
+            if possible and (found := signature.locate(lower)):
                 spans.append((found[0] - _NEAR, found[0] + _NEAR))
                 del unseen[signature]
         if line == 1 and not overlap:
@@ -105,6 +109,13 @@ def _sift_large(chunks: Iterator[str]) -> Iterator[Piece]:
 
 def _words(text: str) -> list[bytes]:
     return text.encode().translate(_LETTERS).split()
+
+
+def _required_words(signature: catalogue.Signature) -> tuple[set[bytes], list[bytes]]:
+    """Those that stand whole in any match, and those at the edges, which may be part of a longer word."""
+    parts = [_words(part) for part in signature.parts]
+    outer = {word for words in parts for word in words[:1] + words[-1:]}
+    return {word for words in parts for word in words[1:-1]}, sorted(outer, key=len, reverse=True)
 
 
 def _pieces(text: str, spans: list[tuple[int, int]], line: int) -> Iterator[Piece]:

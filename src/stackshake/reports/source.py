@@ -74,9 +74,7 @@ def _names_a_file(argument: str) -> bool:
 
 
 def _too_large(name: str) -> InputError:
-    return InputError(
-        f"{name} is over the limit of {LIMIT >> 30} GiB; pass its start and its end, cut with head -c and tail -c"
-    )
+    return InputError(f"{name} is over the limit of {LIMIT >> 30} GiB; cut it down with head -c or tail -c")
 
 
 def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:

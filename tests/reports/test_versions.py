@@ -1,0 +1,135 @@
+import pytest
+
+from stackshake.probing.version_string import version_string
+from stackshake.reports.reading import read_text
+
+
+def stated(versions):
+    return " ".join(f"{key}={v.value}" for key, v in versions.items() if v.origin == "stated")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("vllm 0.11.0, torch2.8+cu128", "torch=2.8+cu128 vllm=0.11.0"),
+        ("vllm0.8.5+torch2.6", "torch=2.6 vllm=0.8.5"),
+        ("torch版本是2.7.0，python3.10，驱动535.104.05", "python=3.10 torch=2.7.0 driver=535.104.05"),
+        ("ＰｙＴｏｒｃｈ：２．５．１", "torch=2.5.1"),
+        ('{"torch": "2.6.0", "vllm": "0.8.5"}', "torch=2.6.0 vllm=0.8.5"),
+        ("| torch | cuda |\n|---|---|\n| 2.6.0 | 12.4 |", "torch=2.6.0 cuda=12.4"),
+        (">>> torch.__version__\n'2.4.0'\n>>> torch.version.cuda\n'12.1'", "torch=2.4.0 cuda=12.1"),
+        (">>> torch.cuda.nccl.version()\n(2, 20, 5)", "nccl=2.20.5"),
+        ("Initializing a V1 LLM engine (v0.10.0) with config", "vllm=0.10.0"),
+        ("pytorch/pytorch:2.5.1-cuda12.4-cudnn9-devel", "torch=2.5.1 cuda=12.4"),
+        ("ascend/cann:8.2.rc1-910b-ubuntu22.04-py3.11", "python=3.11 cann=8.2.rc1"),
+        ("x/y:ubuntu22.04-py311-torch2.6.0-swift3.5.3", "python=3.11 torch=2.6.0 ms_swift=3.5.3"),
+        ("vllm-0.6.3+cu118-cp310-cp310-manylinux1_x86_64.whl", "python=3.10 vllm=0.6.3+cu118"),
+        ("package_name=Ascend-cann-toolkit\nversion=8.3.RC2\ninnerversion=V100R001", "cann=8.3.RC2"),
+        ("Version=25.2.0\nascendhal_version=7.35.23", "driver=25.2.0"),
+        ("Successfully installed numpy-1.26.4 torch-2.4.0", "torch=2.4.0"),
+        ("vllm 0.11.0 requires torch==2.8.0, but you have torch 2.7.1", "torch=2.7.1 vllm=0.11.0"),
+        ("nvidia-smi shows CUDA 12.4, driver 550.54.15", "driver=550.54.15"),
+        ("I tried vllm 0.8.4 too, same error. We run vllm 0.8.5.", "vllm=0.8.5"),
+        ("torch version .................... 2.4.0", "torch=2.4.0"),
+        ("Driver Version      : 535.104.05\nCUDA Version        : 12.2", "driver=535.104.05"),
+        ("[Bug] vllm 0.6.2\nIs debug build: False\nvLLM Version: 0.6.3@abc", "vllm=0.6.3"),
+        ("torch>=2.4, vllm~=0.6.0, Python 3.10 or later", ""),
+        ("sentence-transformers 3.0.1, cuda-python 12.6.0, vllm-nccl-cu12 2.18.1.0.4.0", ""),
+        ("see https://docs.example.com/vllm/0.6.3/ and /opt/envs/torch2.1/bin", ""),
+        ("<!-- for instance: torch 2.1.0 -->", ""),
+    ],
+)
+def test_stated_versions(text, expected):
+    assert stated(read_text(text).versions) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "vllm 0.6.3 hangs; it worked on 0.6.2",
+        "It worked on vllm 0.6.2 but 0.6.3 hangs.",
+        "After upgrading vLLM from 0.6.2 to 0.6.3 the sync hangs.",
+        "vLLM 0.6.2 was fine, 0.6.3 is not.",
+        "vllm 0.6.3 (worked on 0.6.2)",
+        "vllm==0.6.3. Downgrading to vllm 0.6.2 fixes it.",
+        "vllm 从 0.6.2 升级到 0.6.3 之后卡住",
+        "之前用 vllm 0.6.2 没问题，现在 vllm 0.6.3 报错",
+        "回退到 vllm 0.6.2 就好了，出问题的是 0.6.3",
+        "Working environment:\nvllm==0.6.2\n\nFailing environment:\nvllm==0.6.3",
+        "| | works | fails |\n|--|--|--|\n| vllm | 0.6.2 | 0.6.3 |",
+    ],
+)
+def test_the_version_that_worked_is_not_the_failing_one(text):
+    reading = read_text(text)
+    assert (stated(reading.versions), reading.worked) == ("vllm=0.6.3", {"vllm": "0.6.2"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "vllm 0.6.3 works on one GPU but hangs on two",
+        "I'm working with vllm 0.6.3 and it is not working",
+        "It runs fine for an hour on vllm 0.6.3 and then hangs",
+        "vllm 0.6.3 hangs. Downgrading to 0.6.2 did not help.",
+    ],
+)
+def test_a_version_that_works_only_in_part_is_the_failing_one(text):
+    reading = read_text(text)
+    assert (stated(reading.versions), reading.worked) == ("vllm=0.6.3", {})
+
+
+def test_the_source_nearest_to_the_run_wins_and_the_conflict_is_shown():
+    reading = read_text("NCCL 2.27.3\nnvidia-nccl-cu12==2.26.2\nvLLM is using nccl==2.21.5")
+    assert reading.versions["nccl"].value == "2.21.5"
+    assert [conflict.other for conflict in reading.conflicts] == ["2.26.2", "2.27.3"]
+
+
+def test_more_detail_is_no_conflict():
+    reading = read_text('Python 3.10.12\nFile "/usr/lib/python3.10/site-packages/a.py"')
+    assert (reading.versions["python"].value, reading.conflicts) == ("3.10.12", ())
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "arch", "versions"),
+    [
+        (
+            "cuda",
+            "x86_64",
+            "python=3.11.9 torch=2.8.0+cu128 vllm=0.11.0 nccl=2.27.3 cuda=12.8 driver=570.86.15",
+        ),
+        ("cuda", "aarch64", "python=3.13.0rc1 torch=2.7.0a0+ecf3bae40a.nv25.02 vllm=0.1.dev1+g1 trl=1.0.0"),
+        ("ascend", "aarch64", "driver=24.1.rc2 cann=8.3.RC2 torch_npu=2.7.1.post1 vllm_ascend=0.11.0rc1"),
+    ],
+)
+def test_doctors_string_reads_back_exactly(accelerator, arch, versions):
+    reading = read_text(version_string(accelerator, arch, dict(pair.split("=") for pair in versions.split())))
+    assert (reading.accelerator, reading.arch, stated(reading.versions)) == (accelerator, arch, versions)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Server: vllm 0.8.5. Trainer: vllm 0.11.0. Both use Python 3.11.",
+        "The server runs vllm 0.8.5 and the trainer has vllm 0.11.0, both on Python 3.11",
+        "Python 3.11. vllm 0.11.0 on the trainer, vllm 0.8.5 on the server",
+        "Python 3.11\n### Rollout server\n```\nvllm==0.8.5\n```\n### Training\n```\nvllm==0.11.0\n```",
+        "Python 3.11。推理端：vllm 0.8.5；训练端：vllm 0.11.0",
+        "Python 3.11\n| | server | trainer |\n|---|---|---|\n| vllm | 0.8.5 | 0.11.0 |",
+        "server: accelerator=cuda python=3.11 vllm=0.8.5\ntrainer: accelerator=cuda python=3.11 vllm=0.11.0",
+    ],
+)
+def test_two_sides(text):
+    reading = read_text(text)
+    assert stated(reading.roles["server"]) == "python=3.11 vllm=0.8.5"
+    assert stated(reading.roles["trainer"]) == stated(reading.versions) == "python=3.11 vllm=0.11.0"
+    assert reading.roles["server"]["torch"].value == "2.6.0"
+    assert not reading.conflicts
+
+
+def test_versions_are_filled_up_from_the_server():
+    reading = read_text("server: vllm 0.8.5, torch 2.6.0; trainer: torch 2.8.0")
+    assert stated(reading.versions) == "torch=2.8.0 vllm=0.8.5"
+
+
+def test_one_server_is_not_two_sides():
+    assert not read_text("My server has torch 2.6.0. Training hangs with vllm 0.8.5.").roles
