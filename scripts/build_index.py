@@ -62,9 +62,13 @@ PACKAGES = {
         r"__init__|npu/(__init__|utils)|utils/_?module|distributed/\w+|contrib/transfer_to_npu",
     ),
 }
+# Ascend hosts are mostly aarch64, and CUDA hosts x86_64.
 LIBRARIES = {
-    "torch": ("libc10.so", "libc10_cuda.so", "libtorch_cuda.so", "libtorch_cpu.so"),
-    "torch_npu": ("libtorch_npu.so",),
+    "torch": (
+        ("aarch64", "libc10.so"),
+        *(("x86_64", f"lib{name}.so") for name in ("c10", "c10_cuda", "torch_cuda", "torch_cpu")),
+    ),
+    "torch_npu": (("aarch64", "libtorch_npu.so"),),
 }
 LARGE = ("libtorch_cuda.so", "libtorch_cpu.so", "libtorch_npu.so")
 SYMBOLS = re.compile(
@@ -178,7 +182,6 @@ def read_python(release: Release) -> dict[str, Any]:
     for path, text in sources(release, file):
         if path == "METADATA":
             record["pins"].update(pins(text))
-            record["requires_python"] = HeaderParser().parsestr(text).get("Requires-Python", "")
             continue
         if path == "version.py" and (cuda := re.search(r"^cuda\b.*= '([\d.]+)'", text, re.M)):
             record["pins"]["cuda"] = cuda[1]
@@ -224,11 +227,11 @@ def read_release(release: Release, cache: Path, quick: bool) -> dict[str, Any]:
     stem = f"{release.package}-{release.version}"
     record: dict[str, Any] = cached(cache / f"{stem}.json", read_python, release)
     record["symbols"] = {}
-    arch = "aarch64" if release.package == "torch_npu" else "x86_64"
-    for library in LIBRARIES.get(release.package, ()):
-        path, wheel = cache / f"{stem}-{library}.json", release.wheel(arch)
+    for arch, library in LIBRARIES.get(release.package, ()):
+        path, wheel = cache / f"{stem}-{arch}-{library}.json", release.wheel(arch)
         if wheel and (path.exists() or not (quick and library in LARGE)):
-            record["symbols"][library] = cached(path, read_library, release, wheel["url"], library)
+            for symbol, addresses in cached(path, read_library, release, wheel["url"], library).items():
+                record["symbols"].setdefault(library, {}).setdefault(symbol, []).extend(addresses)
     return record
 
 

@@ -329,8 +329,8 @@ failures:
       - {text: Socket Timeout, needs: &in_gloo ["ProcessGroupGloo(", connectFullMesh, "gloo::rendezvous"]}
       - {text: "wait timeout after*keys", needs: *in_gloo}
       - {text: "wait timeout after*keys*/cpu/"}
-      - {text: "gloo/transport/tcp*Connection closed by peer", weak: true}
-      - {text: "gloo/transport/tcp*Connection reset by peer", weak: true}
+      - {text: "gloo*Connection closed by peer", weak: true}
+      - {text: "gloo*Connection reset by peer", weak: true}
 
   - id: rendezvous-timeout
     follows: [gloo-connect, duplicate-device, network-interface, port-in-use, out-of-memory,

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from stackshake.catalogue import diagnose, failures, lookup
@@ -89,6 +92,24 @@ def test_launch_scripts(server, trainer, expected):
     assert ids(SCRIPTS.format(server=server, trainer=trainer)) == expected
 
 
+def test_cards_reach_a_side_by_its_label_or_by_an_earlier_export():
+    server = "CUDA_VISIBLE_DEVICES=0 trl vllm-serve --model m"
+    assert ids(f"Server:\n{server}\nTrainer:\nCUDA_VISIBLE_DEVICES=0 python run.py") == ["duplicate-device"]
+    one_script = "export CUDA_VISIBLE_DEVICES=0\ntrl vllm-serve --model m &\naccelerate launch run.py"
+    assert ids(one_script) == ["duplicate-device"]
+    assert ids(f"{server} &\naccelerate launch run.py") == []
+
+
+def test_a_list_of_variables_is_not_a_script():
+    reading = read_text("Environment Variables\nNCCL_CUMEM_ENABLE=0\n\n### Describe the bug\nvllm serve m")
+    assert (reading.env, reading.notes) == ({"NCCL_CUMEM_ENABLE": "0"}, ())
+
+
+def test_sides_that_set_cumem_differently():
+    scripts = SCRIPTS.format(server="NCCL_CUMEM_ENABLE=0 ", trainer="NCCL_CUMEM_ENABLE=1 ")
+    assert (ids(scripts), ids(scripts + "NCCL error: unhandled cuda error")) == ([], ["cumem-mismatch"])
+
+
 def test_an_unexported_variable_is_pointed_out_and_not_carried_over():
     reading = read_text("NCCL_P2P_DISABLE=1\nexport NCCL_IB_DISABLE=1\ntorchrun train.py")
     assert reading.env == {"NCCL_IB_DISABLE": "1"}
@@ -106,3 +127,9 @@ def test_differing_sides_are_a_failure_only_with_a_symptom():
 def test_two_nccl_versions_in_the_logs():
     logs = "a: NCCL version 2.21.5+cuda12.4\nb: NCCL version 2.27.3+cuda12.9\n"
     assert (ids(logs), ids(logs + "NCCL error: internal error")) == ([], ["nccl-version-mismatch"])
+
+
+def test_the_docs_list_every_failure():
+    page = (Path(__file__).parents[2] / "docs" / "failures.md").read_text(encoding="utf-8")
+    listed = {id: bool(mark) for id, mark in re.findall(r"^\| `([\w-]+)` \|.*\| (yes )?\|$", page, re.M)}
+    assert listed == {failure.id: failure.setting for failure in failures().values()}

@@ -30,6 +30,7 @@ def fitting(version):
         ("vllm-ascend 0.11.0", "cann", {"8.3.RC2"}),
         ("torch_npu 2.5.1.post1", "torch", {"2.5.1"}),
         ("torch 2.5.1, CANN 8.2.RC1", "torch_npu", {"2.5.1.post1"}),
+        ("INFO 08-11 10:45:24 [config.py:1604] Using max model len 1024", "vllm", {"0.10.0"}),
         (GLOO_FRAMES, "torch", {"2.1.0", "2.1.1", "2.1.2"}),
         ("INFO 05-02 09:12:44 [init.py:1384] Found nccl from library", "vllm", {"0.11.0"}),
     ],
@@ -39,7 +40,8 @@ def test_inferred(text, key, releases):
 
 
 def test_cpp_frames_name_the_release():
-    assert "2.2.2" in fitting(read_report(str(SAMPLES / "origin-watchdog.txt")).versions["torch"])
+    torch = read_report(str(SAMPLES / "origin-watchdog.txt")).versions["torch"]
+    assert fitting(torch) == {"2.2.0", "2.2.1", "2.2.2"} and "libtorch_cuda.so" in torch.evidence
 
 
 def test_frames_of_no_release_infer_nothing():
@@ -66,9 +68,7 @@ def test_the_likeliest_release_was_out_when_the_log_was_written():
 
 def test_every_torch_release_has_its_pins_and_symbols():
     indexed = {
-        version
-        for versions, _ in index.variants("torch", "symbols", "libtorch_cuda.so")
-        for version in versions
+        version for versions, _ in index.variants("torch", "symbols", "libc10.so") for version in versions
     }
     assert indexed == set(index.releases("torch"))
     assert all({"nccl", "cuda"} <= set(release.pins) for release in index.releases("torch").values())

@@ -33,6 +33,7 @@ def stated(versions):
         ("torch version .................... 2.4.0", "torch=2.4.0"),
         ("Driver Version      : 535.104.05\nCUDA Version        : 12.2", "driver=535.104.05"),
         ("[Bug] vllm 0.6.2\nIs debug build: False\nvLLM Version: 0.6.3@abc", "vllm=0.6.3"),
+        ("torch 2.1.٣", ""),
         ("torch>=2.4, vllm~=0.6.0, Python 3.10 or later", ""),
         ("sentence-transformers 3.0.1, cuda-python 12.6.0, vllm-nccl-cu12 2.18.1.0.4.0", ""),
         ("see https://docs.example.com/vllm/0.6.3/ and /opt/envs/torch2.1/bin", ""),
@@ -51,6 +52,7 @@ def test_stated_versions(text, expected):
         "After upgrading vLLM from 0.6.2 to 0.6.3 the sync hangs.",
         "vLLM 0.6.2 was fine, 0.6.3 is not.",
         "vllm 0.6.3 (worked on 0.6.2)",
+        "vllm 0.6.3 doesn't work, vllm 0.6.2 does",
         "vllm==0.6.3. Downgrading to vllm 0.6.2 fixes it.",
         "vllm 从 0.6.2 升级到 0.6.3 之后卡住",
         "之前用 vllm 0.6.2 没问题，现在 vllm 0.6.3 报错",
@@ -82,6 +84,11 @@ def test_the_source_nearest_to_the_run_wins_and_the_conflict_is_shown():
     reading = read_text("NCCL 2.27.3\nnvidia-nccl-cu12==2.26.2\nvLLM is using nccl==2.21.5")
     assert reading.versions["nccl"].value == "2.21.5"
     assert [conflict.other for conflict in reading.conflicts] == ["2.26.2", "2.27.3"]
+
+
+def test_a_version_that_only_worked_is_not_stated():
+    reading = read_text("The server hangs. It worked on vllm 0.6.2.")
+    assert (reading.versions, reading.worked) == ({}, {"vllm": "0.6.2"})
 
 
 def test_more_detail_is_no_conflict():

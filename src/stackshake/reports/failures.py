@@ -12,6 +12,7 @@ from stackshake.reports.index import numbers
 from stackshake.reports.launch import Unexported, find_shared_card
 from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
+from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
 
 _HANGS = re.compile(
@@ -23,7 +24,9 @@ _BARRIER_CHANGED = (0, 9)
 
 def name_failures(
     text: Text,
+    sides: Sides,
     roles: Mapping[str, Mapping[str, Version]],
+    env: Mapping[str, Mapping[str, str]],
     mentions: Sequence[Mention],
     unexported: list[Unexported],
 ) -> tuple[tuple[NamedFailure, ...], list[str]]:
@@ -32,7 +35,7 @@ def name_failures(
         replace(finding, evidence=f"{text.place(finding.offset)}: {' '.join(finding.evidence.split())}")
         for finding in catalogue.diagnose(text.body)
     ]
-    if card := find_shared_card(text, unexported):
+    if card := find_shared_card(text, sides, unexported):
         findings.append(
             Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
         )
@@ -44,7 +47,7 @@ def name_failures(
             Finding(id="nccl-version-mismatch", evidence=f"the logs show NCCL {places}", weak=True)
         )
     notes = []
-    for finding, shown in _between_sides(text, roles, {finding.id for finding in findings}):
+    for finding, shown in _between_sides(text, roles, env, {finding.id for finding in findings}):
         if shown:
             findings.append(finding)
         else:
@@ -64,10 +67,18 @@ def name_failures(
 
 
 def _between_sides(
-    text: Text, roles: Mapping[str, Mapping[str, Version]], seen: set[str]
+    text: Text,
+    roles: Mapping[str, Mapping[str, Version]],
+    env: Mapping[str, Mapping[str, str]],
+    seen: set[str],
 ) -> Iterator[tuple[Finding, bool]]:
-    """What differing versions predict, and whether the report shows the symptom that they would give."""
+    """What the sides' differences predict, and whether the report shows the symptom that they would give."""
     hangs = bool(_HANGS.search(text.body)) or "collective-timeout" in seen
+    cumem = {side: own["NCCL_CUMEM_ENABLE"] for side, own in env.items() if "NCCL_CUMEM_ENABLE" in own}
+    if len(set(cumem.values())) > 1:
+        evidence = " and ".join(f"the {side} has NCCL_CUMEM_ENABLE={value}" for side, value in cumem.items())
+        finding = Finding(id="cumem-mismatch", evidence=evidence, offset=len(text.body))
+        yield finding, hangs or bool(_NCCL_ERROR.search(text.body))
     for key, failure in (("nccl", "nccl-version-mismatch"), ("vllm", "barrier-mismatch")):
         pair = [versions[key] for versions in roles.values() if key in versions]
         if len(pair) < 2 or agree(pair[0].value, pair[1].value):

@@ -20,6 +20,7 @@ _FRAME = re.compile(
 _PREFIX = re.compile(
     r"(?:\s*(?:[\w.-]{1,40} +\||[\d.]{1,15}:|[A-Z]{4,8} [\d-]{5} [\d:.]{8,15} \[?[\w./]{1,80}:\d+\]))*\s*"
 )
+_SOURCE_END = re.compile(r"(?:^| )(?:File \"|\^\^|~~|[\w.]{0,80}(?:Error|Exception):|[A-Z]{4,8} \d\d-\d\d )")
 _LOG = re.compile(
     r"\b(DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d [\d:.]{8,15} \[?(?:[\w./]{0,80}/)?(\w{1,60}\.py):"
     r"(\d{1,5})\] ?"
@@ -112,11 +113,10 @@ def _line_of(runs: list[list[str]], line: int) -> tuple[str, str]:
 
 def _quoted_source(text: Text, end: int) -> str:
     """The line of source under a frame; empty where the paste left it out or shortened it."""
-    lines = (line for line in text.body[end : end + 600].split("\n")[1:] if line.strip())
-    line = "" if text.after(end, 10).strip() else next(lines, "")
+    line = text.body[end : end + 600].lstrip().partition("\n")[0]
     prefix = _PREFIX.match(line)
-    source = line[prefix.end() if prefix else 0 :]
-    return "" if re.search(r"^File |\.\.\.|^[\w.]*(?:Error|Exception)\b", source) else source
+    source = _SOURCE_END.split(line[prefix.end() if prefix else 0 :])[0]
+    return "" if "..." in source else source
 
 
 @functools.lru_cache(maxsize=64)

@@ -77,5 +77,6 @@ FORMATS = (
     ("cann", Source.TOOL, "innerversion=", rf"\bversion={VALUE}\s{{1,8}}innerversion="),
     ("cann", Source.TOOL, "_running_version=", rf"_running_version=\[[\w.]{{1,30}}:{VALUE}"),
     ("cann", Source.LISTING, "_installed_version=", rf"_installed_version=\[[\w.]{{1,30}}:{VALUE}"),
+    ("cann", Source.PROSE, "cann", rf"cann\W{{1,4}}\d(?:\.\d{{1,3}}){{4}}:{VALUE}"),
     ("cann", Source.TOOL, "version_dir=", rf"\bversion_dir={VALUE}"),
 )

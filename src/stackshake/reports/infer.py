@@ -83,13 +83,16 @@ class _Inference:
 
 
 def _pins(package: str, target: str) -> dict[str, list[str]]:
-    found = {}
+    """The releases of `target` that each release of `package` goes with."""
+    found: dict[str, list[str]] = {}
     for version, release in index.releases(package).items():
         pin = release.pins.get(target, "").removesuffix(".*")
         if target == "torch" and not pin:
             pin = _base(version if package == "torch_npu" else release.pins.get("torch_npu", ""))
         found[version] = index.matching(target, re.sub(r"\.dev\d+$", "", pin)) if pin else []
-    return found
+    # Some release candidates pin nothing; the release that they led to speaks for them.
+    series = {_base(version): targets for version, targets in found.items() if targets}
+    return {version: targets or series.get(_base(version), []) for version, targets in found.items()}
 
 
 def infer(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
 
 _MOST = 200
@@ -80,10 +81,11 @@ def find_unexported(text: Text) -> Iterator[Unexported]:
             if not re.search(rf"export (?:\w+ )*{name}\b(?!=)|\$\{{?{name}\b|set -a\b|allexport", script)
         )
         continued = text.body.endswith("\\\n", 0, found.start()) and "export" in script
-        if not names or not command or continued:
+        # collect_env ends with a list of variables, and an issue form goes on with a heading.
+        if not names or not command or continued or "\n###" in following[: command.start()]:
             continue
         between = re.sub(rf"#[^\n]*|{_ASSIGNMENT}|\\", "", following[: command.start()])
-        if len(between.split()) > 12 or re.search(r"^\W*(?:=====|Describe)|[:。] *$", between, re.M):
+        if len(between.split()) > 12 or re.search(r"^\W*=====|[:。] *$", between, re.M):
             continue
         # Markdown eats the backslashes at lines' ends. Options on lines of their own show that it did.
         eaten = re.search(r"[^\\\s] *\n\s*--\w", following[command.start() : command.start() + 300])
@@ -91,13 +93,15 @@ def find_unexported(text: Text) -> Iterator[Unexported]:
             yield Unexported(names=names, start=found.start(1), end=found.end(1), certain=not eaten)
 
 
-def find_shared_card(text: Text, unexported: list[Unexported]) -> SharedCard | None:
+def find_shared_card(text: Text, sides: Sides, unexported: list[Unexported]) -> SharedCard | None:
     """A card that the scripts give to both the server and the trainer."""
     given: dict[str, tuple[re.Match[str], set[int]]] = {}
     for found in itertools.islice(_CARDS.finditer(text.body), _MOST):
-        side = command_after(text, found.start())
+        side = command_after(text, found.start()) or (sides.paired and sides.at(found.start()))
         if side and "#" not in text.before(found.start(), 10)[:1] and side not in given:
             given[side] = found, set(map(int, found[2].split(",")))
+    if set(given) == {"server"} and _is_inherited(text, given["server"][0]):
+        given["trainer"] = given["server"]
     if len(given) < 2 or re.search(r"vllm[_-]mode[ =]+colocate", text.body) or _OTHER_HOST.search(text.body):
         return None
     (server, server_cards), (trainer, trainer_cards) = given["server"], given["trainer"]
@@ -123,3 +127,13 @@ def find_shared_card(text: Text, unexported: list[Unexported]) -> SharedCard | N
             certain=False,
         )
     return None
+
+
+def _is_inherited(text: Text, cards: re.Match[str]) -> bool:
+    """One script exports the cards, starts the server in the background, and goes on to the trainer."""
+    script = text.body[cards.end() : cards.end() + 2000]
+    trainer = next((found for found in _COMMAND.finditer(script) if found.lastgroup == "trainer"), None)
+    if not trainer or not text.before(cards.start(), 7).endswith("export "):
+        return False
+    between = script[: trainer.start()]
+    return bool(re.search(r" &\s", between)) and "VISIBLE_DEVICES" not in between

@@ -20,7 +20,8 @@ _ROW = re.compile(
     r"(?: +(?P<location>/\S+|[A-Z]:\\\S+)| +(?P<build><pip>|pypi_0 +pypi|<develop>|dev_0 +<develop>"
     r"|[\w.]{0,40}(?:h[0-9a-f]{7}|py)[\w.]{0,40}_\d+(?: +(?:conda-forge|defaults|pytorch|nvidia|anaconda"
     r"|http\S+))?))?"
-    r")(?!\S)"
+    r")(?!\S)",
+    re.ASCII,
 )
 _HEADER = re.compile(r"Package +Version[\w ]{0,200}\s+[- ]{5,400}\s*$|Version +Build +Channel\s*$")
 # Words that people write before a version, and that are not the name of that package on an index.

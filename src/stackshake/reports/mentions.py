@@ -44,23 +44,27 @@ _NAMES = {
     "trl": r"trl",
 }
 _NAME = "|".join(f"(?P<{key}>{names})" for key, names in _NAMES.items())
-_ANY_NAME = r"(?:py)?torch|vllm|nccl|cuda\d|cann\d|python|py3|trl|transformers|(?:ms-)?swift|flash|deepspeed"
+# How a build's suffix starts. After any other word, a plus sign only joins two names.
+_BUILD = (
+    r"cu\d|cpu|rocm|xpu|hpu|gaudi|neuron|empty|precompiled|ascend|npu|nv|corex|das|dtk|maca|metax|musa|ppu"
+    r"|git|g?(?=[a-f]{0,7}\d)[0-9a-f]{6}|d\d{8}|\d{1,4}(?![\w.])"
+)
 VERSION = (
     r"\d{1,3}(?:\.\d{1,4}){1,3}(?![\d%])"
     r"(?:[.-]?(?:rc|alpha|beta|post|dev|spc)\d{1,12}| rc\d(?!\d)|\.?[abt]\d{1,3}(?![\da-z])|\.dev\b"
     r"|(?<=rc\d)\.\d\b){0,3}"
-    rf"(?:\+(?!{_ANY_NAME})[a-z0-9]{{1,40}}(?:\.(?!whl|dist|egg|tar)[a-z0-9]{{1,40}}){{0,5}})?"
+    rf"(?:\+(?={_BUILD})[a-z0-9]{{1,40}}(?:\.(?!whl|dist|egg|tar)[a-z0-9]{{1,40}}){{0,5}})?"
 )
 _START = r"(?<![a-z0-9_])(?<![a-z0-9][-.])"
+_SEPARATOR = r"[ :=|(\[\]\"'@_/-]"
 _FILLER = (
     r"versions?|ver\.?|release|is|was|at|of|package|library|used|installed|currently|now|still|both|also"
-    r"|image|tag"
-    r"|says|reports|main|nightly|latest|docker|wheel"
+    r"|image|tag|says|reports|main|nightly|latest|docker|wheel"
     r"|__version__|commit|\([a-z ]{1,20}\)|\[[a-z,]{1,20}\]"
     r"|的|版本号?|为|是|均|都|也|用|使用|装|安装|了|镜像|包|库"
 )
 _NAMED = re.compile(
-    rf"{_START}(?:{_NAME})(?P<gap>(?:[ :=|(\"'@_/-]{{1,80}}(?![ :=|(\"'@_/-])|\.(?=_|ver)|\.{{4,60}}(?!\.)"
+    rf"{_START}(?:{_NAME})(?P<gap>(?:{_SEPARATOR}{{1,80}}(?!{_SEPARATOR})|\.(?=_|ver)|\.{{4,60}}(?!\.)"
     rf"|{_FILLER}){{0,8}}?"
     rf"(?:(?:(?<=version)|(?<=version__)|(?<=:)|(?<=版本))\s{{1,12}}'?)?)[\[]?v?\.?(?P<value>{VERSION})",
     re.I,
@@ -148,7 +152,7 @@ def _mention(
 ) -> Iterator[tuple[Mention, int]]:
     exact = _VERSION.match(found["value"])
     value = _tidy(key, exact[0] if exact else found["value"])
-    if plausible(key, value):
+    if value.isascii() and plausible(key, value):
         start = found.start() if start is None else start
         end = found.start("value") + exact.end() if exact else found.end()
         yield Mention(key=key, value=value, source=source, start=start, end=end), found.start("value")
@@ -171,7 +175,7 @@ def _key(found: re.Match[str]) -> str:
 def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
     for line in _DOCTOR.finditer(body):
         for pair in re.compile(r"(\w+)=v?(\d[\w.+!-]*?)\.?(?=\s|$)").finditer(body, *line.span(1)):
-            if pair[1] in KEYS:
+            if pair[1] in KEYS and pair[2].isascii():
                 start, end = pair.span()
                 yield (
                     Mention(key=pair[1], value=pair[2], source=Source.DOCTOR, start=start, end=end),

@@ -70,7 +70,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     versions = _joined(read["trainer"], read["server"]) if paired else read[""]
 
     unexported = list(find_unexported(text))
-    failures, notes = name_failures(text, roles, [mention for _, mention in placed], unexported)
+    env = _settings(text, sides if paired else None, unexported)
+    failures, notes = name_failures(text, sides, roles, env, [mention for _, mention in placed], unexported)
     accelerator = accelerator or next(
         filter(None, (catalogue.lookup(f.id).accelerator for f in failures)), None
     )
@@ -78,7 +79,6 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         notes.append(
             "The log is large: its start and end were read whole, and the rest only around known patterns."
         )
-    env = _settings(text, sides if paired else None, unexported)
     listings = [
         (sides.at(listing.start) if paired else None, listing)
         for listing in find_listings(text)

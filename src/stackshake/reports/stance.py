@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from stackshake.reports import wording
+from stackshake.reports.choose import agree
 from stackshake.reports.formats import Source
 from stackshake.reports.index import numbers
 from stackshake.reports.mentions import Mention, plausible
@@ -47,6 +48,8 @@ def weigh(text: Text, mentions: Sequence[Mention], good: Sequence[tuple[int, int
         floor = runs[number - 1][-1].end if number else 0
         ceiling = runs[number + 1][0].start if number + 1 < len(runs) else len(text.body)
         claim = _claim(text, run, floor, ceiling)
+        if claim.stance == "worked" and _only_environment(text, claim, everything):
+            claim = replace(claim, stance="failed")
         if claim.stance == "failed" and any(start <= run[0].start < end for start, end in good):
             claim = replace(claim, stance="worked")
         elif claim.stance == "failed" and named.isdisjoint(run) and not _says_failed(claim):
@@ -101,8 +104,8 @@ def _stance(text: Text, start: int, end: int, before: str, after: str, following
         return "aside" if wording.RETREAT.search(before) else "failed"
     if wording.IS_GOOD.search(before[-50:]) or wording.IS_GOOD.search(after[:50]):
         leftover = wording.IS_GOOD.sub("", clause)
-        contrast = re.search(r"\b(?:but|however|yet)\b|但|不过", rest) and not re.search(
-            r"\d\.\d|upgrad|updat|latest|newer|\bnew\b|\bnow\b|\bmain\b|nightly|升级|更新|新版|现在", rest
+        contrast = re.search(r"\b(?:but|however|yet)\b|但|不过", rest) and not (
+            re.search(r"\d\.\d", rest) or wording.CHANGED.search(rest)
         )
         retreat = wording.RETREAT.search(before)
         return (
@@ -121,6 +124,17 @@ def _stance(text: Text, start: int, end: int, before: str, after: str, following
     return "failed"
 
 
+def _only_environment(text: Text, claim: Claim, everything: Sequence[Mention]) -> bool:
+    """A list of versions, and then "it ran last week", with no sign that any of them has changed since."""
+    keys = {mention.key for mention in claim.mentions}
+    if len(keys) < 2 or re.search(r"\w", claim.before) or wording.CHANGED.search(text.body, 0, 20_000):
+        return False
+    values = [mention.value for mention in claim.mentions]
+    return all(
+        any(agree(other.value, value) for value in values) for other in everything if other.key in keys
+    )
+
+
 def _says_failed(claim: Claim) -> bool:
     clause = f"{claim.before} {claim.after}"
     upgraded = re.search(r"(?:\bto|->|到|至|\bnow \w*|现在\w*) ?v?$", claim.before)
@@ -137,7 +151,11 @@ def _bare_versions(text: Text, mentions: Sequence[Mention]) -> Iterator[Mention]
     tried = 0
     for found in wording.BARE.finditer(text.body):
         value = found[1].lower()
-        if found.start(1) in inside or not wording.BARE_LEAD.search(text.before(found.start(), 12)):
+        if (
+            found.start(1) in inside
+            or not value.isascii()
+            or not wording.BARE_LEAD.search(text.before(found.start(), 12))
+        ):
             continue
         if (tried := tried + 1) > 500:
             return

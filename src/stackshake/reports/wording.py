@@ -55,6 +55,7 @@ FORMER = _pattern(
     r"|(?:升级|更新)前\w{0,4}|(?:之前|以前|原来|原先)\w{0,4}) ?v?$"
 )
 FROM_TO = _pattern(r" ?(?:升级?|更新|切?换)(?:到|至|为|成)| ?-> ?")
+CHANGED = _pattern(r"upgrad|updat|latest|newer|\bnew\b|\bnow\b|\bmain\b(?!,)|nightly|升级|更新|新版|现在")
 # Going back to an older version.
 RETREAT = _pattern(r"downgrad|roll\w* ?back|revert|\bback to|pinning|回退|降级|降到|退回|换回|回滚")
 # Before, and after, a version that is required, advised or asked about, and not one that ran.
