@@ -252,3 +252,15 @@ def test_a_substitute_torch_never_gets_an_npu(tmp_path):
         outcome = prober.stack(small_stack(tmp_path / "stack", accelerator="ascend", substitute=True))
     assert outcome.verdict == "untested"
     assert "stands in" in outcome.detail
+
+
+def test_a_board_with_two_chips_is_two_cards():
+    table = """
+        | 3     Ascend910   | OK            | 160.0   40    0 / 0               |
+        | 0     6           | 0000:91:00.0  | 0       0 / 0    3100 / 65536     |
+        | 3     Ascend910   | OK            | -       41    0 / 0               |
+        | 1     7           | 0000:93:00.0  | 0       0 / 0    2900 / 65536     |
+        | NPU     Chip      | Process id    | Process name | Process memory(MB) |
+        | 3       1         | 4242          | python       | 120                |
+    """
+    assert [(card.device.index, card.has_processes) for card in parse_npus(table)] == [(6, False), (7, True)]

@@ -71,3 +71,22 @@ def test_the_fingerprint_follows_content_and_options_but_not_the_folder(tmp_path
 
     assert fingerprint("x", "1") == fingerprint("y", "1")
     assert len({fingerprint("x", "1"), fingerprint("x", "2"), fingerprint("x", "1", deadline=9)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("error", "failure"),
+    [
+        ("RuntimeError('something new')", "rendezvous-timeout"),
+        ("OSError(98, 'Address already in use')", "port-in-use"),
+        (
+            "RuntimeError('ERR02200 DIST call hccl api failed\\\\nEI0006: Getting socket times out')",
+            "hccl-connect",
+        ),
+        ("TypeError('create() got an unexpected keyword argument')", None),
+    ],
+)
+def test_an_error_is_named_by_the_catalogue_and_else_by_its_phase(tmp_path, error, failure):
+    source = f"def run(rank):\n    with rank.phase('meet', 'rendezvous-timeout'):\n        raise {error}"
+    with own_prober(tmp_path, source) as prober:
+        (result,) = prober.stack(small_stack(tmp_path / "stack")).probes
+    assert (result.status, result.failure) == ("fail", failure)

@@ -4,6 +4,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -203,3 +204,11 @@ def test_a_drill_that_meets_another_fault_is_missed(cli, stack_python):
     assert done.returncode == 1
     assert "MISSED" in done.stdout
     assert "network-interface" in done.stdout
+
+
+def test_the_probe_in_the_manual_works(subject, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/probes.md").read_text()
+    probe = write(tmp_path / "all_to_all.py", manual.split("```python\n")[1].split("```")[0])
+    with Prober(Hardware(), ProbeOptions(probe_files=(probe,), only=("all_to_all",), ranks=3)) as prober:
+        (result,) = prober.stack(subject).probes
+    assert (result.status, result.detail) == ("pass", "on CPU only, 3 ranks")

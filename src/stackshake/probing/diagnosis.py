@@ -12,6 +12,7 @@ from stackshake.results.model import ProbeResult
 LOG_LIMIT = 96 * 1024
 _HANDSHAKE_MARK = "-- all ranks are ready --"
 _SET_UP = "import "  # phases that only freshly started ranks go through
+_CHANGED_INTERFACE = ("TypeError", "AttributeError", "NameError")
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # What torch and NCCL print around the line that tells the cause.
 _CAUSE = re.compile(r"Last error:\s*\n(.+)|\ncaused by (.+)|^(.*\bE[IJ]\d{4}\b.*)$", re.M)
@@ -85,12 +86,10 @@ def _error(failed: Sequence[RankTrace], seen: Observation) -> tuple[str | None, 
     elif not report["failure"] and seen.job.backend != "gloo":
         # NCCL and HCCL raise "unhandled system error", and print the cause.
         failure = _recognise("\n".join([text, *map(_output, seen.ranks)])) or failure
-    if (
-        not failure
-        and trace.phases
-        and trace.phases[-1]["hang"] not in ("collective-timeout", "hccl-timeout")
-    ):
-        failure = trace.phases[-1]["hang"]
+    # An unknown error while connecting is a failure to connect, unless it is a call that no longer fits.
+    of_phase = trace.phases[-1]["hang"] if trace.phases else None
+    if of_phase not in ("collective-timeout", "hccl-timeout") and not text.startswith(_CHANGED_INTERFACE):
+        failure = failure or of_phase
     causes = ["".join(groups) for groups in _CAUSE.findall(text)]
     first = text.splitlines()[0] if text else ""
     summary = f"{first[:160]} ... {causes[-1]}" if causes and causes[-1] not in first else first
