@@ -153,7 +153,8 @@ class Agent:
     def _reap(self) -> None:
         for pid, code in system.reap():
             for child in [child for child in self.children.values() if child.pid == pid]:
-                self._bury(child, None if child.parent else code)
+                # A fork comes to the agent only once the resident that made it is dead.
+                self._bury(child.parent or child, None if child.parent else code)
             self._kill_orphans()
 
     def _bury(self, child: Child, code: int | None) -> None:
@@ -163,11 +164,11 @@ class Agent:
             self._hear(child, message)
         for descriptor in (child.channel.fileno(), child.log_pipe, child.stack_pipe):
             self._forget(descriptor)
-        words = child.last_words(code)
+        # A resident's end is told before its forks', so that the host asks it for no more.
+        self._report(child.id, child.last_words(code))
         for fork in [fork for fork in self.children.values() if fork.parent is child]:
             self._bury(fork, None)
         self._kill_orphans()
-        self._report(child.id, words)
 
     def _kill_orphans(self) -> None:
         """A living rank adopts its own orphans, so those that reach the agent are a dead rank's."""

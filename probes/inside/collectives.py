@@ -99,7 +99,7 @@ def probe(rank: Rank) -> Message:
             try:
                 seconds = _run(rank, name, base, timed=size == SIZES[-1])
             except RuntimeError as error:
-                lacking = re.search(r"does not support|not supported|not implemented", str(error), re.I)
+                lacking = re.search(r"not? support|not implemented", str(error), re.I)
                 if not (lacking and rank.backend == "gloo" and name == "reduce_scatter"):
                     raise
                 left_out.append(name)

@@ -218,3 +218,8 @@ def test_the_clock_starts_after_a_slow_import(tmp_path):
     stack = small_stack(tmp_path / "stack", files={"torch/distributed.py": "import time; time.sleep(3)"})
     result = run_deed(tmp_path, "pass", deadline=2, stack=stack, fresh=True)
     assert (result.status, result.flaky) == ("pass", False)
+
+
+def test_a_living_host_keeps_renewing_the_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr("stackshake.probing.workbench.LEASE", 2)
+    assert run_deed(tmp_path, "time.sleep(4)").status == "pass"

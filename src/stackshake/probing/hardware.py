@@ -114,7 +114,7 @@ def parse_gpus(table: str, processes: str) -> list[Card]:
 def parse_npus(table: str, driver: str = "") -> list[Card]:
     """`npu-smi info`: two rows for each chip, then a table of processes."""
     chips, _, processes = table.partition("Process id")
-    in_use = set(re.findall(r"^\| *(\d+) +(\d+) *\| *\d+ ", processes, re.M))
+    in_use = set(re.findall(r"^ *\| *(\d+) +(\d+) *\| *\d+ ", processes, re.M))
     banner = re.search(r"Version: *([^\s|]+)", chips)
     rows = [[cell.split() for cell in line.strip().strip("|").split("|")] for line in chips.splitlines()]
     rows = [row for row in rows if len(row) >= 3 and row[0] and row[0][0].isdigit() and row[1]]

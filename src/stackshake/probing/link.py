@@ -13,7 +13,8 @@ from stackshake.sandbox.interface import Sandbox
 Message = dict[str, Any]
 Inbox = queue.SimpleQueue[Message]
 
-LEASE = 60.0
+# Seconds for which an agent outlives a host that has gone silent. One that holds cards gets less.
+LEASE, LEASE_ON_CARDS = 60.0, 30.0
 START_DEADLINE = 120.0
 _worker_ids = itertools.count(1)
 
@@ -21,8 +22,9 @@ _worker_ids = itertools.count(1)
 class Link:
     """Renews the agent's lease, and sorts its reports into the inbox of each worker's owner."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, lease: float) -> None:
         self.sandbox = sandbox
+        self._lease = lease
         self.interfaces: dict[str, str] = {}
         self._inboxes: dict[int, Inbox] = {}
         self._writing = threading.Lock()
@@ -77,8 +79,8 @@ class Link:
     def _renew(self) -> None:
         self._greeted.wait()
         while self.alive:
-            self.send("renew", seconds=LEASE)
-            self._over.wait(LEASE / 6)
+            self.send("renew", seconds=self._lease)
+            self._over.wait(self._lease / 10)
 
     def _listen(self) -> None:
         rest = b""

@@ -12,7 +12,7 @@ from stackshake.probing import handshake
 from stackshake.probing.cards import CardPool
 from stackshake.probing.diagnosis import judge
 from stackshake.probing.handshake import Job, Observation
-from stackshake.probing.link import Link
+from stackshake.probing.link import LEASE, LEASE_ON_CARDS, Link
 from stackshake.probing.settings import EMULATION_FACTOR
 from stackshake.probing.values import ProbeOptions, Subject
 from stackshake.redact import secret_values
@@ -44,7 +44,8 @@ class Workbench:
 
     def open(self, subject: Subject, placement: Placement) -> Link:
         self.check_open()
-        link = Link(subject.environment.start(replace(placement, probe_files=self.options.probe_files)))
+        sandbox = subject.environment.start(replace(placement, probe_files=self.options.probe_files))
+        link = Link(sandbox, LEASE_ON_CARDS if placement.devices else LEASE)
         self._links.add(link)
         try:
             self.check_open()
