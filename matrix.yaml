@@ -12,3 +12,18 @@ stacks:
   - {accelerator: ascend, vllm_ascend: [0.11.0, 0.13.0]}
 
 pairs: all
+
+# Recorded and shown as `fail`, but they do not fail the run.
+known_failures:
+  - trainer: "*vllm*"
+    server: "*torch2.2.2"
+    probe: store
+    reason: the TCPStore of torch 2.2 does not count a newer client as joined
+  - &barrier
+    trainer: "*vllm0.8.5*"
+    server: "*vllm0.11.0"
+    probe: stateless-group
+    reason: vLLM 0.9 changed the protocol of StatelessProcessGroup.barrier
+  - {<<: *barrier, server: "*vllm-latest"}
+  - {<<: *barrier, trainer: "*vllm0.11.0", server: "*vllm0.8.5*"}
+  - {<<: *barrier, trainer: "*vllm-latest", server: "*vllm0.8.5*"}

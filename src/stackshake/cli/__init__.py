@@ -74,6 +74,14 @@ def _dispatch(arguments: list[str]) -> int:
 
         raise InputError(f"no command {name!r}{did_you_mean(name, COMMANDS)}")
 
+    words = [word for word in arguments[1:] if word != "--json"]
+    if name == "explain" and len(words) == 1 and (words[0] == "-" or not words[0].startswith("-")):
+        # Importing typer takes longer than reading an ordinary report.
+        from stackshake.reports.explain import explain
+
+        explain(words[0], as_json="--json" in arguments)
+        return 0
+
     import typer
 
     app = typer.Typer(

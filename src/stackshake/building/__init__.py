@@ -1,0 +1,1 @@
+"""From a lock to a Dockerfile and an image."""

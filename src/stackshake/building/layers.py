@@ -1,0 +1,70 @@
+"""A lock cut into layers by rate of change, so that stacks with one torch share its gigabytes."""
+
+import re
+from dataclasses import dataclass
+
+from stackshake.locking.lockfile import Lock, Pin
+from stackshake.matrix.model import Stack
+from stackshake.matrix.values import package_name
+
+_TITLES = {
+    "nvidia": "NVIDIA's libraries",
+    "torch": "torch and triton",
+    "stack": "The rest of the stack",
+    "overrides": "What changes most often comes last",
+    "sources": "Packages with no wheel, built against all of the above",
+}
+# Libraries that come with torch. Other nvidia-* packages come with vLLM, and would split the shared layer.
+_CUDA_LIBRARY = re.compile(
+    r"nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nvjitlink|nvshmem|nvtx)"
+    r"(-cu\d+)?"
+)
+# Installed size over wheel size, bytecode included; the default matrix measures 1.8 to 2.4.
+_UNPACKED = 2.2
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    pins: tuple[Pin, ...]
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.name]
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}.txt"
+
+    @property
+    def inline(self) -> bool:
+        """A short last layer is spelt out in the Dockerfile: each step on top of a large image is slow."""
+        return self.name == "overrides" and len(self.pins) <= 4
+
+    @property
+    def command(self) -> str:
+        if self.name != "sources":
+            return "install-pinned -r"
+        device = "VLLM_TARGET_DEVICE=empty " * any(pin.name == "vllm" for pin in self.pins)
+        return f"{device}install-pinned --no-build-isolation -r"
+
+    @property
+    def size(self) -> int:
+        """About what it takes on disk."""
+        return int(sum(pin.size for pin in self.pins) * _UNPACKED)
+
+
+def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
+    asked_for = set(map(package_name, stack.packages))
+
+    def place(pin: Pin) -> str:
+        if pin.is_source:
+            return "sources"
+        if _CUDA_LIBRARY.fullmatch(pin.name):
+            return "nvidia"
+        if pin.name in ("torch", "triton"):
+            return "torch"
+        return "overrides" if pin.name.startswith("nvidia-nccl") or pin.name in asked_for else "stack"
+
+    layers = (Layer(name, tuple(pin for pin in lock.pins if place(pin) == name)) for name in _TITLES)
+    return [layer for layer in layers if layer.pins]

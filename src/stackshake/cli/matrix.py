@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stackshake.cli import options
+from stackshake.errors import InputError
+
+
+def command(
+    file: options.File = None,
+    only: options.Only = None,
+    accelerator: Annotated[str | None, typer.Option(metavar="cuda|ascend", help="Only its stacks.")] = None,
+    runtime: options.RuntimeName = "auto",
+    results: options.Results = Path("results"),
+    require: Annotated[
+        str | None, typer.Option(metavar="pass", help="Exit 1 unless this runner's own cells all pass.")
+    ] = None,
+    force: options.Force = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N.")] = None,
+    devices: options.Devices = None,
+    ranks: options.Ranks = None,
+    deadline: options.Deadline = None,
+    disk_budget: options.DiskBudget = None,
+    engine: options.EngineName = None,
+    server_engine: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL|CONTEXT", help="Run servers on this engine. Host networking: trusted networks only."
+        ),
+    ] = None,
+    trainer_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the trainers' host.")] = None,
+    server_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the servers' host.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Lock, build, probe and record each stack and pair."""
+    from stackshake.cli.common import checked, finish
+    from stackshake.matrix import values
+    from stackshake.matrix.load import load_matrix
+    from stackshake.matrix.select import select
+
+    if require not in (None, "pass"):
+        raise InputError(f"--require takes only pass, not {require!r}")
+    matrix = load_matrix(file)
+    selection = select(
+        matrix, only or (), accelerator and checked("--accelerator", values.accelerator, accelerator)
+    )
+    if shard:
+        from stackshake.fleet import shards
+        from stackshake.locking.store import layer_key
+
+        selection = shards.shard(selection, *shards.parse_shard(shard), layer_key(matrix))
+
+    from stackshake.cli.common import run_options
+    from stackshake.pipeline.known import exit_code
+    from stackshake.pipeline.session import run_matrix
+    from stackshake.progress import Progress
+    from stackshake.runtimes.choose import Where
+
+    progress = Progress()
+    if shard and not selection.stacks and not selection.pairs:
+        finish([], as_json, 0, f"shard {shard} is empty")
+    where = Where(
+        runtime=runtime,
+        engine=engine,
+        server_engine=server_engine,
+        trainer_address=trainer_address,
+        server_address=server_address,
+    )
+    again = ["stackshake", "matrix", *(("-f", os.path.relpath(file)) if file else ())]
+    again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
+    settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
+    cells = run_matrix(matrix, selection, where, settings, progress)
+    progress.say(f"results are in {results}")
+    finish(cells, as_json, *exit_code(cells, require_pass=bool(require)))

@@ -1,0 +1,202 @@
+"""The wheel cache: each file is fetched once, with the user's credentials, and kept under its hash."""
+
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import requests
+from filelock import FileLock, Timeout
+
+from stackshake import owners
+from stackshake.errors import RunnerError
+from stackshake.locking.indexes import Indexes
+from stackshake.locking.lockfile import Lock, Pin
+from stackshake.locking.resolver import Release, Resolver
+from stackshake.progress import Progress
+from stackshake.redact import redact
+from stackshake.settings import GB, cache_folder, size_setting
+
+DEFAULT_LIMIT = 15 * GB
+_ATTEMPTS = 4
+_CHUNK = 1 << 20
+_TIMEOUT = (20, 180)
+
+
+class WheelCache:
+    def __init__(self, indexes: Indexes, progress: Progress) -> None:
+        self._indexes = indexes
+        self._progress = progress
+        self._folder = cache_folder("wheels")
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        """End the downloads of every thread."""
+        self._stopped.set()
+
+    def missing(self, pins: Sequence[Pin]) -> list[Pin]:
+        return [pin for pin in pins if not (self._folder / pin.sha256).exists()]
+
+    def described(self, release: Release) -> Pin:
+        """The release's pin with its hash and size, found out where the index does not state them."""
+        if not release.pin.sha256 or (not release.pin.size and release.url.startswith("file:")):
+            path = self.fetch(release)
+            return replace(release.pin, sha256=path.name, size=path.stat().st_size)
+        if not release.pin.size:
+            with (
+                suppress(requests.RequestException, ValueError),
+                self._request("HEAD", release.url, 0) as reply,
+            ):
+                return replace(release.pin, size=int(reply.headers.get("Content-Length", 0)))
+        return release.pin
+
+    def fetch(self, release: Release) -> Path:
+        return self._fetch(release.pin, release.url, lambda size: None)
+
+    def download(self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None = None) -> None:
+        """Bring `pins` into the cache and, as hard links that outlive any trimming, `into` a folder."""
+
+        def keep(pin: Pin) -> bool:
+            try:
+                os.utime(self._folder / pin.sha256)
+                if into:
+                    os.link(self._folder / pin.sha256, into / pin.filename)
+            except FileNotFoundError:
+                return False
+            return True
+
+        wanted = sorted((pin for pin in pins if not keep(pin)), key=lambda pin: -pin.size)
+        if not wanted:
+            return
+        failed = threading.Event()
+        total = sum(pin.size for pin in wanted)
+        with self._progress.task(f"download {len(wanted)} files for {title}", total) as task:
+            urls = Resolver(self._indexes, lock.target).locate(wanted, lock.torch_build)
+
+            def advance(size: int) -> None:
+                if failed.is_set():
+                    raise RunnerError("the download was stopped")
+                task.advance(size)
+
+            def get(pin: Pin) -> None:
+                while not failed.is_set() and not keep(pin):
+                    self._fetch(pin, urls[pin.filename], advance)
+
+            with ThreadPoolExecutor(4) as pool:
+                try:
+                    list(pool.map(get, wanted))
+                finally:
+                    failed.set()
+
+    @contextmanager
+    def staged(self, title: str, lock: Lock, pins: Sequence[Pin]) -> Iterator[Path]:
+        """A folder that holds the files of `pins` for as long as an install needs them."""
+        with owners.scratch_folder() as folder:
+            self.download(title, lock, pins, folder)
+            yield folder
+
+    def size(self) -> int:
+        return sum(stat.st_size for _, stat in self._entries())
+
+    def trim(self, limit: int | None = None, keep: Sequence[Pin] = ()) -> int:
+        """Remove the least recently used files until the cache is within `limit`. Returns the bytes freed."""
+        if limit is None:
+            configured = size_setting("CACHE_LIMIT")
+            limit = DEFAULT_LIMIT if configured is None else configured
+        entries = sorted(self._entries(), key=lambda entry: entry[1].st_mtime)
+        size, freed, kept = sum(stat.st_size for _, stat in entries), 0, {pin.sha256 for pin in keep}
+        for path, stat in entries:
+            if size - freed > limit and path.stem not in kept and stat.st_nlink == 1:
+                with suppress(Timeout), self._lock(path.stem, timeout=0):
+                    path.unlink(missing_ok=True)
+                    freed += stat.st_size
+        return freed
+
+    def _entries(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                yield path, path.stat()
+
+    def _lock(self, name: str, timeout: float = -1) -> FileLock:
+        # Three digits of the hash, so that lock files do not pile up without bound.
+        return FileLock(cache_folder("held") / f"wheel-{name[:3]}", timeout=timeout)
+
+    def _fetch(self, pin: Pin, url: str, advance: Callable[[int], None]) -> Path:
+        name = pin.sha256 or hashlib.sha256(url.encode()).hexdigest()
+        with self._lock(name):
+            if pin.sha256 and (self._folder / name).exists():
+                return self._folder / name
+            part = self._folder / f"{name}.part"
+            for attempt in range(_ATTEMPTS):
+                resumed = part.exists()
+                try:
+                    found = self._transfer(url, part, advance)
+                except requests.RequestException as error:
+                    status = error.response.status_code if error.response is not None else None
+                    if status == 416:
+                        part.unlink()
+                    elif attempt == _ATTEMPTS - 1 or (status and status < 500 and status not in (408, 429)):
+                        why = (
+                            f"it answered {status}" if status else redact(str(error), self._indexes.secrets())
+                        )
+                        raise RunnerError(
+                            f"the package index failed for {pin.filename}: {why[:300]}"
+                        ) from None
+                    self._stopped.wait(0.5 * 2**attempt)
+                    continue
+                if found == (pin.sha256 or found):
+                    return Path(shutil.move(part, self._folder / found))
+                part.unlink()
+                if not resumed:
+                    break
+        raise RunnerError(f"{pin.filename} is refused: its hash differs from the one in the lock")
+
+    def _transfer(self, url: str, part: Path, advance: Callable[[int], None]) -> str:
+        """Go on from what `part` holds, if the server allows it. Returns the whole file's hash."""
+        sha256 = hashlib.sha256()
+        with self._chunks(url, part.stat().st_size if part.exists() else 0) as (resumed, chunks):
+            with part.open("a+b" if resumed else "w+b") as file:
+                file.seek(0)
+                while earlier := file.read(_CHUNK):
+                    sha256.update(earlier)
+                for chunk in chunks:
+                    if self._stopped.is_set():
+                        raise RunnerError("the download was stopped")
+                    file.write(chunk)
+                    sha256.update(chunk)
+                    advance(len(chunk))
+        return sha256.hexdigest()
+
+    @contextmanager
+    def _chunks(self, url: str, offset: int) -> Iterator[tuple[bool, Iterator[bytes]]]:
+        if url.startswith("file:"):
+            with open(unquote(urlsplit(url).path), "rb") as file:
+                yield False, iter(lambda: file.read(_CHUNK), b"")
+        else:
+            with self._request("GET", url, offset) as reply:
+                yield reply.status_code == 206, reply.iter_content(_CHUNK)
+
+    def _request(self, method: str, url: str, offset: int) -> requests.Response:
+        indexes, parts = self._indexes, urlsplit(url)
+        insecure = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(indexes.insecure_hosts)
+        reply = requests.request(
+            method,
+            url,
+            headers={"Accept-Encoding": "identity", **({"Range": f"bytes={offset}-"} if offset else {})},
+            auth=indexes.credentials(url),
+            verify=False if insecure else indexes.ca_bundle or True,
+            cert=indexes.client_cert,
+            proxies={"http": indexes.proxy, "https": indexes.proxy} if indexes.proxy else None,
+            stream=True,
+            timeout=_TIMEOUT,
+        )
+        if not reply.ok:
+            reply.close()
+            reply.raise_for_status()
+        return reply

@@ -1,0 +1,1 @@
+"""From a stack's versions to every package pinned with its hash."""

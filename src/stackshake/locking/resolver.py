@@ -1,0 +1,203 @@
+"""Asking uv: what a request resolves to on a target, and where the files are."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from packaging.utils import parse_wheel_filename
+
+from stackshake.errors import RunnerError, Unbuildable
+from stackshake.locking.conflicts import Conflict, is_conflict
+from stackshake.locking.indexes import Indexes
+from stackshake.locking.lockfile import Pin, Target
+from stackshake.redact import redact
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+_DEADLINE = 1800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    requirements: tuple[str, ...]
+    overrides: tuple[str, ...] = ()
+    dropped: frozenset[str] = frozenset()
+    cutoff: datetime | None = None
+    exempt: frozenset[str] = frozenset()  # from the cutoff
+    later: Mapping[str, datetime] = field(default_factory=dict)  # a cutoff of their own
+    sources: frozenset[str] = frozenset()  # built from source; all else is a wheel
+    metadata: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "name==version": its requirements
+    torch_build: str | None = None
+    dependencies: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    pin: Pin  # its hash is empty where the index gives none
+    url: str
+    uploaded: datetime | None
+
+
+def uv_program() -> str:
+    import uv
+
+    return uv.find_uv_bin()
+
+
+def uv_version() -> str:
+    from importlib.metadata import version
+
+    return version("uv")
+
+
+@dataclass(frozen=True)
+class Resolver:
+    indexes: Indexes
+    target: Target
+
+    def resolve(self, request: Request) -> dict[str, Release]:
+        """Raises Conflict where there is no solution, and RunnerError where an index is at fault."""
+        return {
+            package["name"]: min(self._files(package, request), key=lambda release: self._rank(release.pin))
+            for package in self._compile(request)
+        }
+
+    def release(self, requirement: str, **options: Any) -> Release:
+        """The newest release that fits `requirement`, whatever its dependencies."""
+        (found,) = self.resolve(Request(requirements=(requirement,), dependencies=False, **options)).values()
+        return found
+
+    def locate(self, pins: Iterable[Pin], torch_build: str | None = None) -> dict[str, str]:
+        """The URL of each pin's file, by its name."""
+        pins = list(pins)
+        wanted = tuple(f"{pin.name}=={pin.version}" for pin in pins)
+        request = Request(
+            requirements=wanted,
+            dependencies=False,
+            sources=frozenset(pin.name for pin in pins if pin.is_source),
+            metadata={f"{pin.name}=={pin.version}": () for pin in pins if pin.is_source},
+            torch_build=torch_build,
+        )
+        try:
+            packages = self._compile(request)
+        except Conflict as conflict:
+            raise RunnerError(f"the index lacks a locked file: {conflict}") from None
+        urls = {file.pin.filename: file.url for package in packages for file in self._files(package, request)}
+        if missing := [pin.filename for pin in pins if pin.filename not in urls]:
+            raise RunnerError(f"the index lacks a locked file: {missing[0]}")
+        return urls
+
+    def _rank(self, pin: Pin) -> tuple[int, int, str]:
+        if pin.is_source:
+            return (len(self.target.tags), 0, pin.filename)
+        _, _, build, tags = parse_wheel_filename(pin.filename)
+        best = min(self.target.tags.get(tag, len(self.target.tags) + 1) for tag in tags)
+        return (best, -build[0] if build else 0, pin.filename)
+
+    def _files(self, package: dict[str, Any], request: Request) -> list[Release]:
+        files = [package.get("sdist")] if package["name"] in request.sources else package.get("wheels", [])
+        if not files or not all(files):
+            raise Unbuildable(
+                f"{package['name']} is not a release on an index, so it cannot be pinned by hash"
+            )
+        releases = []
+        for file in files:
+            url = file.get("url") or urljoin("file:///", file["path"])
+            pin = Pin(
+                name=package["name"],
+                version=package["version"],
+                sha256=file.get("hashes", {}).get("sha256", ""),
+                filename=file.get("name") or unquote(urlsplit(url).path).rpartition("/")[2],
+                size=file.get("size", 0),
+            )
+            if not re.fullmatch(r"\w[\w.+!-]*", pin.filename, re.ASCII):
+                raise RunnerError(f"the index offers a file with the odd name {pin.filename!r}")
+            releases.append(Release(pin=pin, url=url, uploaded=file.get("upload-time")))
+        return releases
+
+    def _compile(self, request: Request) -> list[dict[str, Any]]:
+        links: tuple[str, ...] = ()
+        if request.torch_build and self.indexes.torch:
+            # Flat pages, not an index: it also holds old copies of numpy and the like, which must not win.
+            links = tuple(
+                f"{self.indexes.torch.rstrip('/')}/{request.torch_build}/{name}/" for name in TORCH_FAMILY
+            )
+            request = replace(request, exempt=request.exempt | set(TORCH_FAMILY))
+        with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch:
+            try:
+                done = subprocess.run(
+                    self._command(request, Path(scratch)),
+                    cwd="/",  # so that the paths of local files come out absolute
+                    env=self.indexes.uv_environment(links),
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                    timeout=_DEADLINE,
+                )
+            except subprocess.TimeoutExpired:
+                raise RunnerError(f"the resolver gave no answer in {_DEADLINE} s") from None
+        if done.returncode == 0:
+            return list(tomllib.loads(done.stdout).get("packages", []))
+        log = redact(done.stderr, self.indexes.secrets())
+        if is_conflict(log):
+            raise Conflict(log)
+        broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
+        if broken and "build backend returned an error" in log and "No space left" not in log:
+            raise Unbuildable(f"{broken[1]} has no wheel, and its source does not build", log)
+        hint = log.partition("hint: ")[2] if "No solution found" in log else log.removeprefix("error: ")
+        raise RunnerError(f"the package index failed: {' '.join(hint.split())[:500]}")
+
+    def _command(self, request: Request, scratch: Path) -> list[str]:
+        def file(name: str, lines: Iterable[str]) -> str:
+            (scratch / name).write_text("".join(f"{line}\n" for line in lines))
+            return str(scratch / name)
+
+        config = [
+            f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(needs)}'
+            for release, needs in request.metadata.items()
+            for name, version in [release.split("==")]
+        ]
+        glibc = int(self.target.glibc.partition(".")[2])
+        known_to_uv = max(minor for minor in (17, 28, *range(31, 41)) if minor <= max(glibc, 17))
+        command = [uv_program(), "pip", "compile", file("requirements.in", request.requirements)]
+        command += ["--config-file", file("uv.toml", config), "--format", "pylock.toml", "--no-header"]
+        command += ["--quiet", "--color", "never", "--no-python-downloads", "--python", sys.executable]
+        # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
+        command += ["--python-version", f"{self.target.python}.99"]
+        command += [
+            "--python-platform",
+            f"{self.target.arch}-manylinux_2_{known_to_uv}",
+            "--only-binary",
+            ":all:",
+        ]
+        command += [f"--no-binary={name}" for name in sorted(request.sources)]
+        if request.overrides:
+            command += ["--overrides", file("overrides.in", request.overrides)]
+        if request.dropped:
+            command += ["--excludes", file("excludes.in", sorted(request.dropped))]
+        if request.cutoff:
+            command += ["--exclude-newer", request.cutoff.strftime(TIME_FORMAT)]
+            own = {name: time.strftime(TIME_FORMAT) for name, time in request.later.items()}
+            own |= dict.fromkeys(request.exempt, "false")
+            command += [f"--exclude-newer-package={name}={until}" for name, until in sorted(own.items())]
+        if request.torch_build and not self.indexes.torch:
+            command += ["--torch-backend", request.torch_build]
+        if not request.dependencies:
+            command.append("--no-deps")
+        if self.indexes.no_index:
+            command.append("--no-index")
+        return command

@@ -1,0 +1,277 @@
+"""From a stack to its lock: which date, overrides and builds to ask the resolver for."""
+
+import re
+import tarfile
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from stackshake.downloads import WheelCache
+from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.locking import recipes
+from stackshake.locking.conflicts import Conflict
+from stackshake.locking.lockfile import Lock
+from stackshake.locking.recipes import specifier
+from stackshake.locking.resolver import TIME_FORMAT, TORCH_FAMILY, Release, Request, Resolver, uv_version
+from stackshake.matrix.model import Stack
+from stackshake.matrix.values import package_name
+
+# The keys that name a package, in the order in which they date a stack.
+_PACKAGES = {"vllm_ascend": "vllm-ascend", "vllm": "vllm", "torch_npu": "torch-npu", "torch": "torch"}
+_JUST_AFTER = timedelta(days=2)
+_BUILD_TOOLS = ("setuptools", "wheel", "packaging")
+
+
+def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, allow_substitute: bool) -> Lock:
+    """Raises Unbuildable for the stack's fault, RunnerError for the index's, Untestable for a missing build."""
+    try:
+        return _Solution(stack, resolver, wheels).lock(inputs, allow_substitute)
+    except Conflict as conflict:
+        # Only a name that the user typed can be wrong. Any other is missing from the index.
+        typed = set(map(package_name, stack.packages)) - set(_PACKAGES.values())
+        if conflict.not_on_index and not conflict.not_on_index & typed:
+            raise RunnerError(f"the package index is incomplete or its URL is wrong: {conflict}") from None
+        raise
+
+
+def cuda_of(releases: Mapping[str, Release]) -> str | None:
+    """The CUDA version whose runtime a resolution holds, as "12.8"."""
+    runtimes = [
+        found.pin.version for name, found in releases.items() if name.startswith("nvidia-cuda-runtime")
+    ]
+    return ".".join(max(runtimes).split(".")[:2]) if runtimes else None
+
+
+class _Solution:
+    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache) -> None:
+        self._stack = stack
+        self._resolver = resolver
+        self._wheels = wheels
+        self._versions = dict(stack.versions)
+        self._notes: list[str] = []
+
+    def lock(self, inputs: str, allow_substitute: bool) -> Lock:
+        ascend = self._stack.accelerator == "ascend"
+        request = self._request()
+        request, releases = self._resolve(request)
+        if "torch" not in releases and not self._stack.base:
+            raise Unbuildable("these packages do not install torch; add a torch version to the stack")
+        substitute = False
+        build = self._wanted_build()
+        cuda = cuda_of(releases)
+        if build and build != (f"cu{cuda.replace('.', '')}" if cuda else "cpu"):
+            try:
+                request, releases = self._with_build(request, releases, build)
+            except Untestable:
+                if not (ascend and allow_substitute):
+                    raise
+                substitute = True
+                self._notes.append("a CUDA build of torch stands in for +cpu; it is never used on an NPU")
+        if "nccl" in self._versions:
+            releases = self._with_nccl(releases)
+        return Lock(
+            inputs=inputs,
+            target=self._resolver.target,
+            pins=tuple(self._wheels.described(releases[name]) for name in sorted(releases)),
+            as_of=request.cutoff.strftime(TIME_FORMAT) if request.cutoff else "undated",
+            resolver=f"uv {uv_version()}",
+            torch_build=request.torch_build,
+            cann=self._versions.get("cann"),
+            substitute=substitute,
+            notes=tuple(dict.fromkeys(self._notes)),
+        )
+
+    def _request(self) -> Request:
+        stack, versions = self._stack, self._versions
+        ascend = stack.accelerator == "ascend"
+        if ascend and "vllm" in versions and not {"vllm_ascend", "torch", "torch_npu"} & set(versions):
+            versions["vllm_ascend"] = recipes.plugin_for(versions["vllm"])
+        request = Request(requirements=stack.packages, cutoff=self._cutoff())
+        if ascend:
+            recipe = recipes.ascend_recipe(versions, stack.force, self._resolver)
+            versions.update(recipe.versions)
+            self._notes += recipe.notes
+            dropped = set(recipes.data()["dropped_on_ascend"]) - set(map(package_name, stack.packages))
+            request = replace(request, overrides=recipe.overrides, dropped=frozenset(dropped))
+
+        named = {name: specifier(name, versions[key]) for key, name in _PACKAGES.items() if key in versions}
+        overrides = {package_name(override): override for override in request.overrides}
+        exempt = {*named, *overrides, *map(package_name, stack.packages)}
+        if "torch" in named and (ascend or stack.force):
+            family = self._torch_family(named["torch"])
+            overrides |= {
+                name: f"{name}=={family[name].pin.version}" for name in TORCH_FAMILY if name in family
+            }
+            exempt |= {name for name in family if name.startswith(("torch", "nvidia-", "cuda-", "triton"))}
+        if stack.force:
+            overrides |= {name: wanted for name, wanted in named.items() if name not in overrides}
+            overrides |= {
+                package_name(wanted): wanted
+                for wanted in stack.packages
+                if "=" in wanted or "<" in wanted or ">" in wanted
+            }
+        request = replace(
+            request,
+            requirements=(*named.values(), *stack.packages),
+            overrides=tuple(overrides.values()),
+            exempt=frozenset(exempt),
+        )
+        return self._with_vllm_source(request, named["vllm"]) if ascend and "vllm" in named else request
+
+    def _cutoff(self) -> datetime | None:
+        """Settle the version of the package that dates the stack, and give the time to resolve as of."""
+        as_of = self._stack.as_of
+        now = datetime.now(timezone.utc)
+        given = None
+        if as_of and as_of != "today":
+            given = datetime.fromisoformat(f"{as_of}T23:59:59+00:00")
+        key = next((key for key in _PACKAGES if key in self._versions), None)
+        if key is None:
+            return given
+        version = self._versions[key]
+        wanted = specifier(_PACKAGES[key], version)
+        release = self._any_release(wanted)
+        if release.uploaded is None:
+            if as_of != "today":
+                self._notes.append("the index gives no upload dates, so dependencies are today's")
+            given = None
+        elif given and release.uploaded > given and not re.search(r"==.*\d$", wanted):
+            release = self._any_release(wanted, cutoff=given)
+        self._versions[key] = release.pin.version.partition("+")[0] + "".join(version.partition("+")[1:])
+        if release.uploaded is None:
+            return None
+        return given or (now if as_of else min(now, release.uploaded + _JUST_AFTER))
+
+    def _any_release(self, wanted: str, **options: Any) -> Release:
+        """An exact release may lack a wheel for the target; then the date is that of its source."""
+        try:
+            return self._resolver.release(wanted, **options)
+        except Conflict:
+            exact = re.fullmatch(r"(vllm)==([\w.]+\d)", wanted)
+            if not exact or self._stack.accelerator != "ascend" or self._stack.wheels_only:
+                raise
+            return self._source_release(wanted)
+
+    def _source_release(self, wanted: str) -> Release:
+        return self._resolver.release(
+            wanted, sources=frozenset({package_name(wanted)}), metadata={wanted: ()}
+        )
+
+    def _torch_family(self, torch: str) -> dict[str, Release]:
+        """A forced torch takes along the torchvision and torchaudio that were built for it."""
+        release = self._resolver.release(torch)
+        alone = (f"torch=={release.pin.version}",)
+        cutoff = release.uploaded and release.uploaded + _JUST_AFTER
+        try:
+            companions = ("torchvision", f"torchaudio<={release.pin.version.partition('+')[0]}")
+            return self._resolver.resolve(Request(requirements=alone + companions, cutoff=cutoff))
+        except Conflict:
+            return self._resolver.resolve(Request(requirements=alone))
+
+    def _with_vllm_source(self, request: Request, wanted: str) -> Request:
+        """Where vLLM has no wheel, or `+empty` is asked for: its source, with no device's requirements."""
+        if self._stack.wheels_only or wanted.endswith("*") or "==" not in wanted:
+            return request
+        if not self._versions["vllm"].endswith("+empty") and not self._any_release(wanted).pin.is_source:
+            return request
+        path = self._wheels.fetch(self._source_release(wanted))
+        with tarfile.open(path) as archive:
+            listing = re.compile(r"[^/]+/requirements[/-]common\.txt")
+            member = next((member for member in archive if listing.fullmatch(member.name)), None)
+            file = member and archive.extractfile(member)
+            if not file:
+                raise Unbuildable(f"the source of {wanted} lists no common requirements")
+            lines = [line.partition("#")[0].strip() for line in file.read().decode().splitlines()]
+        try:
+            needs = tuple(str(Requirement(line)) for line in lines if line and not line.startswith("-"))
+        except InvalidRequirement as error:
+            raise Unbuildable(f"the source of {wanted} has a bad requirement: {error}") from None
+        self._notes.append("vLLM is built from its source with VLLM_TARGET_DEVICE=empty")
+        return replace(
+            request,
+            requirements=(*request.requirements, *_BUILD_TOOLS, "setuptools-scm", "jinja2"),
+            sources=request.sources | {"vllm"},
+            metadata={wanted: needs},
+        )
+
+    def _resolve(self, request: Request) -> tuple[Request, dict[str, Release]]:
+        """Resolve, loosening single packages where only the date or a missing wheel is in the way."""
+        while True:
+            try:
+                return request, self._resolver.resolve(request)
+            except Conflict as conflict:
+                request = self._loosened(request, conflict)
+
+    def _loosened(self, request: Request, conflict: Conflict) -> Request:
+        blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
+        if gone := (blocked & set(recipes.data()["withdrawn"])) - request.dropped:
+            self._notes.append(
+                f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
+            )
+            return replace(request, dropped=request.dropped | gone)
+        sources = conflict.source_only - {*_PACKAGES.values(), *TORCH_FAMILY, *request.sources}
+        if sources and not self._stack.wheels_only:
+            needed = (*request.requirements, *_BUILD_TOOLS)
+            return replace(request, sources=request.sources | sources, requirements=needed)
+        if not request.cutoff:
+            raise conflict
+
+        # A conflict counts only if it holds without the date, which also hides files that have none.
+        request_today, today = self._resolve(replace(request, cutoff=None))
+        pinned = (today[name].uploaded for name in request.exempt if name in today)
+        later = max(filter(None, pinned), default=request.cutoff) + _JUST_AFTER
+        involved = (conflict.too_new or conflict.needed) - request.exempt
+        if newer := involved - set(request.later):
+            self._notes.append(
+                f"a pin needs newer dependencies than the stack's; those are as of {later.date()}"
+            )
+            return replace(request, later={**request.later, **dict.fromkeys(newer, later)})
+        if involved:
+            return replace(request, exempt=request.exempt | involved)
+        self._notes.append("nothing resolves as of the stack's date, so dependencies are today's")
+        return request_today
+
+    def _wanted_build(self) -> str | None:
+        if self._stack.accelerator == "ascend":
+            return "cpu"
+        cuda = self._versions.get("cuda")
+        return (
+            f"cu{cuda.replace('.', '')}"
+            if cuda
+            else self._versions.get("torch", "").partition("+")[2] or None
+        )
+
+    def _with_build(
+        self, request: Request, releases: Mapping[str, Release], build: str
+    ) -> tuple[Request, dict[str, Release]]:
+        """The same releases of torch and its family, in the build that was asked for and no other."""
+        family = {
+            name: releases[name].pin.version.partition("+")[0] for name in TORCH_FAMILY if name in releases
+        }
+        if "torch" not in family:
+            raise Unbuildable(f"the stack asks for the {build} build, and installs no torch")
+        overrides = [override for override in request.overrides if package_name(override) not in family]
+        overrides += [f"{name}=={version}" for name, version in family.items() if name != "torch"]
+        overrides += [f"torch=={family['torch']}+{build}"]
+        exempt = request.exempt | set(TORCH_FAMILY)
+        try:
+            return self._resolve(
+                replace(request, overrides=tuple(overrides), torch_build=build, exempt=exempt)
+            )
+        except (Conflict, RunnerError) as error:
+            raise Untestable(
+                f"torch {family['torch']}+{build} cannot be had (STACKSHAKE_TORCH_INDEX names a mirror): {error}"
+            ) from None
+
+    def _with_nccl(self, releases: dict[str, Release]) -> dict[str, Release]:
+        """NCCL is swapped after the rest is settled, so that nothing else moves."""
+        names = [name for name in releases if re.fullmatch(r"nvidia-nccl-cu\d+", name)]
+        if not names:
+            raise Unbuildable(
+                "this build of torch does not take NCCL from a wheel, so `nccl` cannot replace it"
+            )
+        name = max(names)
+        return releases | {name: self._resolver.release(specifier(name, self._versions["nccl"]))}

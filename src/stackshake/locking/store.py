@@ -1,0 +1,87 @@
+"""The locks that lie beside a matrix file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from stackshake import resources
+from stackshake.files import digest, write_atomic
+from stackshake.locking.lockfile import GLIBC, Lock, Target, read_lock
+from stackshake.matrix.model import Matrix, Stack
+from stackshake.progress import Progress
+from stackshake.settings import cache_folder
+
+ARCHES = ("x86_64", "aarch64")
+
+
+def target_of(stack: Stack, arch: str, python: str | None = None, glibc: str = GLIBC) -> Target:
+    minor = ".".join((python or stack.versions["python"]).split(".")[:2])
+    return Target(python=minor, arch=stack.arch or arch, glibc=glibc)
+
+
+def request_hash(stack: Stack, target: Target) -> str:
+    """Of all that a lock depends on. Changing what goes in here would make every stored lock stale."""
+    versions = {key: value for key, value in stack.versions.items() if key != "python"}
+    asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
+    return digest(asked, target.python, target.arch, target.glibc)[:16]
+
+
+class LockStore:
+    def __init__(self, folder: Path) -> None:
+        """`folder` is that of the matrix file."""
+        self._folders = [folder / "locks"]
+        if folder == resources.ROOT and folder.name == "bundled":
+            # An installed package is not written to: its new locks go to the cache, and are looked for first.
+            self._folders.insert(0, cache_folder("locks"))
+
+    def path(self, stack: Stack, arch: str) -> Path:
+        return self._folders[0] / f"{stack.id}.{arch}.txt"
+
+    def find(self, stack: Stack, arch: str) -> Lock | None:
+        """The stored lock, if the stack still asks for what it was made for."""
+        for folder in self._folders:
+            if (path := folder / self.path(stack, arch).name).exists():
+                lock = read_lock(path)
+                # A stack over its own base takes Python and glibc from there.
+                target = lock.target if stack.base else target_of(stack, arch)
+                if lock.inputs == request_hash(stack, target):
+                    return lock
+        return None
+
+    def ensure(
+        self, stack: Stack, target: Target, progress: Progress, *, upgrade: bool = False, on_npu: bool = False
+    ) -> Lock:
+        lock = self.find(stack, target.arch)
+        if lock and lock.target == target and not upgrade and not (on_npu and lock.substitute):
+            return lock
+
+        from stackshake.downloads import WheelCache
+        from stackshake.locking.indexes import user_indexes
+        from stackshake.locking.resolver import Resolver
+        from stackshake.locking.solve import solve
+
+        indexes = user_indexes()
+        with progress.task(f"lock {stack.id} for {target.arch}"):
+            wheels = WheelCache(indexes, progress)
+            lock = solve(stack, request_hash(stack, target), Resolver(indexes, target), wheels, not on_npu)
+        write_atomic(self.path(stack, target.arch), lock.text())
+        for note in lock.notes:
+            progress.say(f"warning: {stack.id}: {note}")
+        return lock
+
+
+def layer_key(matrix: Matrix) -> Callable[[Stack], str]:
+    """Equal for stacks that share their large layers.
+
+    It does not read the locks: one shard may write them before the next works out its share.
+    """
+    from stackshake.reports.index import releases
+
+    def key(stack: Stack) -> str:
+        torch = stack.versions.get("torch")
+        for name in ("vllm_ascend", "torch_npu", "vllm"):
+            if not torch and (version := stack.versions.get(name)):
+                release = releases(name).get(version)
+                torch = (release and release.pins.get("torch")) or f"{name} {version}"
+        return stack.image or f"{stack.accelerator} {stack.base or stack.versions['python']} {torch}"
+
+    return key

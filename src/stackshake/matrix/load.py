@@ -1,0 +1,117 @@
+"""Reading a matrix file."""
+
+import fnmatch
+from functools import cache, partial
+from pathlib import Path
+
+from stackshake import resources
+from stackshake.matrix import values
+from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
+from stackshake.matrix.nodes import Node, read_tree
+from stackshake.matrix.stacks import expand, file_beside, keyed, parsed
+from stackshake.probing.names import PROBE_NAMES
+
+FORMAT = 1
+_KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_failures", "topology")
+_TOPOLOGIES = {"one-host": "one-host", "two-hosts": "two-hosts"}
+
+
+def find_matrix(path: Path | None) -> Path:
+    return path or (Path("matrix.yaml") if Path("matrix.yaml").exists() else resources.MATRIX)
+
+
+def load_matrix(path: Path | None = None) -> Matrix:
+    """Without a path: ./matrix.yaml, else the one in the package."""
+    path = find_matrix(path)
+    root = read_tree(path)
+    # The version is read first, as a newer file may hold keys that this release does not know.
+    if version := root.mapping("the matrix file").get("version"):
+        _check_version(version)
+    top = keyed(root, "the matrix file", _KEYS, ignore_prefix="x_")
+    if "stacks" not in top:
+        raise root.error("the key 'stacks' is missing")
+    stacks = expand(top["stacks"], top.get("defaults"), top.get("exclude"))
+    probes, files = _probes(top["probes"]) if "probes" in top else ((), ())
+    known = top["known_failures"].sequence("known_failures") if "known_failures" in top else []
+    topology = top.get("topology")
+    return Matrix(
+        folder=path.resolve().parent,
+        stacks=stacks,
+        probes=probes,
+        probe_files=files,
+        known_failures=tuple(_known_failure(node, files) for node in known),
+        topology=parsed(topology, "topology", partial(values.choice, spellings=_TOPOLOGIES))
+        if topology
+        else Matrix.topology,
+        pairs=_pairs(top.get("pairs"), stacks),
+    )
+
+
+def _check_version(node: Node) -> None:
+    text = node.text("version").strip().removesuffix(".0")
+    if text != str(FORMAT):
+        newer = text.isdecimal() and text.strip("0")
+        advice = "upgrade stackshake to read it" if newer else f"write version: {FORMAT}"
+        raise node.error(f"version {text[:20]!r} is not a format that this release knows; {advice}")
+
+
+def _probe_name(node: Node, what: str, names: tuple[str, ...]) -> str:
+    spellings = {spelt: name for name in names for spelt in (name, name.replace("-", "_"))}
+    return parsed(node, what, partial(values.choice, spellings=spellings))
+
+
+def _probes(node: Node) -> tuple[tuple[str, ...], tuple[Path, ...]]:
+    names, files = [], []
+    for item in node.sequence("probes"):
+        if item.text("a probe").endswith(".py"):
+            files.append(file_beside(item, "probes"))
+        else:
+            names.append(_probe_name(item, "probes", PROBE_NAMES))
+    return tuple(dict.fromkeys(names)), tuple(dict.fromkeys(files))
+
+
+def _known_failure(node: Node, probe_files: tuple[Path, ...]) -> KnownFailure:
+    given = keyed(node, "a known failure", ("stack", "trainer", "server", "probe", "reason"))
+    if {"stack", "trainer", "server"} & set(given) not in ({"stack"}, {"trainer", "server"}):
+        raise node.error("a known failure names either a stack, or a trainer and a server")
+    if "probe" not in given:
+        raise node.error("a known failure names the probe that it excuses")
+    texts = {key: value.text(key).strip() for key, value in given.items()}
+    if texts["probe"] not in (file.stem for file in probe_files):
+        own = tuple(file.stem.replace("_", "-") for file in probe_files)
+        texts["probe"] = _probe_name(given["probe"], "probe", (*PROBE_NAMES, "build", *own))
+    texts["reason"] = " ".join(texts.get("reason", "").split()) or "listed in the matrix file"
+    return KnownFailure(**texts)
+
+
+def _pairs(node: Node | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
+    by_id = {stack.id: stack for stack in stacks}
+    matching = cache(lambda pattern: fnmatch.filter(by_id, pattern))
+    if node is None or isinstance(node.value, str):
+        spellings = {"all": "all", "none": "none"}
+        if node and parsed(node, "pairs", partial(values.choice, spellings=spellings)) == "none":
+            return ()
+        servers = {trainer: set(by_id) for trainer in by_id}
+    else:
+        servers = {trainer: set() for trainer in by_id}
+        if node.value is None:
+            raise node.error("pairs is empty; write all, none or a list of {trainer: GLOB, server: GLOB}")
+        for item in node.sequence("pairs"):
+            given = keyed(item, "a pair", ("trainer", "server"))
+            if len(given) != 2:
+                raise item.error("a pair names both a trainer and a server")
+            sides = {role: matching(value.text(role)) for role, value in given.items()}
+            for role, ids in sides.items():
+                if not ids:
+                    raise given[role].error(f"{role} {given[role].text(role)[:100]!r} matches no stack's id")
+            kinds = [{by_id[name].accelerator for name in ids} for ids in sides.values()]
+            if not kinds[0] & kinds[1]:
+                raise item.error("the two sides of a pair must use one accelerator")
+            for trainer in sides["trainer"]:
+                servers[trainer].update(sides["server"])
+    return tuple(
+        Pair(trainer=trainer, server=server)
+        for trainer in stacks
+        for server in stacks
+        if server.id in servers[trainer.id] and server.accelerator == trainer.accelerator
+    )

@@ -1,0 +1,214 @@
+"""The items under `stacks:`, expanded along their axes and given ids."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stackshake.files import digest
+from stackshake.matrix import values
+from stackshake.matrix.model import VERSION_KEYS, Stack
+from stackshake.matrix.nodes import Node
+from stackshake.suggest import did_you_mean
+
+T = TypeVar("T")
+
+MAX_STACKS = 1000
+DEFAULT_PYTHON = "3.11"
+
+# The keys at which a list is an axis.
+_AXES: dict[str, Callable[[str], str]] = {
+    **{key: partial(values.version, key) for key in VERSION_KEYS},
+    "accelerator": values.accelerator,
+    "arch": values.arch,
+    "chip": values.chip,
+    "as_of": values.as_of,
+    "image": values.image,
+    "base": values.image,
+}
+_SINGLES: dict[str, Callable[[str], object]] = {
+    "name": values.name,
+    "force": values.flag,
+    "wheels_only": values.flag,
+}
+_KEYS = (*_AXES, *_SINGLES, "packages", "env", "template")
+_ONLY_FOR = {"cuda": ("cuda", "nccl"), "ascend": ("vllm_ascend", "torch_npu", "cann", "chip")}
+_NOT_FOR_IMAGES = (*VERSION_KEYS, "base", "as_of", "force", "packages", "template", "wheels_only")
+
+
+def keyed(node: Node, what: str, allowed: Iterable[str], ignore_prefix: str | None = None) -> dict[str, Node]:
+    """A mapping by its keys' one spelling (`Torch-NPU` is `torch_npu`), none unknown and none twice."""
+    known, result = set(allowed), dict[str, Node]()
+    for spelt, value in node.mapping(what).items():
+        key = spelt.strip().lower().replace("-", "_")
+        if ignore_prefix and key.startswith(ignore_prefix):
+            continue
+        if key not in known:
+            hint = "; put a space after the colon" if ":" in key else did_you_mean(key, known)
+            raise value.key_error(f"unknown key {spelt[:80]!r} in {what}{hint}")
+        if key in result:
+            raise value.key_error(f"{key!r} is given twice, first on line {result[key].key_line}")
+        result[key] = value
+    return result
+
+
+def parsed(node: Node, what: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(node.text(what))
+    except ValueError as error:
+        raise node.error(f"{what}: {error}") from None
+
+
+def file_beside(node: Node, what: str) -> Path:
+    path = node.path.parent / parsed(node, what, values.env_value)
+    try:
+        found = path.is_file()
+    except OSError:
+        found = False
+    if not found:
+        raise node.error(f"{what}: no file {path}")
+    return path.resolve()
+
+
+def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[Stack, ...]:
+    common = _settings(defaults, "defaults", set(_KEYS) - {"name"}) if defaults and defaults.value else {}
+    rules = [_exclusion(node) for node in exclude.sequence("exclude")] if exclude else []
+    if len(rules) > MAX_STACKS and exclude:
+        raise exclude.key_error(f"over the limit of {MAX_STACKS:,} items in exclude")
+    items, total = [], 0
+    for node in stacks.sequence("stacks"):
+        own = _settings(node, "a stack", _KEYS)
+        total += math.prod(len(value) for key, value in (common | own).items() if key in _AXES)
+        if total > MAX_STACKS:
+            raise node.error(f"over the limit of {MAX_STACKS:,} stacks, counted before exclude")
+        items.append((node, own))
+
+    found: dict[str, Stack] = {}
+    for node, own in items:
+        for point in _points(node, own, common):
+            if any(all(point.get(key) in options for key, options in rule.items()) for rule in rules):
+                continue
+            stack = _stack(point, [key for key in _AXES if len(own.get(key, common.get(key, ()))) > 1])
+            if found.setdefault(stack.id.lower(), stack) != stack:
+                raise node.error(f"two different stacks have the id {stack.id!r}; give each its own name")
+    if not found:
+        raise stacks.key_error("exclude leaves no stack" if items else "stacks is empty")
+    return tuple(found.values())
+
+
+def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
+    """One item's values; those of an axis as a list."""
+    result: dict[str, Any] = {}
+    for key, value in keyed(node, what, allowed).items():
+        if key in _AXES:
+            result[key] = list(dict.fromkeys(parsed(item, key, _AXES[key]) for item in value.one_or_more()))
+            if not result[key]:
+                raise value.error(f"{key} is an empty list")
+        elif key in _SINGLES:
+            result[key] = parsed(value, key, _SINGLES[key])
+        elif key == "template":
+            result[key] = file_beside(value, key)
+        elif key == "packages":
+            result[key] = _packages(value)
+        else:
+            result[key] = _env(value)
+    return result
+
+
+def _packages(node: Node) -> dict[str, str]:
+    result: dict[str, str] = {}
+    for item in node.sequence("packages"):
+        requirement = parsed(item, "packages", values.requirement)
+        if result.setdefault(values.package_name(requirement), requirement) != requirement:
+            raise item.error(f"packages: {values.package_name(requirement)} is given twice")
+    return result
+
+
+def _env(node: Node) -> dict[str, str]:
+    result = {}
+    for name, value in ({} if node.value is None else node.mapping("env")).items():
+        checked = parsed(Node(name, value.path, value.key_line), "env", values.env_name)
+        result[checked] = parsed(value, f"env {checked}", values.env_value)
+    return result
+
+
+def _exclusion(node: Node) -> dict[str, set[str]]:
+    rule = _settings(node, "exclude", (*_AXES, "name"))
+    if not rule:
+        raise node.error("an empty item in exclude would exclude every stack")
+    return {key: {value} if key == "name" else set(value) for key, value in rule.items()}
+
+
+def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each combination along the axes. A default that cannot apply to a stack is passed over."""
+    settings = common | own
+    for key in ("packages", "env"):
+        settings[key] = common.get(key, {}) | own.get(key, {})
+    if "accelerator" not in own and any(key in own for key in _ONLY_FOR["ascend"]):
+        settings["accelerator"] = ["ascend"]
+    settings.setdefault("accelerator", ["ascend" if set(_ONLY_FOR["ascend"]) & set(common) else "cuda"])
+    if "image" in settings:
+        if given := [key for key in _NOT_FOR_IMAGES if key in own]:
+            raise node.error(f"an image is probed as it is and takes no {given[0]}; `base` installs over one")
+        settings = {key: value for key, value in settings.items() if key not in _NOT_FOR_IMAGES}
+    elif "base" not in settings:
+        settings.setdefault("python", [DEFAULT_PYTHON])
+    for kind, keys in _ONLY_FOR.items():
+        if kind not in settings["accelerator"] and (given := [key for key in keys if key in own]):
+            raise node.error(f"{given[0]} is for accelerator: {kind}")
+
+    axes = [key for key in settings if key in _AXES]
+    for combination in itertools.product(*(settings[key] for key in axes)):
+        point = settings | dict(zip(axes, combination, strict=True))
+        for key in _ONLY_FOR["cuda" if point["accelerator"] == "ascend" else "ascend"]:
+            point.pop(key, None)
+        _check(node, point)
+        yield point
+
+
+def _check(node: Node, point: Mapping[str, Any]) -> None:
+    if not any(point.get(key) for key in ("torch", "vllm", "vllm_ascend", "torch_npu", "image", "packages")):
+        raise node.error(
+            "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"
+        )
+    build = point.get("torch", "").partition("+")[2]
+    if build and "cuda" in point and build != "cu" + point["cuda"].replace(".", ""):
+        raise node.error(f"torch +{build} and cuda {point['cuda']} name different builds")
+    if build.startswith("cu") and point["accelerator"] == "ascend":
+        raise node.error(f"torch +{build} is a CUDA build, and this stack is for Ascend")
+    for key in VERSION_KEYS:
+        if key in point and key.replace("_", "-") in point.get("packages", ()):
+            raise node.error(f"{key} is given twice: as a key and in packages")
+
+
+def _stack(point: Mapping[str, Any], varied: list[str]) -> Stack:
+    stack = Stack(
+        id="",
+        versions={key: point[key] for key in VERSION_KEYS if key in point},
+        packages=tuple(sorted(point.get("packages", {}).values())),
+        **{
+            key: point[key]
+            for key in _KEYS
+            if key in point and key not in (*VERSION_KEYS, "name", "packages")
+        },
+    )
+    if "name" in point:
+        words = [point["name"], *(_word(key, point[key]) for key in varied if key in point)]
+    else:
+        shown = ("accelerator", *VERSION_KEYS, "image", "base", "chip", "arch", "as_of")
+        words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
+        if stack.packages or stack.env or stack.template or stack.wheels_only:
+            template = stack.template and stack.template.name
+            words.append(digest(stack.packages, stack.env, template, stack.wheels_only)[:6])
+    whole = "-".join(words)
+    return replace(stack, id=whole if len(whole) <= 100 else f"{whole[:91]}-{digest(whole)[:8]}")
+
+
+def _word(key: str, value: str) -> str:
+    label = {"python": "py", "cuda": "cu", "accelerator": "", "arch": "", "chip": ""}.get(key, key)
+    joint = "-" if label and (key not in VERSION_KEYS or value == "latest") else ""
+    text = f"{label.replace('_', '-')}{joint}{value}".lower()
+    return "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in text)

@@ -1,0 +1,1 @@
+"""A run: lock, build, probe and record each selected cell."""

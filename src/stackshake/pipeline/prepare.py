@@ -1,0 +1,74 @@
+"""From a stack to the plan for installing it, or to the reason why there is none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackshake.building.render import render, write_folder
+from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.locking.store import LockStore
+from stackshake.matrix.model import Stack
+from stackshake.pipeline.keys import stack_inputs
+from stackshake.progress import Progress
+from stackshake.results.model import Verdict
+from stackshake.runtimes.interface import Plan, Runtime
+
+FAULTS = (Unbuildable, Untestable, RunnerError, OSError)
+_CARDS = {"cuda": "NVIDIA GPUs", "ascend": "Ascend NPUs"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    """Why nothing was probed."""
+
+    verdict: Verdict
+    detail: str
+    log: str = ""
+    lasting: bool = False  # the same request will meet it again
+    known: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Obstacle":
+        if isinstance(error, Unbuildable):
+            lasting = getattr(error, "lasting", False)
+            return cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:], lasting=lasting)
+        if isinstance(error, OSError):
+            return cls(
+                verdict="error", detail=f"{error.filename or 'this machine'}: {error.strerror or error}"
+            )
+        return cls(verdict="untested" if isinstance(error, Untestable) else "error", detail=str(error))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prepared:
+    """One stack in one runtime."""
+
+    stack: Stack
+    runtime: Runtime
+    inputs: str
+    plan: Plan | None = None
+    obstacle: Obstacle | None = None
+
+
+def prepare(stack: Stack, runtime: Runtime, locks: LockStore, folders: Path, progress: Progress) -> Prepared:
+    """`folders` gets the build folder of a stack that this machine cannot run."""
+    lock = None if stack.image else locks.find(stack, stack.arch or runtime.arch)
+    cards = runtime.hardware.accelerator
+    try:
+        if cards not in (None, stack.accelerator):
+            raise Untestable(
+                f"this runner has {_CARDS[cards]}, and the stack needs {_CARDS[stack.accelerator]}"
+            )
+        if not stack.image:
+            lock = locks.ensure(stack, runtime.target(stack), progress, on_npu=cards == "ascend")
+        try:
+            plan = runtime.plan(stack, lock)
+        except Untestable as error:
+            if not lock:
+                raise
+            write_folder(folders / stack.id, render(stack, lock))
+            raise Untestable(f"{error}; its build folder is {folders / stack.id}") from None
+    except FAULTS as error:
+        return Prepared(
+            stack=stack, runtime=runtime, inputs=stack_inputs(stack, lock), obstacle=Obstacle.of(error)
+        )
+    return Prepared(stack=stack, runtime=runtime, inputs=stack_inputs(stack, lock), plan=plan)

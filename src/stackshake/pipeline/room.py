@@ -1,0 +1,84 @@
+"""The disk budget: what an install will cost, and making room for it."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from stackshake.building.layers import Layer
+from stackshake.downloads import WheelCache
+from stackshake.locking.lockfile import Pin
+from stackshake.progress import Progress
+from stackshake.runtimes.interface import Plan, Runtime
+from stackshake.settings import GB, show_size
+
+# Left free for the machine's other work; less on a disk that is nearly full anyway.
+_RESERVE = 3 * GB
+
+
+class Room:
+    def __init__(self, runtime: Runtime, wheels: WheelCache, budget: int | None, progress: Progress) -> None:
+        """Without a `budget`, the limit is the free space."""
+        self._runtime = runtime
+        self._wheels = wheels
+        self._budget = budget
+        self._progress = progress
+
+    def missing(self, plans: Iterable[Plan]) -> list[Layer]:
+        """The layers that are not stored yet, each once."""
+        stored = self._runtime.stored()
+        present = self._runtime.ledger.layers(stored)
+        layers = {
+            key: layer for plan in plans if plan.name not in stored for key, layer in plan.layers.items()
+        }
+        return [layer for key, layer in layers.items() if key not in present]
+
+    def downloads(self, layers: Sequence[Layer]) -> list[Pin]:
+        return self._wheels.missing(
+            list({pin.sha256: pin for layer in layers for pin in layer.pins}.values())
+        )
+
+    def forecast(self, plans: Sequence[Plan]) -> str:
+        layers = self.missing(plans)
+        download = sum(pin.size for pin in self.downloads(layers))
+        budget = max(0, self._runtime.free_space() + self._used() - _RESERVE)
+        return (
+            f"about {show_size(download)} to download and {show_size(sum(layer.size for layer in layers))} to store,"
+            f" within a disk budget of {show_size(min(budget, self._budget or budget))}"
+        )
+
+    def shortfall(self, plans: Sequence[Plan]) -> int:
+        """The bytes that must go before these can be installed."""
+        return max(self._shortfalls(plans))
+
+    def _shortfalls(self, plans: Sequence[Plan]) -> tuple[int, int]:
+        """On the disk, and against the budget."""
+        layers = self.missing(plans)
+        if not layers:
+            return 0, 0
+        sizes = [layer.size for layer in layers]
+        # The largest layer exists twice while the engine commits it.
+        need = sum(sizes) + max(sizes) + sum(pin.size for pin in self.downloads(layers))
+        on_disk = need + min(_RESERVE, need) - self._runtime.free_space()
+        return max(0, on_disk), max(0, self._used() + sum(sizes) - self._budget) if self._budget else 0
+
+    def make(self, plan: Plan, keep: Collection[str]) -> bool:
+        """Remove cached wheels, then our least recently used images outside `keep`, until `plan` fits."""
+        pins = plan.lock.pins if plan.lock else ()
+        if on_disk := self._shortfalls([plan])[0]:
+            self._wheels.trim(max(0, self._wheels.size() - on_disk), keep=pins)
+        ledger = self._runtime.ledger
+        spare = [name for name in self._runtime.stored() if name not in keep and name != plan.name]
+        spare.sort(
+            key=lambda name: (bool(ledger.layers([name]).keys() & plan.layers.keys()), ledger.last_used(name))
+        )
+        for name in spare:
+            if not self.shortfall([plan]):
+                break
+            self.evict(name)
+        return not self.shortfall([plan])
+
+    def evict(self, name: str) -> None:
+        if self._runtime.evict(name):
+            self._runtime.ledger.forget(name)
+            self._progress.say(f"removed {name} to make room")
+
+    def _used(self) -> int:
+        return sum(self._runtime.ledger.layers(self._runtime.stored()).values())

@@ -1,0 +1,232 @@
+"""Installing sides in the main thread while other threads probe those that are ready."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from stackshake.downloads import WheelCache
+from stackshake.errors import RunnerError
+from stackshake.locking.indexes import user_indexes
+from stackshake.pipeline.order import Order
+from stackshake.pipeline.prepare import FAULTS, Obstacle, Prepared
+from stackshake.pipeline.quiet import Gate
+from stackshake.pipeline.records import Records, Sides
+from stackshake.pipeline.room import Room
+from stackshake.probing.suite import Prober, UnfinishedStack
+from stackshake.probing.values import ProbeOptions, Subject
+from stackshake.progress import Progress
+from stackshake.results.model import Cell
+from stackshake.runtimes.interface import Installed, Plan, Runtime
+from stackshake.settings import GB, show_size
+
+_PAIRS_AT_ONCE = 8
+_MEMORY_PER_STACK = 3 * GB
+
+
+def broken_side(role: str, cell: Cell) -> Obstacle | None:
+    """What a side's own result means for a pair."""
+    if cell.verdict in ("pass", "partial"):
+        return None
+    state = {"fail": "fails by itself", "unbuildable": "cannot be built"}.get(
+        cell.verdict, "could not be run"
+    )
+    verdict = "error" if cell.verdict == "error" else "untested"
+    return Obstacle(
+        verdict=verdict, detail=f"the {role}, {cell.id}, {state}: {cell.detail}", known=cell.known
+    )  # type: ignore[arg-type]
+
+
+class Work:
+    """The stage on which `Order` plays."""
+
+    def __init__(
+        self,
+        runtimes: Sequence[Runtime],
+        options: ProbeOptions,
+        records: Records,
+        alone: Mapping[str, Cell],
+        done: Callable[[Cell], None],
+        budget: int | None,
+        progress: Progress,
+    ) -> None:
+        """`done` hears of each cell, and adds those of single stacks to `alone`."""
+        self._first = runtimes[0]
+        self._records = records
+        self._alone = alone
+        self._done = done
+        self._progress = progress
+        self._wheels = WheelCache(user_indexes(), progress)
+        self._rooms = {id(runtime): Room(runtime, self._wheels, budget, progress) for runtime in runtimes}
+        self._gate = Gate()
+        self._prober = Prober(self._first.hardware, options, self._gate.quiet)
+        self._stacks = ThreadPoolExecutor(max(2, min(4, (os.cpu_count() or 1) // 2)))
+        self._pairs = ThreadPoolExecutor(_PAIRS_AT_ONCE)
+        self._downloads = ThreadPoolExecutor(1)
+        self._running: dict[Sides, Future[None]] = {}
+        self._cells: dict[Sides, None] = {}
+        self._installed: dict[Prepared, Installed] = {}
+        self._obstacles: dict[Prepared, Obstacle] = {}
+        self._coming: Prepared | None = None
+        self._stopped = False
+
+    def run(self, cells: Sequence[Sides]) -> None:
+        self._cells = dict.fromkeys(cells)
+        sides = dict.fromkeys(side for cell in cells for side in cell)
+        for place, room in self._rooms.items():
+            with suppress(*FAULTS):
+                plans = [_plan(side) for side in sides if id(side.runtime) == place]
+                self._progress.say(f"{len(cells)} cells to run: {room.forecast(plans)}")
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        try:
+            Order(cells, memory // _MEMORY_PER_STACK).run(self, lambda side: setattr(self, "_coming", side))
+        finally:
+            self._stopped = True
+            self._wheels.stop()
+            self._prober.close()
+            for pool in (self._downloads, self._pairs, self._stacks):
+                pool.shutdown(cancel_futures=True)
+            for side in self._installed:
+                side.runtime.release(_plan(side))
+            self._wheels.trim()
+
+    def load(self, side: Prepared, protected: Collection[Prepared], last_try: bool) -> bool:
+        if side in self._obstacles or not self._is_wanted(side):
+            return True
+        try:
+            with side.runtime.turn():
+                if not self._make_room(side, protected, last_try):
+                    return False
+                self._installed[side] = self._install(side)
+        except FAULTS as error:
+            self._obstacles[side] = Obstacle.of(error)
+        return True
+
+    def _is_wanted(self, side: Prepared) -> bool:
+        """A stack that has failed by itself is not built again for its pairs."""
+        own = self._alone.get(side.stack.id)
+        return not (own and broken_side("", own))
+
+    def _make_room(self, side: Prepared, protected: Collection[Prepared], last_try: bool) -> bool:
+        """What this run no longer needs goes first, then what it needs later, and what is loaded last."""
+        plan, room = _plan(side), self._rooms[id(side.runtime)]
+        in_use = {_plan(other).name for other in (*self._installed, *protected)}
+        later = {_plan(other).name for cell in list(self._cells) for other in cell}
+        if room.make(plan, in_use | later) or room.make(plan, in_use):
+            return True
+        if last_try:
+            raise RunnerError(
+                f"the disk is too full for {side.stack.id}: it needs {show_size(room.shortfall([plan]))} more"
+                " than the free space or --disk-budget allows"
+            )
+        return False
+
+    def _install(self, side: Prepared) -> Installed:
+        plan, room = _plan(side), self._rooms[id(side.runtime)]
+        missing = room.missing([plan])
+        if missing:
+            with self._gate.busy():
+                if plan.lock:
+                    self._wheels.download(side.stack.id, plan.lock, room.downloads(missing))
+                if self._coming:
+                    self._downloads.submit(self._fetch_ahead, plan, self._coming)
+                installed = side.runtime.install(plan, missing, self._wheels)
+            ahead = self._coming and _plan(self._coming).lock
+            self._wheels.trim(keep=ahead.pins if ahead else ())
+        else:
+            installed = side.runtime.install(plan, missing, self._wheels)
+        if plan.lock:
+            side.runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
+        return installed
+
+    def _fetch_ahead(self, building: Plan, side: Prepared) -> None:
+        """A failure here is met again, and reported, when the side's turn comes."""
+        plan, room = _plan(side), self._rooms[id(side.runtime)]
+        with suppress(*FAULTS):
+            if plan.lock and not room.shortfall([building, plan]):
+                with self._gate.busy():
+                    self._wheels.download(side.stack.id, plan.lock, room.downloads(room.missing([plan])))
+
+    def unload(self, side: Prepared) -> None:
+        if self._installed.pop(side, None):
+            self._prober.release(self._subject_id(side))
+            side.runtime.release(_plan(side))
+
+    def start(self, sides: Sequence[Prepared]) -> None:
+        cell = tuple(sides)
+        own = (
+            [
+                future
+                for key, future in self._running.items()
+                if key[0].stack in (side.stack for side in cell) and len(key) == 1
+            ]
+            if len(cell) == 2
+            else []
+        )
+        self._running[cell] = (self._stacks if len(cell) == 1 else self._pairs).submit(
+            self._run_cell, cell, own
+        )
+
+    def finish(self) -> None:
+        if self._running:
+            with self._progress.task(f"probe {len(self._running)} cells") as task:
+                for number, future in enumerate(self._running.values()):
+                    task.update(f"{number} done")
+                    future.result()
+        self._running.clear()
+
+    def _run_cell(self, sides: Sides, own_cells: Sequence[Future[None]]) -> None:
+        for future in own_cells:
+            future.result()
+        cell = self._outcome(sides)
+        del self._cells[sides]
+        if not self._stopped:  # what an interruption cut short says nothing
+            self._done(cell)
+
+    def _outcome(self, sides: Sides) -> Cell:
+        if obstacle := self._obstacle(sides):
+            return self._records.blocked(sides, obstacle)
+        started = time.monotonic()
+        subjects = [self._subject(side) for side in sides]
+        try:
+            outcome = self._prober.stack(*subjects) if len(sides) == 1 else self._prober.pair(*subjects)
+        except UnfinishedStack as error:
+            outcome = error.outcome
+        except FAULTS as error:
+            return self._records.blocked(sides, Obstacle.of(error))
+        images = [self._installed[side].image for side in sides]
+        return self._records.probed(sides, images, outcome, time.monotonic() - started)
+
+    def _obstacle(self, sides: Sides) -> Obstacle | None:
+        if len(sides) == 1:
+            return self._obstacles.get(sides[0])
+        for role, side in zip(("trainer", "server"), sides, strict=True):
+            own = self._alone.get(side.stack.id)
+            if side in self._obstacles:
+                own = self._records.blocked((side,), self._obstacles[side])
+            if obstacle := own and broken_side(role, own):
+                return obstacle
+        return None
+
+    def _subject_id(self, side: Prepared) -> str:
+        return side.stack.id if side.runtime is self._first else f"{side.stack.id} on the second engine"
+
+    def _subject(self, side: Prepared) -> Subject:
+        plan, installed = _plan(side), self._installed[side]
+        return Subject(
+            id=self._subject_id(side),
+            accelerator=side.stack.accelerator,
+            environment=installed.environment,
+            env=side.stack.env,
+            packages=plan.lock.packages if plan.lock else None,
+            substitute=bool(plan.lock and plan.lock.substitute),
+            emulated=plan.emulated,
+            entry=side.stack.entry(),
+            devices=installed.devices,
+        )
+
+
+def _plan(side: Prepared) -> Plan:
+    assert side.plan
+    return side.plan

@@ -1,0 +1,208 @@
+"""The `venv` runtime, for machines without an engine: the lock in a virtual environment."""
+
+import fcntl
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from filelock import FileLock
+from packaging.utils import parse_wheel_filename
+
+from stackshake.building.layers import Layer, layers_of
+from stackshake.errors import RunnerError, Untestable
+from stackshake.files import digest
+from stackshake.locking.lockfile import Lock, Target, requirements
+from stackshake.locking.store import target_of
+from stackshake.matrix.model import Stack
+from stackshake.probing.hardware import detect_hardware
+from stackshake.progress import Progress
+from stackshake.runtimes.interface import Installed, Plan
+from stackshake.runtimes.ledger import Ledger
+from stackshake.sandbox.host import HostEnvironment
+from stackshake.settings import cache_folder
+
+if TYPE_CHECKING:
+    from stackshake.downloads import WheelCache
+
+# The host's own NCCL, gloo, HCCL and Python settings stay out, as they would from a container.
+_ALLOWED = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|TERM")
+_ALLOWED_WITH_CANN = re.compile(r"ASCEND_\w*(HOME|PATH)|ATB_HOME_PATH|TOOLCHAIN_HOME")
+# Of search paths, only the driver's and CANN's folders: a CUDA toolkit's would replace the wheels' libraries.
+_KEPT_FOLDERS = {"LD_LIBRARY_PATH": ("libcuda.so.1", "/Ascend/"), "PYTHONPATH": ("", "/Ascend/")}
+_DONE = "stackshake-complete"
+
+
+class VenvRuntime:
+    name = "venv"
+
+    def __init__(self, progress: Progress) -> None:
+        self.hardware = detect_hardware()
+        self.arch = self.hardware.arch
+        self.ledger = Ledger("venv")
+        self._progress = progress
+        self._folder = cache_folder("venvs")
+        self._holds: dict[tuple[str, str], IO[bytes]] = {}
+
+    def target(self, stack: Stack) -> Target:
+        _check_needs_no_engine(stack)
+        return target_of(stack, self.arch)
+
+    def plan(self, stack: Stack, lock: Lock | None) -> Plan:
+        _check_needs_no_engine(stack)
+        assert lock
+        library, glibc = platform.libc_ver()
+        if lock.target.arch != self.arch or library != "glibc":
+            raise Untestable(f"the stack is for Linux on {lock.target.arch}, and this machine is not")
+        here = Target(python=lock.target.python, arch=self.arch, glibc=glibc).tags
+        for pin in lock.pins:
+            if not pin.is_source and not any(tag in here for tag in parse_wheel_filename(pin.filename)[3]):
+                raise Untestable(f"{pin.filename} needs a newer glibc than this machine's {glibc}")
+        name = digest(lock.hash, lock.target.python, glibc)[:16]
+        layers = {f"{name}-{layer.name}": layer for layer in layers_of(stack, lock)}
+        return Plan(
+            stack=stack, lock=lock, name=name, layers=layers, python=str(self._folder / name / "bin/python")
+        )
+
+    def turn(self) -> AbstractContextManager[object]:
+        return FileLock(cache_folder("held") / "venvs")
+
+    def stored(self) -> list[str]:
+        return [folder.name for folder in self._folder.iterdir()]
+
+    def free_space(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def install(self, plan: Plan, missing: Sequence[Layer], wheels: "WheelCache") -> Installed:
+        assert plan.lock
+        folder = self._folder / plan.name
+        if not ((folder / _DONE).exists() and os.path.exists(plan.python)):
+            try:
+                self._create(plan, plan.lock, wheels)
+            except BaseException:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+        hold = self._holds[plan.stack.id, plan.name] = (folder / _DONE).open("rb")
+        fcntl.flock(hold, fcntl.LOCK_SH)
+        return Installed(environment=HostEnvironment(plan.python, _environment(plan)))
+
+    def _create(self, plan: Plan, lock: Lock, wheels: "WheelCache") -> None:
+        folder = self._folder / plan.name
+        shutil.rmtree(folder, ignore_errors=True)
+        with (
+            wheels.staged(plan.stack.id, lock, lock.pins) as files,
+            self._progress.task(f"install {plan.stack.id}"),
+        ):
+            _uv("venv", "--python", self._python(lock.target.python), str(folder))
+            # uv unpacks into its cache and links from there, so that has to be on the same file system.
+            install = [
+                "pip",
+                "install",
+                "--python",
+                plan.python,
+                "--cache-dir",
+                str(files / "uv"),
+                "--no-index",
+            ]
+            install += [
+                "--find-links",
+                str(files),
+                "--no-deps",
+                "--require-hashes",
+                "--link-mode",
+                "hardlink",
+                "-r",
+                "-",
+            ]
+            _uv(*install, given=requirements(pin for pin in lock.pins if not pin.is_source))
+            if sources := [pin for pin in lock.pins if pin.is_source]:
+                _uv(*install, "--no-build-isolation", given=requirements(sources))
+        (folder / _DONE).touch()
+
+    def _python(self, version: str) -> str:
+        """One that the machine has, else conda-forge's."""
+        if version == "{}.{}".format(*sys.version_info):
+            return sys.executable
+        own = cache_folder("pythons") / version
+        if not (own / _DONE).exists():
+            try:
+                return _uv("python", "find", "--system", "--no-project", f"cpython@{version}").strip()
+            except RunnerError:
+                from stackshake.building.conda import install_python
+
+                shutil.rmtree(own, ignore_errors=True)
+                install_python(version, self.arch, own)
+                (own / _DONE).touch()
+        return str(own / "bin/python")
+
+    def release(self, plan: Plan) -> None:
+        if hold := self._holds.pop((plan.stack.id, plan.name), None):
+            hold.close()
+
+    def evict(self, name: str) -> bool:
+        with (self._folder / name / _DONE).open("ab") as hold:
+            try:
+                fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            os.unlink(hold.name)
+            shutil.rmtree(self._folder / name)
+        return True
+
+    def enter(self, plan: Plan, installed: Installed, command: str | None) -> int:
+        shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
+        return subprocess.call(shell, env=_environment(plan), stdout=sys.stderr)
+
+    def close(self) -> None:
+        for hold in self._holds.values():
+            hold.close()
+
+
+def _check_needs_no_engine(stack: Stack) -> None:
+    for key in ("image", "base", "template"):
+        if getattr(stack, key):
+            raise Untestable(f"a stack with `{key}` needs Docker, and the runtime is venv")
+
+
+def _environment(plan: Plan) -> dict[str, str]:
+    ascend = plan.stack.accelerator == "ascend"
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if _ALLOWED.fullmatch(name) or (ascend and _ALLOWED_WITH_CANN.fullmatch(name))
+    }
+    for name, (library, cann) in _KEPT_FOLDERS.items():
+        folders = filter(None, os.environ.get(name, "").split(os.pathsep))
+        kept = [
+            path
+            for path in folders
+            if (ascend and cann in path) or (library and Path(path, library).exists())
+        ]
+        env |= {name: os.pathsep.join(kept)} if kept else {}
+    env["PATH"] = os.pathsep.join((os.path.dirname(plan.python), env.get("PATH", os.defpath)))
+    return env | dict(plan.stack.env)
+
+
+def _uv(*arguments: str, given: str = "") -> str:
+    from stackshake.building.builder import install_failure
+    from stackshake.locking.resolver import uv_program
+
+    env = {name: value for name, value in os.environ.items() if _ALLOWED.fullmatch(name)}
+    done = subprocess.run(
+        [uv_program(), *arguments, "--no-config", "--offline", "--color", "never"],
+        input=given,
+        env=env | {"VLLM_TARGET_DEVICE": "empty"},
+        cwd="/",
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        raise install_failure(done.stderr, "install a virtual environment")
+    return done.stdout
