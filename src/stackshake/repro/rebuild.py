@@ -1,0 +1,127 @@
+"""The environments of one report: the one that failed and, if it names one, the one that worked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stackshake.errors import InputError
+from stackshake.locking.lockfile import Lock
+from stackshake.locking.store import LockStore
+from stackshake.matrix.model import Matrix, Pair, Stack
+from stackshake.pipeline.prepare import Obstacle
+from stackshake.pipeline.records import blank_cell
+from stackshake.progress import Progress
+from stackshake.reports.model import KEYS, Reading
+from stackshake.repro.settle import Settled, settle
+from stackshake.repro.wishes import Wish, wishes, without_notes
+from stackshake.results.masking import masked
+from stackshake.results.model import Cell, Hardware, Side
+
+STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worked-server")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rebuild:
+    """Each of `reported` and `worked` is by role: "stack", or "trainer" and "server"."""
+
+    reported: Mapping[str, Settled]
+    worked: Mapping[str, Settled]
+    notes: tuple[str, ...]
+
+    @property
+    def sides(self) -> list[Settled]:
+        return list(
+            {side.stack.id: side for side in (*self.reported.values(), *self.worked.values())}.values()
+        )
+
+    def matrix(self, folder: Path) -> Matrix:
+        pairs = [_pair(sides) for sides in (self.reported, self.worked) if "server" in sides]
+        return Matrix(folder=folder, stacks=tuple(side.stack for side in self.sides), pairs=tuple(pairs))
+
+    def unrun(self, hardware: Hardware, again: Sequence[str], why: Obstacle) -> list[Cell]:
+        """The cells as they stand when nothing is probed. Their versions are the lock's."""
+        cells = []
+        groups = [{"stack": side} for side in self.sides]
+        for sides in groups + [dict(each) for each in (self.reported, self.worked) if "server" in each]:
+            obstacle = sides["stack"].obstacle or why if "stack" in sides else why
+            described = {role: _side(side) for role, side in sides.items()}
+            cell = replace(
+                blank_cell([side.stack for side in sides.values()], hardware, again),
+                verdict=obstacle.verdict,
+                detail=obstacle.detail,
+                log=obstacle.log,
+                sides=described,
+                versions=described["stack"].versions if "stack" in sides else {},
+            )
+            cells.append(masked(cell))
+        return cells
+
+
+def cells_of(sides: Mapping[str, Settled], cells: Sequence[Cell]) -> list[Cell]:
+    ids = [side.stack.id for side in sides.values()]
+    return [cell for cell in cells if cell.id in (*ids, "+".join(ids))]
+
+
+def rebuild(reading: Reading, failing: Mapping[str, Wish], folder: Path, progress: Progress) -> Rebuild:
+    locks, done, notes = LockStore(folder), list[tuple[Wish, Settled]](), list[str]()
+
+    def settled(sides: Mapping[str, Wish], single: str, prefix: str) -> dict[str, Settled]:
+        alike = all(
+            without_notes(wish) == without_notes(next(iter(sides.values()))) for wish in sides.values()
+        )
+        result = {}
+        for role, wish in sides.items():
+            side = next((side for other, side in done if other == without_notes(wish)), None)
+            if not side:
+                side = settle(single if alike else prefix + role, wish, locks, progress)
+                done.append((without_notes(wish), side))
+            for note in (*wish.notes, *side.notes):
+                if (text := f"{side.stack.id}: {note}") not in notes:
+                    notes.append(text)
+                    progress.say(f"note: {text}")
+            result[role] = side
+        return result
+
+    reported, worked = settled(failing, "reported", ""), {}
+    if reading.worked:
+        try:
+            good = wishes(reading, worked=True)
+        except InputError:
+            good = dict(failing)
+        if all(without_notes(good[role]) == without_notes(failing[role]) for role in good):
+            notes.append(f"what worked ({worked_versions(reading)}) gives no other stack, so it is not built")
+        else:
+            worked = settled(good, "worked", "worked-")
+    return Rebuild(reported=reported, worked=worked, notes=tuple(notes))
+
+
+def worked_versions(reading: Reading) -> str:
+    return ", ".join(f"{key} {value}" for key, value in reading.worked.items())
+
+
+def locked_versions(stack: Stack, lock: Lock) -> dict[str, str]:
+    found = {key: lock.packages.get(key.replace("_", "-")) for key in KEYS}
+    found |= {"python": stack.versions["python"], "cann": lock.cann}
+    for name, version in lock.packages.items() if stack.accelerator == "cuda" else ():
+        if name.startswith("nvidia-nccl-"):
+            found["nccl"] = version
+        elif name.startswith("nvidia-cuda-runtime"):
+            found["cuda"] = ".".join(version.split(".")[:2])
+    # The usual build carries its tag inside the wheel, and not in the wheel's name.
+    if found["torch"] == stack.versions.get("torch", "").partition("+")[0]:
+        found["torch"] = stack.versions["torch"]
+    return {key: version for key, version in found.items() if version}
+
+
+def _pair(sides: Mapping[str, Settled]) -> Pair:
+    return Pair(trainer=sides["trainer"].stack, server=sides["server"].stack)
+
+
+def _side(side: Settled) -> Side:
+    stack, lock = side.stack, side.lock
+    if not lock:
+        return Side(stack=stack.id, entry=stack.entry())
+    versions = locked_versions(stack, lock)
+    return Side(
+        stack=stack.id, entry=stack.entry(), versions=versions, packages=lock.packages, lock=lock.hash
+    )
