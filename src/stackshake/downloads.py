@@ -2,10 +2,10 @@
 
 import hashlib
 import os
+import queue
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 from filelock import FileLock, Timeout
+from requests.auth import HTTPBasicAuth
 
 from stackshake import owners
 from stackshake.errors import RunnerError
@@ -24,9 +25,24 @@ from stackshake.redact import redact
 from stackshake.settings import GB, cache_folder, size_setting
 
 DEFAULT_LIMIT = 15 * GB
-_ATTEMPTS = 4
-_CHUNK = 1 << 20
+_ATTEMPTS = 4  # in a row that bring nothing new
+_PAUSE = 0.5
+_THREADS = 4
+_CHUNK = 1 << 16
 _TIMEOUT = (20, 180)
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        pass
+    except OSError:
+        shutil.copyfile(source, target)  # a file system without hard links
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 class WheelCache:
@@ -66,11 +82,13 @@ class WheelCache:
             try:
                 os.utime(self._folder / pin.sha256)
                 if into:
-                    os.link(self._folder / pin.sha256, into / pin.filename)
+                    _link(self._folder / pin.sha256, into / pin.filename)
             except FileNotFoundError:
                 return False
             return True
 
+        if into:
+            into.mkdir(parents=True, exist_ok=True)
         wanted = sorted((pin for pin in pins if not keep(pin)), key=lambda pin: -pin.size)
         if not wanted:
             return
@@ -88,11 +106,36 @@ class WheelCache:
                 while not failed.is_set() and not keep(pin):
                     self._fetch(pin, urls[pin.filename], advance)
 
-            with ThreadPoolExecutor(4) as pool:
-                try:
-                    list(pool.map(get, wanted))
-                finally:
-                    failed.set()
+            try:
+                self._for_each(get, wanted)
+            finally:
+                failed.set()
+
+    def _for_each(self, work: Callable[[Pin], None], pins: Sequence[Pin]) -> None:
+        """In threads that nobody waits for, so that a stalled server holds up neither an error nor Ctrl-C."""
+        waiting = queue.SimpleQueue[Pin | None]()
+        outcomes = queue.SimpleQueue[Exception | None]()
+
+        def serve() -> None:
+            try:
+                for pin in iter(waiting.get, None):
+                    work(pin)
+                outcomes.put(None)
+            except Exception as error:
+                outcomes.put(error)
+
+        for pin in (*pins, *[None] * _THREADS):
+            waiting.put(pin)
+        for _ in range(_THREADS):
+            threading.Thread(target=serve, daemon=True).start()
+        running = _THREADS
+        while running:
+            if self._stopped.is_set():
+                raise RunnerError("the download was stopped")
+            with suppress(queue.Empty):
+                if error := outcomes.get(timeout=0.2):
+                    raise error
+                running -= 1
 
     @contextmanager
     def staged(self, title: str, lock: Lock, pins: Sequence[Pin]) -> Iterator[Path]:
@@ -133,44 +176,50 @@ class WheelCache:
             if pin.sha256 and (self._folder / name).exists():
                 return self._folder / name
             part = self._folder / f"{name}.part"
-            for attempt in range(_ATTEMPTS):
-                resumed = part.exists()
-                try:
-                    found = self._transfer(url, part, advance)
-                except requests.RequestException as error:
-                    status = error.response.status_code if error.response is not None else None
-                    if status == 416:
-                        part.unlink()
-                    elif attempt == _ATTEMPTS - 1 or (status and status < 500 and status not in (408, 429)):
-                        why = (
-                            f"it answered {status}" if status else redact(str(error), self._indexes.secrets())
-                        )
-                        raise RunnerError(
-                            f"the package index failed for {pin.filename}: {why[:300]}"
-                        ) from None
-                    self._stopped.wait(0.5 * 2**attempt)
-                    continue
+            if not pin.sha256:
+                part.unlink(missing_ok=True)  # nothing would show that it is of another file
+            # Bytes left by an earlier run may be the wrong ones, so they earn a second try from the start.
+            for _ in range(1 + part.exists()):
+                found = self._complete(pin, url, part, advance)
                 if found == (pin.sha256 or found):
-                    return Path(shutil.move(part, self._folder / found))
+                    return part.replace(self._folder / found)
                 part.unlink()
-                if not resumed:
-                    break
         raise RunnerError(f"{pin.filename} is refused: its hash differs from the one in the lock")
+
+    def _complete(self, pin: Pin, url: str, part: Path, advance: Callable[[int], None]) -> str:
+        """Transfer until the file is whole, for as long as the attempts get further. Returns its hash."""
+        furthest, failures = 0, 0
+        while True:
+            try:
+                return self._transfer(url, part, advance)
+            except requests.RequestException as error:
+                status = error.response.status_code if error.response is not None else None
+                failures = 1 if _size(part) > furthest else failures + 1
+                furthest = max(furthest, _size(part))
+                if status == 416:
+                    part.unlink(missing_ok=True)
+                if failures == _ATTEMPTS or (status and status < 500 and status not in (408, 416, 429)):
+                    why = f"it answered {status}" if status else redact(str(error), self._indexes.secrets())
+                    raise RunnerError(f"the package index failed for {pin.filename}: {why[:300]}") from None
+            if self._stopped.wait(_PAUSE * 2 ** (failures - 1)):
+                raise RunnerError("the download was stopped")
 
     def _transfer(self, url: str, part: Path, advance: Callable[[int], None]) -> str:
         """Go on from what `part` holds, if the server allows it. Returns the whole file's hash."""
         sha256 = hashlib.sha256()
-        with self._chunks(url, part.stat().st_size if part.exists() else 0) as (resumed, chunks):
-            with part.open("a+b" if resumed else "w+b") as file:
-                file.seek(0)
-                while earlier := file.read(_CHUNK):
-                    sha256.update(earlier)
-                for chunk in chunks:
-                    if self._stopped.is_set():
-                        raise RunnerError("the download was stopped")
-                    file.write(chunk)
-                    sha256.update(chunk)
-                    advance(len(chunk))
+        with (
+            self._chunks(url, _size(part)) as (resumed, chunks),
+            part.open("a+b" if resumed else "w+b") as file,
+        ):
+            file.seek(0)
+            while earlier := file.read(_CHUNK):
+                sha256.update(earlier)
+            for chunk in chunks:
+                if self._stopped.is_set():
+                    raise RunnerError("the download was stopped")
+                file.write(chunk)
+                sha256.update(chunk)
+                advance(len(chunk))
         return sha256.hexdigest()
 
     @contextmanager
@@ -185,14 +234,16 @@ class WheelCache:
     def _request(self, method: str, url: str, offset: int) -> requests.Response:
         indexes, parts = self._indexes, urlsplit(url)
         insecure = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(indexes.insecure_hosts)
+        login = indexes.credentials(url)
+        proxy = None if requests.utils.should_bypass_proxies(url, indexes.no_proxy) else indexes.proxy
         reply = requests.request(
             method,
             url,
             headers={"Accept-Encoding": "identity", **({"Range": f"bytes={offset}-"} if offset else {})},
-            auth=indexes.credentials(url),
+            auth=login and HTTPBasicAuth(login[0].encode(), login[1].encode()),
             verify=False if insecure else indexes.ca_bundle or True,
             cert=indexes.client_cert,
-            proxies={"http": indexes.proxy, "https": indexes.proxy} if indexes.proxy else None,
+            proxies={"http": proxy, "https": proxy} if proxy else None,
             stream=True,
             timeout=_TIMEOUT,
         )

@@ -38,7 +38,7 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask what looks like a credential, the given `secrets`, and those of this process's environment."""
-    for secret in sorted({*secrets, *secret_values(os.environ)}, key=len, reverse=True):
+    for secret in sorted({*secrets, *secret_values(os.environ)} - {""}, key=len, reverse=True):
         text = text.replace(secret, MASK)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\g<1>{MASK}", text)

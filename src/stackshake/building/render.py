@@ -1,6 +1,7 @@
 """A stack's build folder: a Dockerfile that stands alone, and its lock."""
 
 import re
+import traceback
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +24,10 @@ _TEMPLATES = {"cuda": "cuda.Dockerfile.j2", "ascend": "cann.Dockerfile.j2"}
 
 def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "python3") -> dict[str, str]:
     """The folder's files by name. `python` is the base's interpreter."""
+    if not re.fullmatch(r"[\w/][\w./+@-]*", python, re.ASCII):
+        raise InputError(
+            f"{stack.id}: the path of the base's Python, {python!r}, cannot stand in a Dockerfile"
+        )
     layers = layers_of(stack, lock)
     masked = redact_env(stack.env)
     variables = {
@@ -46,8 +51,13 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
     except jinja2.TemplateNotFound as error:
         known = ", ".join(_TEMPLATES.values())
         raise InputError(f"{stack.template}: no template {error.name!r}; extend one of {known}") from None
-    except (jinja2.TemplateError, RecursionError, UnicodeError, TypeError, ValueError) as error:
-        raise InputError(f"{stack.template}: {error}") from None
+    except Exception as error:
+        if not stack.template:
+            raise
+        # A template is a program of the user's, and jinja puts its lines into the traceback.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if Path(frame.filename) == stack.template]
+        raise InputError(f"{stack.template}{''.join(lines[-1:])}: {error}") from None
     return {
         "Dockerfile": dockerfile,
         "install-pinned": templates.get_template("install-pinned.j2").render(variables),

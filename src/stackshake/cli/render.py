@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,11 @@ def command(
 
     matrix = load_matrix(file)
     locking = Locking(matrix, arch)
-    for stack, lock in locking.each(select(matrix, only or ()).stacks):
+    stacks = select(matrix, only or ()).stacks
+    for stack in stacks:
+        if stack.image:
+            print(f"{stack.id} is an image that exists, so it has no build folder", file=sys.stderr)
+    for stack, lock in locking.each(stacks):
         write_folder(out / stack.id, standalone_folder(stack, lock))
         print(out / stack.id)
     raise typer.Exit(locking.exit_code)

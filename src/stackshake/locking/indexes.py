@@ -4,26 +4,23 @@ Only these are taken over. Other settings, such as UV_OVERRIDE or a project's co
 stack means, so uv runs without the user's configuration.
 """
 
-import configparser
 import os
+import posixpath
 import re
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from stackshake.errors import InputError
+from stackshake.locking.config_files import pip_settings, uv_settings
 from stackshake.settings import setting
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-_KEPT_UV_VARIABLES = re.compile(r"UV_(CACHE_DIR|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)")
+_KEPT_UV_VARIABLES = re.compile(
+    r"UV_(CACHE_DIR|NO_CACHE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)"
+)
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_SYSTEM_CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+_PATH_VARIABLES = ("UV_CACHE_DIR", "NETRC", "TMPDIR")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -40,6 +37,7 @@ class Indexes:
     ca_bundle: str | None = None
     client_cert: str | None = None
     proxy: str | None = None
+    no_proxy: str | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -59,7 +57,8 @@ class Indexes:
             if part.username
             and (part.scheme, part.hostname, part.port) == (wanted.scheme, wanted.hostname, wanted.port)
         ]
-        best = max(known, key=lambda part: len(os.path.commonprefix([part.path, wanted.path])), default=None)
+        path = wanted.path or "/"
+        best = max(known, key=lambda part: len(posixpath.commonpath([part.path or "/", path])), default=None)
         return (unquote(best.username or ""), unquote(best.password or "")) if best else None
 
     def uv_environment(self, find_links: tuple[str, ...] = ()) -> dict[str, str]:
@@ -68,116 +67,78 @@ class Indexes:
             for name, value in os.environ.items()
             if not name.startswith("UV_") or _KEPT_UV_VARIABLES.fullmatch(name)
         }
+        # uv runs in another folder.
+        env |= {name: _absolute(env[name]) for name in _PATH_VARIABLES if env.get(name)}
+        ca_folder = self.ca_bundle and os.path.isdir(self.ca_bundle)
         ours = {
             "UV_DEFAULT_INDEX": self.default,
             "UV_INDEX": " ".join(self.extra),
             "UV_FIND_LINKS": ",".join((*self.find_links, *find_links)),
             "UV_INDEX_STRATEGY": self.strategy,
             "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
-            "SSL_CERT_FILE": self.ca_bundle,
+            "SSL_CERT_DIR" if ca_folder else "SSL_CERT_FILE": self.ca_bundle,
             "SSL_CLIENT_CERT": self.client_cert,
             "HTTP_PROXY": self.proxy,
             "HTTPS_PROXY": self.proxy,
+            "NO_PROXY": self.no_proxy,
         }
         return env | {name: value for name, value in ours.items() if value}
 
 
 def user_indexes() -> Indexes:
     """uv's settings where it has any index set, else pip's."""
-    pip, uv = _pip_settings(), _uv_settings()
+    try:
+        indexes = _combined(pip_settings(), uv_settings())
+        _ = [urlsplit(url).port for url in (*indexes.urls, indexes.proxy or "")]
+    except ValueError:
+        raise InputError(
+            "an index or proxy URL set for pip or uv is malformed; percent-encode its password"
+        ) from None
+    return indexes
+
+
+def _combined(pip: dict[str, str], uv: dict[str, Any]) -> Indexes:
     default, extra = _uv_indexes(uv)
     strategy = os.environ.get("UV_INDEX_STRATEGY") or uv.get("index-strategy") or "first-index"
     if not default and not extra and (extra := pip.get("extra-index-url", "").split()):
         strategy = "unsafe-best-match"  # as pip treats several indexes
     links = [*os.environ.get("UV_FIND_LINKS", "").split(","), *uv.get("find-links", [])]
-    links += pip.get("find-links", "").split()
+    links += [table["url"] for table in uv.get("index", []) if table.get("format") == "flat"]
+    links = [_absolute(link) for link in (*links, *pip.get("find-links", "").split()) if link]
     insecure = os.environ.get("UV_INSECURE_HOST", "").split() + uv.get("allow-insecure-host", [])
-    ca_bundle = _ca_bundle(pip, for_pip=not default and "index-url" in pip)
-    indexes = Indexes(
-        default=default or pip.get("index-url"),
-        extra=tuple(extra),
-        find_links=tuple(link if "://" in link else os.path.abspath(link) for link in links if _usable(link)),
+    insecure += pip.get("trusted-host", "").split()
+    client_cert = os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert")
+    proxy = uv.get("https-proxy") or uv.get("http-proxy") or pip.get("proxy")
+    index = default or pip.get("index-url")
+    return Indexes(
+        default=index and _absolute(index),
+        extra=tuple(map(_absolute, extra)),
+        find_links=tuple(link for link in links if "://" in link or os.path.exists(link)),
         no_index=bool(uv.get("no-index")) or pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         strategy=strategy,
         torch=setting("TORCH_INDEX"),
-        insecure_hosts=(*insecure, *pip.get("trusted-host", "").split()),
-        ca_bundle=ca_bundle,
-        client_cert=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
-        proxy=pip.get("proxy"),
+        insecure_hosts=tuple(host.rpartition("://")[2].rstrip("/") for host in insecure),
+        ca_bundle=_ca_bundle(pip, for_pip=not default and "index-url" in pip),
+        client_cert=client_cert and _absolute(client_cert),
+        proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+        no_proxy=",".join(uv.get("no-proxy", [])) or None,
     )
-    try:
-        _ = [urlsplit(url).port for url in indexes.urls]
-    except ValueError:
-        raise InputError("an index URL set for pip or uv is malformed; percent-encode its password") from None
-    return indexes
 
 
-def _usable(link: str) -> bool:
-    return "://" in link or os.path.exists(link)
+def _absolute(place: str) -> str:
+    return place if "://" in place else os.path.abspath(os.path.expanduser(place))
 
 
 def _ca_bundle(pip: dict[str, str], for_pip: bool) -> str | None:
     general = [os.environ.get(name) for name in _CA_VARIABLES]
     candidates = [pip.get("cert"), *general] if for_pip else [general[0], pip.get("cert"), *general[1:]]
-    path = next((os.path.expanduser(path) for path in candidates if path), None)
+    path = next((_absolute(path) for path in candidates if path), None)
     if path and not os.path.exists(path):
         raise InputError(f"the CA bundle {path}, set for pip or in the environment, does not exist")
-    return path
-
-
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _pip_settings() -> dict[str, str]:
-    named = os.environ.get("PIP_CONFIG_FILE", "")
-    files = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf"]
-    files += [
-        _config_home() / "pip/pip.conf",
-        Path(sys.prefix, "pip.conf"),
-        *([Path(named)] if named else []),
-    ]
-    parser = configparser.RawConfigParser(strict=False)
-    for file in [] if named == os.devnull else files:
-        try:
-            parser.read(file, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            raise InputError(f"{file} is not a valid pip configuration") from None
-    items = [
-        item for name in ("global", "install") if parser.has_section(name) for item in parser.items(name)
-    ]
-    items += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {name.lower().replace("_", "-"): value.strip() for name, value in items if value.strip()}
-
-
-def _uv_files() -> Iterator[dict[str, Any]]:
-    """Most important first."""
-    if named := os.environ.get("UV_CONFIG_FILE"):
-        yield _toml(Path(named))
-    elif os.environ.get("UV_NO_CONFIG", "").lower() not in ("1", "true"):
-        for folder in (Path.cwd(), *Path.cwd().parents):
-            if project := _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get(
-                "uv"
-            ):
-                yield project
-                break
-        yield _toml(_config_home() / "uv/uv.toml")
-        yield _toml(Path("/etc/uv/uv.toml"))
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if os.path.isfile(path) else {}
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
-
-
-def _uv_settings() -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for file in _uv_files():
-        for key, value in (file | file.get("pip", {})).items():
-            merged[key] = merged.get(key, []) + value if isinstance(value, list) else merged.get(key, value)
-    return merged
+    # pip trusts the system's store without being told to; uv and requests do not.
+    return path or next(
+        filter(os.path.exists, (os.environ.get("SSL_CERT_DIR", ""), *_SYSTEM_CA_BUNDLES)), None
+    )
 
 
 def _uv_indexes(uv: dict[str, Any]) -> tuple[str | None, list[str]]:
@@ -187,7 +148,8 @@ def _uv_indexes(uv: dict[str, Any]) -> tuple[str | None, list[str]]:
         return [_with_credentials(found[2], found[1]) for found in split if found]
 
     def from_files(default: bool) -> list[str]:
-        tables = [table for table in uv.get("index", []) if "url" in table and not table.get("explicit")]
+        tables = [table for table in uv.get("index", []) if not table.get("explicit")]
+        tables = [table for table in tables if table.get("format") != "flat"]
         return [
             _with_credentials(t["url"], t.get("name")) for t in tables if t.get("default", False) == default
         ]

@@ -25,9 +25,9 @@ _PIN = re.compile(
 )
 _FACT_FORMS = {
     "inputs": r"[0-9a-f]+",
-    "python": r"3\.\d+",
+    "python": r"3\.\d\d?",
     "arch": "x86_64|aarch64",
-    "glibc": r"2\.\d+",
+    "glibc": r"2\.\d\d?",
     "as_of": r"[\w:-]+",
     "resolver": r"[\w. ]+",
     "torch_build": r"cpu|cu\d+",

@@ -63,11 +63,9 @@ def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> 
     by_cann: dict[str, list[str]] = data()["torch_npu_by_cann"]
     if "torch_npu" not in versions:
         torch = versions.get("torch", "latest").partition("+")[0]
-        made = [
-            npu
-            for npu in by_cann.get(versions.get("cann", ""), [])
-            if _fits(torch, Version(npu).base_version)
-        ]
+        series = versions.get("cann", "").split(".")[:2]
+        rows = [row for cann, row in by_cann.items() if cann.split(".")[:2] == series]
+        made = [npu for row in rows for npu in row if _fits(torch, Version(npu).base_version)]
         wanted = "torch-npu" if torch == "latest" else f"torch-npu=={torch}.*"
         versions["torch_npu"] = made[-1] if made else resolver.release(wanted).pin.version
     else:
@@ -93,10 +91,23 @@ def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> 
     return Recipe(versions=versions, overrides=tuple(listed.get("overrides", ())), notes=tuple(notes))
 
 
-def plugin_for(vllm: str) -> str:
-    """The vllm-ascend release that goes with a vLLM release."""
-    listed = (plugin for plugin, row in data()["vllm_ascend"].items() if row["vllm"] == vllm)
-    return str(next(listed, vllm.partition("+")[0]))
+def with_leader(given: Mapping[str, str]) -> dict[str, str]:
+    """Ascend's packages trail vLLM and torch. Where only those are named, name the one that they follow."""
+    versions = dict(given)
+    if {"vllm_ascend", "torch_npu"} & set(versions):
+        return versions
+    if versions.get("torch") == "latest" and "cann" not in versions:
+        versions["torch_npu"] = "latest"
+    elif "vllm" in versions and "torch" not in versions:
+        vllm = versions["vllm"].partition("+")[0]
+        if vllm == "latest" or vllm.count(".") < 2:
+            versions["vllm_ascend"] = vllm
+            del versions["vllm"]
+        else:
+            # Many releases of vLLM have only a release candidate of the plugin.
+            listed = (plugin for plugin, row in data()["vllm_ascend"].items() if row["vllm"] == vllm)
+            versions["vllm_ascend"] = next(listed, f"{Version(vllm).base_version}.*")
+    return versions
 
 
 def _fits(asked: str | None, release: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
@@ -18,6 +18,7 @@ from stackshake.errors import RunnerError, Unbuildable
 from stackshake.locking.conflicts import Conflict, is_conflict
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
+from stackshake.matrix.values import package_name
 from stackshake.redact import redact
 
 if sys.version_info >= (3, 11):
@@ -108,14 +109,15 @@ class Resolver:
         return (best, -build[0] if build else 0, pin.filename)
 
     def _files(self, package: dict[str, Any], request: Request) -> list[Release]:
-        files = [package.get("sdist")] if package["name"] in request.sources else package.get("wheels", [])
+        from_source = package["name"] in request.sources
+        files: list[dict[str, Any]] = [package.get("sdist", {})] if from_source else package.get("wheels", [])
         if not files or not all(files):
             raise Unbuildable(
                 f"{package['name']} is not a release on an index, so it cannot be pinned by hash"
             )
         releases = []
         for file in files:
-            url = file.get("url") or urljoin("file:///", file["path"])
+            url = file.get("url") or Path("/", file["path"]).as_uri()
             pin = Pin(
                 name=package["name"],
                 version=package["version"],
@@ -132,9 +134,9 @@ class Resolver:
         links: tuple[str, ...] = ()
         if request.torch_build and self.indexes.torch:
             # Flat pages, not an index: it also holds old copies of numpy and the like, which must not win.
-            links = tuple(
-                f"{self.indexes.torch.rstrip('/')}/{request.torch_build}/{name}/" for name in TORCH_FAMILY
-            )
+            named = set(map(package_name, (*request.requirements, *request.overrides)))
+            folder = f"{self.indexes.torch.rstrip('/')}/{request.torch_build}"
+            links = tuple(f"{folder}/{name}/" for name in TORCH_FAMILY if name in named)
             request = replace(request, exempt=request.exempt | set(TORCH_FAMILY))
         with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch:
             try:
@@ -153,7 +155,7 @@ class Resolver:
         if done.returncode == 0:
             return list(tomllib.loads(done.stdout).get("packages", []))
         log = redact(done.stderr, self.indexes.secrets())
-        if is_conflict(log):
+        if is_conflict(done.stderr):
             raise Conflict(log)
         broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
         if broken and "build backend returned an error" in log and "No space left" not in log:
@@ -167,7 +169,8 @@ class Resolver:
             return str(scratch / name)
 
         config = [
-            f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(needs)}'
+            f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\n'
+            f"requires-dist = {json.dumps(needs)}"
             for release, needs in request.metadata.items()
             for name, version in [release.split("==")]
         ]

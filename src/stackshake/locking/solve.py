@@ -3,11 +3,13 @@
 import re
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
 
 from stackshake.downloads import WheelCache
 from stackshake.errors import RunnerError, Unbuildable, Untestable
@@ -26,23 +28,35 @@ _BUILD_TOOLS = ("setuptools", "wheel", "packaging")
 
 
 def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, allow_substitute: bool) -> Lock:
-    """Raises Unbuildable for the stack's fault, RunnerError for the index's, Untestable for a missing build."""
+    """Raises Unbuildable for the stack's fault, RunnerError for the index's, Untestable for no such build."""
     try:
         return _Solution(stack, resolver, wheels).lock(inputs, allow_substitute)
     except Conflict as conflict:
         # Only a name that the user typed can be wrong. Any other is missing from the index.
         typed = set(map(package_name, stack.packages)) - set(_PACKAGES.values())
-        if conflict.not_on_index and not conflict.not_on_index & typed:
+        if conflict.not_on_index and not (conflict.not_on_index & typed and _has_torch(resolver)):
             raise RunnerError(f"the package index is incomplete or its URL is wrong: {conflict}") from None
         raise
 
 
-def cuda_of(releases: Mapping[str, Release]) -> str | None:
-    """The CUDA version whose runtime a resolution holds, as "12.8"."""
-    runtimes = [
-        found.pin.version for name, found in releases.items() if name.startswith("nvidia-cuda-runtime")
-    ]
-    return ".".join(max(runtimes).split(".")[:2]) if runtimes else None
+def _has_torch(resolver: Resolver) -> bool:
+    try:
+        resolver.release("torch")
+    except Conflict as conflict:
+        return not conflict.not_on_index
+    return True
+
+
+def _build_of(releases: Mapping[str, Release]) -> str | None:
+    """Which build of torch a resolution holds, as "cu128" or "cpu". None where that cannot be told."""
+    if "torch" in releases and (suffix := releases["torch"].pin.version.partition("+")[2]):
+        return suffix
+    builds = {
+        "cu" + "".join(found.pin.version.split(".")[:2])
+        for name, found in releases.items()
+        if name.startswith("nvidia-cuda-runtime")
+    }
+    return None if len(builds) > 1 else min(builds, default="cpu")
 
 
 class _Solution:
@@ -61,8 +75,7 @@ class _Solution:
             raise Unbuildable("these packages do not install torch; add a torch version to the stack")
         substitute = False
         build = self._wanted_build()
-        cuda = cuda_of(releases)
-        if build and build != (f"cu{cuda.replace('.', '')}" if cuda else "cpu"):
+        if build and build != _build_of(releases):
             try:
                 request, releases = self._with_build(request, releases, build)
             except Untestable:
@@ -87,8 +100,8 @@ class _Solution:
     def _request(self) -> Request:
         stack, versions = self._stack, self._versions
         ascend = stack.accelerator == "ascend"
-        if ascend and "vllm" in versions and not {"vllm_ascend", "torch", "torch_npu"} & set(versions):
-            versions["vllm_ascend"] = recipes.plugin_for(versions["vllm"])
+        if ascend:
+            versions = self._versions = recipes.with_leader(versions)
         request = Request(requirements=stack.packages, cutoff=self._cutoff())
         if ascend:
             recipe = recipes.ascend_recipe(versions, stack.force, self._resolver)
@@ -201,9 +214,24 @@ class _Solution:
         """Resolve, loosening single packages where only the date or a missing wheel is in the way."""
         while True:
             try:
-                return request, self._resolver.resolve(request)
+                return self._on_final_releases(request, self._resolver.resolve(request))
             except Conflict as conflict:
                 request = self._loosened(request, conflict)
+
+    def _on_final_releases(
+        self, request: Request, releases: dict[str, Release]
+    ) -> tuple[Request, dict[str, Release]]:
+        """uv takes a pre-release of one loosened package sooner than step back on another. pip would not."""
+        for name in sorted(request.later):
+            if name in releases and (version := Version(releases[name].pin.version)).is_prerelease:
+                final = replace(
+                    request, requirements=(*request.requirements, f"{name}<{version.base_version}")
+                )
+                with suppress(Conflict):
+                    found = self._resolver.resolve(final)
+                    if not Version(found[name].pin.version).is_prerelease:
+                        request, releases = final, found
+        return request, releases
 
     def _loosened(self, request: Request, conflict: Conflict) -> Request:
         blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
@@ -222,7 +250,7 @@ class _Solution:
         # A conflict counts only if it holds without the date, which also hides files that have none.
         request_today, today = self._resolve(replace(request, cutoff=None))
         pinned = (today[name].uploaded for name in request.exempt if name in today)
-        later = max(filter(None, pinned), default=request.cutoff) + _JUST_AFTER
+        later = max([request.cutoff, *(time + _JUST_AFTER for time in pinned if time)])
         involved = (conflict.too_new or conflict.needed) - request.exempt
         if newer := involved - set(request.later):
             self._notes.append(
@@ -256,15 +284,24 @@ class _Solution:
         overrides = [override for override in request.overrides if package_name(override) not in family]
         overrides += [f"{name}=={version}" for name, version in family.items() if name != "torch"]
         overrides += [f"torch=={family['torch']}+{build}"]
-        exempt = request.exempt | set(TORCH_FAMILY)
+        request = replace(request, overrides=tuple(overrides), exempt=request.exempt | set(TORCH_FAMILY))
+        notes = list(self._notes)
         try:
-            return self._resolve(
-                replace(request, overrides=tuple(overrides), torch_build=build, exempt=exempt)
-            )
+            if not self._resolver.indexes.torch and self._on_own_index(overrides[-1]):
+                return self._resolve(request)
+            return self._resolve(replace(request, torch_build=build))
         except (Conflict, RunnerError) as error:
-            raise Untestable(
-                f"torch {family['torch']}+{build} cannot be had (STACKSHAKE_TORCH_INDEX names a mirror): {error}"
-            ) from None
+            self._notes = notes
+            missing = f"torch {family['torch']}+{build} cannot be had (STACKSHAKE_TORCH_INDEX names a mirror)"
+            raise Untestable(f"{missing}: {error}") from None
+
+    def _on_own_index(self, wanted: str) -> bool:
+        """Many users have set a folder of torch's builds as an extra index."""
+        try:
+            self._resolver.release(wanted)
+        except Conflict:
+            return False
+        return True
 
     def _with_nccl(self, releases: dict[str, Release]) -> dict[str, Release]:
         """NCCL is swapped after the rest is settled, so that nothing else moves."""

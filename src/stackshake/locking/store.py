@@ -1,6 +1,7 @@
 """The locks that lie beside a matrix file."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from stackshake import resources
@@ -50,9 +51,9 @@ class LockStore:
     def ensure(
         self, stack: Stack, target: Target, progress: Progress, *, upgrade: bool = False, on_npu: bool = False
     ) -> Lock:
-        lock = self.find(stack, target.arch)
-        if lock and lock.target == target and not upgrade and not (on_npu and lock.substitute):
-            return lock
+        stored = self.find(stack, target.arch)
+        if stored and stored.target == target and not upgrade and not (on_npu and stored.substitute):
+            return stored
 
         from stackshake.downloads import WheelCache
         from stackshake.locking.indexes import user_indexes
@@ -63,6 +64,9 @@ class LockStore:
         with progress.task(f"lock {stack.id} for {target.arch}"):
             wheels = WheelCache(indexes, progress)
             lock = solve(stack, request_hash(stack, target), Resolver(indexes, target), wheels, not on_npu)
+            wheels.trim(keep=lock.pins)
+        if stored and replace(lock, as_of=stored.as_of) == stored:
+            return stored  # a later time alone is no reason to change a file under version control
         write_atomic(self.path(stack, target.arch), lock.text())
         for note in lock.notes:
             progress.say(f"warning: {stack.id}: {note}")

@@ -27,7 +27,7 @@ def load_matrix(path: Path | None = None) -> Matrix:
     # The version is read first, as a newer file may hold keys that this release does not know.
     if version := root.mapping("the matrix file").get("version"):
         _check_version(version)
-    top = keyed(root, "the matrix file", _KEYS, ignore_prefix="x_")
+    top = keyed(root, "the matrix file", _KEYS, ignored=("x_", "_", "."))
     if "stacks" not in top:
         raise root.error("the key 'stacks' is missing")
     stacks = expand(top["stacks"], top.get("defaults"), top.get("exclude"))

@@ -39,15 +39,17 @@ _ONLY_FOR = {"cuda": ("cuda", "nccl"), "ascend": ("vllm_ascend", "torch_npu", "c
 _NOT_FOR_IMAGES = (*VERSION_KEYS, "base", "as_of", "force", "packages", "template", "wheels_only")
 
 
-def keyed(node: Node, what: str, allowed: Iterable[str], ignore_prefix: str | None = None) -> dict[str, Node]:
+def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
     """A mapping by its keys' one spelling (`Torch-NPU` is `torch_npu`), none unknown and none twice."""
     known, result = set(allowed), dict[str, Node]()
     for spelt, value in node.mapping(what).items():
         key = spelt.strip().lower().replace("-", "_")
-        if ignore_prefix and key.startswith(ignore_prefix):
+        if key.startswith(ignored):
             continue
         if key not in known:
             hint = "; put a space after the colon" if ":" in key else did_you_mean(key, known)
+            if ignored and "did you mean" not in hint:
+                hint += "; a key that only holds anchors starts with x-"
             raise value.key_error(f"unknown key {spelt[:80]!r} in {what}{hint}")
         if key in result:
             raise value.key_error(f"{key!r} is given twice, first on line {result[key].key_line}")
@@ -91,6 +93,7 @@ def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[S
         for point in _points(node, own, common):
             if any(all(point.get(key) in options for key, options in rule.items()) for rule in rules):
                 continue
+            _check(node, point)
             stack = _stack(point, [key for key in _AXES if len(own.get(key, common.get(key, ()))) > 1])
             if found.setdefault(stack.id.lower(), stack) != stack:
                 raise node.error(f"two different stacks have the id {stack.id!r}; give each its own name")
@@ -165,7 +168,6 @@ def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator
         point = settings | dict(zip(axes, combination, strict=True))
         for key in _ONLY_FOR["cuda" if point["accelerator"] == "ascend" else "ascend"]:
             point.pop(key, None)
-        _check(node, point)
         yield point
 
 

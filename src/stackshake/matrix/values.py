@@ -76,7 +76,7 @@ def image(text: str) -> str:
 def as_of(text: str) -> str:
     if text.strip().lower() == "today":
         return "today"
-    parts = _match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text, "a date such as 2025-10-06, or today").groups()
+    parts = _match(r"(2\d{3})[-/.](\d\d?)[-/.](\d\d?)", text, "a date such as 2025-10-06, or today").groups()
     return date(*map(int, parts)).isoformat()
 
 
