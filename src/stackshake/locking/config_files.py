@@ -14,6 +14,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+_ETC = Path("/etc")
 _UV_TEXTS = ("index-url", "index-strategy", "http-proxy", "https-proxy")
 _UV_LISTS = ("extra-index-url", "find-links", "allow-insecure-host", "no-proxy")
 
@@ -48,7 +49,7 @@ def _config_home() -> Path:
 
 
 def _system_folders() -> list[Path]:
-    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
+    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or f"{_ETC}/xdg").split(os.pathsep)]
 
 
 def _pip_files() -> list[Path]:
@@ -56,7 +57,7 @@ def _pip_files() -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
-    system = [*(folder / "pip/pip.conf" for folder in _system_folders()), Path("/etc/pip.conf")]
+    system = [*(folder / "pip/pip.conf" for folder in _system_folders()), _ETC / "pip.conf"]
     site = Path(sys.prefix, "pip.conf")
     if os.path.exists(named):
         return [*system, site, Path(named)]
@@ -71,7 +72,7 @@ def _uv_files() -> Iterator[dict[str, Any]]:
         folders = (Path.cwd(), *Path.cwd().parents)
         yield _first(folder / name for folder in folders for name in ("uv.toml", "pyproject.toml"))
         yield _uv_file(_config_home() / "uv/uv.toml") or {}
-        yield _first(folder / "uv/uv.toml" for folder in (*_system_folders(), Path("/etc")))
+        yield _first(folder / "uv/uv.toml" for folder in (*_system_folders(), _ETC))
 
 
 def _first(paths: Iterator[Path]) -> dict[str, Any]:

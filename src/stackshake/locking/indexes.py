@@ -15,12 +15,10 @@ from stackshake.errors import InputError
 from stackshake.locking.config_files import pip_settings, uv_settings
 from stackshake.settings import setting
 
-_KEPT_UV_VARIABLES = re.compile(
-    r"UV_(CACHE_DIR|NO_CACHE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)"
-)
+_KEPT_UV_VARIABLES = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _SYSTEM_CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-_PATH_VARIABLES = ("UV_CACHE_DIR", "NETRC", "TMPDIR")
+_PATH_VARIABLES = ("NETRC", "TMPDIR")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

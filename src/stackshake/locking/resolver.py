@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +21,7 @@ from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
 from stackshake.matrix.values import package_name
 from stackshake.redact import redact
+from stackshake.settings import GB, cache_folder
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,6 +31,7 @@ else:
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
+_CACHE_LIMIT = GB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +67,17 @@ def uv_version() -> str:
     return version("uv")
 
 
+def trim_resolver_cache() -> None:
+    """uv has a cache of its own here: where an index states no hashes, it unpacks whole wheels into it."""
+    folder, size = cache_folder("resolver"), 0
+    with suppress(OSError):  # another run is emptying it
+        size = sum(path.lstat().st_size for path in folder.rglob("*"))
+    if size > _CACHE_LIMIT:
+        # uv waits until no other run uses the cache. If that takes long, the last of them empties it.
+        command = [uv_program(), "cache", "clean", "--no-config", "--cache-dir", str(folder)]
+        subprocess.run(command, env={"UV_LOCK_TIMEOUT": "2"}, stdin=subprocess.DEVNULL, capture_output=True)
+
+
 @dataclass(frozen=True)
 class Resolver:
     indexes: Indexes
@@ -81,6 +95,16 @@ class Resolver:
         (found,) = self.resolve(Request(requirements=(requirement,), dependencies=False, **options)).values()
         return found
 
+    def check_indexes(self) -> None:
+        """Among several indexes uv may pass over one that refuses, and report what it holds as missing."""
+        if not self.indexes.extra or self.indexes.no_index:
+            return
+        for url in filter(None, (self.indexes.default, *self.indexes.extra)):
+            alone = replace(self.indexes, default=url, extra=(), find_links=(), strategy="first-index")
+            # No release has this version, so only the index's page is read.
+            with suppress(Conflict):
+                Resolver(alone, self.target).release("torch==0")
+
     def locate(self, pins: Iterable[Pin], torch_build: str | None = None) -> dict[str, str]:
         """The URL of each pin's file, by its name."""
         pins = list(pins)
@@ -96,6 +120,8 @@ class Resolver:
             packages = self._compile(request)
         except Conflict as conflict:
             raise RunnerError(f"the index lacks a locked file: {conflict}") from None
+        finally:
+            trim_resolver_cache()
         urls = {file.pin.filename: file.url for package in packages for file in self._files(package, request)}
         if missing := [pin.filename for pin in pins if pin.filename not in urls]:
             raise RunnerError(f"the index lacks a locked file: {missing[0]}")
@@ -179,6 +205,7 @@ class Resolver:
         command = [uv_program(), "pip", "compile", file("requirements.in", request.requirements)]
         command += ["--config-file", file("uv.toml", config), "--format", "pylock.toml", "--no-header"]
         command += ["--quiet", "--color", "never", "--no-python-downloads", "--python", sys.executable]
+        command += ["--cache-dir", str(cache_folder("resolver"))]
         # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
         command += ["--python-version", f"{self.target.python}.99"]
         command += [

@@ -17,7 +17,15 @@ from stackshake.locking import recipes
 from stackshake.locking.conflicts import Conflict
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.recipes import specifier
-from stackshake.locking.resolver import TIME_FORMAT, TORCH_FAMILY, Release, Request, Resolver, uv_version
+from stackshake.locking.resolver import (
+    TIME_FORMAT,
+    TORCH_FAMILY,
+    Release,
+    Request,
+    Resolver,
+    trim_resolver_cache,
+    uv_version,
+)
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 
@@ -32,11 +40,14 @@ def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, all
     try:
         return _Solution(stack, resolver, wheels).lock(inputs, allow_substitute)
     except Conflict as conflict:
+        resolver.check_indexes()
         # Only a name that the user typed can be wrong. Any other is missing from the index.
         typed = set(map(package_name, stack.packages)) - set(_PACKAGES.values())
         if conflict.not_on_index and not (conflict.not_on_index & typed and _has_torch(resolver)):
             raise RunnerError(f"the package index is incomplete or its URL is wrong: {conflict}") from None
         raise
+    finally:
+        trim_resolver_cache()
 
 
 def _has_torch(resolver: Resolver) -> bool:

@@ -80,6 +80,8 @@ def _syntax_error(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> Input
         problem = "a tab; YAML indents with spaces"
     elif "alphabetic or numeric" in problem and b"*" in source:
         problem = "a pattern that starts with * needs quotes"
+    elif "nesting depth" in problem:
+        problem = f"over the limit of {MAX_DEPTH} levels of nesting"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     return InputError(f"{path}, line {index + 1}: {problem}")
