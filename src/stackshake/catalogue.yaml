@@ -256,7 +256,8 @@ failures:
 
   - id: hccl-connect
     accelerator: ascend
-    follows: [duplicate-device, port-in-use, network-interface, out-of-memory, cann-version-mismatch]
+    follows: [duplicate-device, port-in-use, network-interface, out-of-memory, cann-version-mismatch,
+      hccl-invalid-setting]
     cause: HCCL could not set up its links, because a peer was late, died or cannot be reached over the NPUs' network.
     fix: >-
       Fix the first error of the rank that did not connect. If it was only slow, raise HCCL_CONNECT_TIMEOUT. Across
@@ -303,6 +304,17 @@ failures:
     signatures:
       - EI0008
       - HCCL versions are inconsistent
+
+  - id: hccl-invalid-setting
+    accelerator: ascend
+    setting: true
+    cause: An HCCL environment variable has a value that HCCL refuses.
+    fix: Correct or unset the variable that the message names. HCCL_CONNECT_TIMEOUT takes 120 to 7200 seconds.
+    check: Run `env | grep HCCL_` in the shell that starts each rank.
+    source: CANN's HCCL error table
+    signatures:
+      - EI0001
+      - {text: "Environment variable [HCCL_*] is invalid"}
 
   - id: gloo-connect
     follows: [network-interface, port-in-use, out-of-memory, duplicate-device]

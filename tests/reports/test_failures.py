@@ -133,3 +133,11 @@ def test_the_docs_list_every_failure():
     page = (Path(__file__).parents[2] / "docs" / "failures.md").read_text(encoding="utf-8")
     listed = {id: bool(mark) for id, mark in re.findall(r"^\| `([\w-]+)` \|.*\| (yes )?\|$", page, re.M)}
     assert listed == {failure.id: failure.setting for failure in failures().values()}
+
+
+def test_a_refused_hccl_setting_comes_before_the_failure_to_connect():
+    log = (
+        "RuntimeError: HCCL error: hcclCommInitRootInfo(numRanks, &rootInfo, rank, &comm), error code is 1\n"
+        "EI0001: Environment variable [HCCL_CONNECT_TIMEOUT] is invalid."
+    )
+    assert [failure.id for failure in read_text(log).failures] == ["hccl-invalid-setting", "hccl-connect"]

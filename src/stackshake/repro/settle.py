@@ -45,6 +45,7 @@ class _Settling:
         self._pythons = pythons_to_try(wish.versions)
         self._versions = {**wish.versions, "python": self._pythons[0]}
         self._packages = dict(wish.packages)
+        self._stand_ins: dict[str, str] = {}  # for withdrawn releases that the stack itself pins
         self._force = False
         self._as_of: str | None = None
         self._notes: list[str] = []
@@ -76,7 +77,7 @@ class _Settling:
             versions={
                 key: values.version(key, self._versions[key]) for key in VERSION_KEYS if key in self._versions
             },
-            packages=tuple(sorted(_requirements(self._packages))),
+            packages=tuple(sorted(_requirements(self._packages | self._stand_ins))),
             env=self._wish.env,
             force=self._force,
             as_of=self._as_of,
@@ -95,15 +96,14 @@ class _Settling:
         keys = [key for key in CORE if key in self._versions and not (key == "vllm" and from_source)]
         for key in keys:
             name, (version, plus, tag) = distribution(key), self._versions[key].partition("+")
-            if version == "latest" or _is_release(key, version):
+            # Early releases of vllm-ascend have only a source, which needs CANN to build.
+            if version == "latest" or (key != "vllm_ascend" and _is_release(key, version)):
                 continue
             if not any(self._shelf(python).has(name, version) for python in self._pythons):
                 found = (self._shelf(python).nearest(name, version) for python in self._pythons)
                 if nearest := next(filter(None, found), None):
                     self._versions[key] = nearest + plus + tag
-                    self._notes.append(
-                        f"no index has {key} {version}; the nearest release is used, {nearest}"
-                    )
+                    self._notes.append(f"no index has a wheel of {key} {version}; the nearest is {nearest}")
         wanted = [specifier(distribution(key), self._versions[key]) for key in keys]
         pythons = pythons_to_try(
             {**self._versions, "python": self._wish.versions.get("python", self._pythons[0])}
@@ -155,14 +155,17 @@ class _Settling:
         elif isinstance(error, Conflict):
             words += re.findall(r"([a-z0-9][a-z0-9-]*)\S* depends? on", " ".join(error.log.split()))
         culprit = next((word for word in words if word in self._packages), None)
-        lacking = bool(re.search("no index has|has no wheel|not a release on an index", str(error)))
-        if isinstance(error, Unbuildable) and not self._force and not (lacking and culprit):
+        lacking = re.search("no index has|has no wheel|not a release on an index", str(error))
+        extras = sorted(set(self._packages) - _KNOWN)
+        if isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
             self._notes.append(f"the resolver rejects this combination, so it is forced as reported: {error}")
+        elif isinstance(error, Conflict) and self._replace_withdrawn(error):
+            self._force = True
         elif culprit:
             self._missing.append(f"{culprit}=={self._packages.pop(culprit)}")
             self._notes.append(f"{self._missing[-1]} is left out: {error}")
-        elif isinstance(error, Unbuildable) and (extras := sorted(set(self._packages) - _KNOWN)):
+        elif isinstance(error, Unbuildable) and extras and "has no wheel" in str(error):
             self._missing += [f"{name}=={self._packages.pop(name)}" for name in extras]
             self._notes.append(
                 f"left out, as the stack does not install from wheels alone: {', '.join(extras)}"
@@ -170,6 +173,16 @@ class _Settling:
         else:
             return False
         return True
+
+    def _replace_withdrawn(self, conflict: Conflict) -> bool:
+        found = re.match(r"no index has (\S+) (\d[\w.]*), which (\S+)", str(conflict))
+        core = set(map(distribution, CORE))
+        if not found or found[3] not in core or found[1] in (*core, *self._packages, *self._stand_ins):
+            return False
+        if nearest := self._shelf().nearest(found[1], found[2]):
+            self._stand_ins[found[1]] = nearest
+            self._notes.append(f"{conflict}; the nearest release is forced in its place, {nearest}")
+        return bool(nearest)
 
     def _with_nccl(self, lock: Lock) -> Lock:
         if not (stated := self._wish.nccl):

@@ -53,12 +53,7 @@ def wishes(reading: Reading, worked: bool = False) -> dict[str, Wish]:
         if role != "stack" and not _names_a_stack(reading.roles[role]):
             notes.append(f"the report gives no versions for the {role}, so it has those of the other side")
         if worked:
-            # What worked replaces its like, or is put on both sides if neither has it.
-            good = {
-                key: value
-                for key, value in reading.worked.items()
-                if key in versions or not any(key in other for other in sides.values())
-            }
+            good = {key: value for key, value in reading.worked.items() if _is_meant(key, versions, sides)}
             versions = _as_it_worked(versions, good)
             packages = {} if set(good) & {*CORE, "python"} else packages
         found[role] = _wish(reading, role, versions, packages, notes)
@@ -73,6 +68,15 @@ def _versions_of(reading: Reading, role: str) -> dict[str, Version]:
     own = reading.roles[role]
     shared = {key: value for key, value in reading.versions.items() if key in ("python", "cann")}
     return {**(shared if _names_a_stack(own) else reading.versions), **own}
+
+
+def _is_meant(key: str, side: Mapping[str, Version], sides: Mapping[str, Mapping[str, Version]]) -> bool:
+    """What worked goes to the sides that state that package, else to those that have it, else to both."""
+
+    def claim(versions: Mapping[str, Version]) -> int:
+        return 1 + (versions[key].origin == "stated") if key in versions else 0
+
+    return claim(side) == max(map(claim, sides.values()))
 
 
 def _as_it_worked(versions: Mapping[str, Version], good: Mapping[str, str]) -> dict[str, Version]:
@@ -108,10 +112,6 @@ def _wish(
                 versions[key] = _release(key, read[key].value, ascend, notes)
             except ValueError as error:
                 notes.append(f"{key} is left out: {error}")
-    if "vllm" in versions and numbers(versions["vllm"]) == (0, 1) and ".dev" in read["vllm"].value:
-        versions["vllm"] = _vllm_for(versions.get("torch"))
-        notes[:] = [note for note in notes if not note.startswith(f"vllm {read['vllm'].value} ")]
-        notes.append(f"vllm {read['vllm'].value} was built without tags; {versions['vllm']} is a guess")
     if ascend and "vllm" in versions and "vllm_ascend" not in versions:
         if plugins := matching("vllm_ascend", ".".join(map(str, numbers(versions["vllm"])))):
             versions["vllm_ascend"] = plugins[-1]
@@ -131,6 +131,8 @@ def _wish(
     _fill_in(versions, nccl, packages, ascend, notes)
     _choose_build(versions, read.get("cuda"), notes)
     guessed = {key for key, version in read.items() if version.origin != "stated"}
+    if "cann" in guessed and "vllm_ascend" in versions:  # its recipe knows better
+        versions.pop("cann", None)
     if shown := [f"{key} {versions[key]}" for key in versions if key in guessed]:
         notes.append(f"inferred, not stated: {', '.join(shown)}")
     if reading.skipped_packages:
@@ -171,12 +173,6 @@ def _release(key: str, text: str, ascend: bool, notes: list[str]) -> str:
     if release != str(parsed) or (local and tag != f"+{local}" and not (ascend and local == "cpu")):
         notes.append(f"{key} {text} is a dev or local build; the nearest release is used, {release}{tag}")
     return values.version(key, release + tag)
-
-
-def _vllm_for(torch: str | None) -> str:
-    wanted = numbers(torch or "")
-    fitting = [name for name in releases("vllm") if numbers(pinned("vllm", name, "torch") or "") == wanted]
-    return fitting[-1] if wanted and fitting else "latest"
 
 
 def _packages(listed: Mapping[str, str], nccl: str | None, whole: bool, notes: list[str]) -> dict[str, str]:
@@ -246,8 +242,8 @@ def _choose_build(versions: dict[str, str], cuda: Version | None, notes: list[st
 
 def _follows(key: str, versions: Mapping[str, str]) -> bool:
     """Whether the resolver gives this version anyway. Naming it would only tie its hands."""
-    if "vllm_ascend" in versions and key in ("cann", "vllm"):
-        return key == "cann" or numbers(versions[key]) == numbers(versions["vllm_ascend"])
+    if "vllm_ascend" in versions and key == "vllm":
+        return numbers(versions[key]) == numbers(versions["vllm_ascend"])
     leader = next((name for name in CORE if name in versions), None)
     pin = pinned(leader, versions[leader], key) if leader and leader != key else None
     return pin is not None and pin.partition(".dev")[0] == versions[key]

@@ -1,0 +1,99 @@
+"""A cell with one package at another release, and all else as it was."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from stackshake.errors import InputError
+from stackshake.locking.lockfile import Lock
+from stackshake.matrix import values
+from stackshake.matrix.model import Matrix, Stack
+from stackshake.suggest import did_you_mean
+
+# The keys of a stack that name a package, in the order in which they date it.
+_DATING = ("vllm_ascend", "vllm", "torch_npu", "torch")
+_ONLY_FOR = {"nccl": "cuda", "vllm_ascend": "ascend", "torch_npu": "ascend"}
+
+
+def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
+    """Its stacks by role. Any two stacks of one accelerator make a pair, listed in the file or not."""
+    by_id = {stack.id: stack for stack in matrix.stacks}
+    ids = name.split("+", 1)
+    for each in ids:
+        if each not in by_id:
+            raise InputError(
+                f"no stack {each[:120]!r}{did_you_mean(each, by_id)}; `stackshake plan` lists the ids"
+            )
+    if len({by_id[each].accelerator for each in ids}) > 1:
+        raise InputError("the two sides of a pair must use one accelerator")
+    roles = ("stack",) if len(ids) == 1 else ("trainer", "server")
+    return {role: by_id[each] for role, each in zip(roles, ids, strict=True)}
+
+
+def package_key(text: str) -> str:
+    """A key of a stack, such as torch_npu or nccl, or else a package's name."""
+    name = values.requirement(text)
+    if name != values.package_name(name):
+        raise ValueError(f"{text[:80]!r} is not a bare name; --good and --bad give the versions")
+    if name in ("python", "cuda", "cann"):
+        raise ValueError(f"{name} is not a package on an index; make it an axis of the matrix instead")
+    key = "nccl" if re.fullmatch(r"nvidia-nccl-cu\d+", name) else name.replace("-", "_")
+    return key if key in (*_DATING, "nccl") else name
+
+
+def check_can_vary(stack: Stack, key: str) -> None:
+    if stack.image:
+        raise InputError(f"{stack.id} is an image, which is probed as it is; `base` installs over one")
+    if _ONLY_FOR.get(key, stack.accelerator) != stack.accelerator:
+        raise InputError(f"{key} is for accelerator: {_ONLY_FOR[key]}, and {stack.id} is not")
+
+
+def index_name(key: str, lock: Lock | None) -> str:
+    if key != "nccl":
+        return key.replace("_", "-")
+    locked = (name for name in (lock.packages if lock else ()) if name.startswith("nvidia-nccl-cu"))
+    return max(locked, default="nvidia-nccl-cu12")
+
+
+def side_to_vary(locks: Mapping[str, Lock | None], key: str, ends: tuple[str, str]) -> str:
+    """The only side that has the package, else the only one that has it at an end, else the trainer."""
+    own = {role: lock.packages.get(index_name(key, lock)) for role, lock in locks.items() if lock}
+    having = [role for role, version in own.items() if version]
+    at_end = [role for role, version in own.items() if version and version.partition("+")[0] in ends]
+    return next((roles[0] for roles in (having, at_end) if len(roles) == 1), next(iter(locks)))
+
+
+def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Stack:
+    """`lock` is the stack's own. What it settled, the date and `latest`, stays settled."""
+    versions, packages = dict(stack.versions), list(stack.packages)
+    for name, version in stack.versions.items():
+        locked = lock and lock.packages.get(index_name(name, lock))
+        if locked and version == "latest":
+            versions[name] = locked.partition("+")[0]
+
+    as_of = stack.as_of
+    dating = next((name for name in _DATING if name in versions or name == key), None)
+    if lock and lock.as_of != "undated" and (as_of == "today" or (not as_of and dating == key)):
+        as_of = lock.as_of[:10]
+
+    if key in (*_DATING, "nccl"):
+        versions[key] = release + "".join(versions.get(key, "").partition("+")[1:])
+    own = next((each for each in packages if values.package_name(each) == key.replace("_", "-")), None)
+    packages = [each for each in packages if each != own]
+    if key not in versions:
+        extras = ",".join(sorted(Requirement(own or key).extras))
+        packages.append(f"{key}[{extras}]=={release}" if extras else f"{key}=={release}")
+
+    # vLLM pins its torch, so no other would ever resolve.
+    under_a_pin = key in ("torch", "torch_npu") and bool({"vllm", "vllm_ascend"} & set(versions))
+    label = re.sub(r"[^\w.-]", "-", f"{key}{release}")
+    return replace(
+        stack,
+        id=f"{stack.id[:60]}-{label[-39:]}",
+        versions=versions,
+        packages=tuple(sorted(packages)),
+        as_of=as_of,
+        force=stack.force or under_a_pin,
+    )

@@ -1,0 +1,193 @@
+import json
+import platform
+import sys
+
+import pytest
+
+from local_index import LocalIndex
+from small_stacks import MISSING_SYMBOL, add_real_torch, add_torch
+from stackshake.matrix.load import load_matrix
+from stackshake.probing.version_string import version_string
+
+HERE = f"arch={platform.machine()} python={sys.version_info[0]}.{sys.version_info[1]}"
+WATCHDOG = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, OpType=ALLGATHER)"
+PLUMBING = ("filelock", "jinja2", "sympy", "networkx", "fsspec")
+
+
+@pytest.fixture
+def index():
+    with LocalIndex(dates=True) as index:
+        add_torch(index, "2.7.1", nccl="2.26.2")
+        add_torch(index, "2.8.0")
+        index.add("vllm", "0.10.0", requires=["torch==2.7.1"])
+        index.add("vllm", "0.11.0", requires=["torch==2.8.0"])
+        yield index
+
+
+@pytest.fixture
+def env(index, tmp_path):
+    return index.env | {"STACKSHAKE_CACHE": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def repro(cli, env):
+    def run(report, *arguments, code=0):
+        done = cli("repro", report, "--runtime", "venv", "--out", "out", "--json", *arguments, env=env)
+        assert done.returncode == code, done.stderr
+        return json.loads(done.stdout) if done.stdout else None, done.stderr
+
+    return run
+
+
+def everything(folder):
+    return "\n".join(path.read_text() for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_dry_run_leaves_a_folder_that_matrix_takes(repro, index, cli, env, tmp_path):
+    report = f"vllm 0.11.0, torch2.8+cu128, driver 570.86.15\nexport NCCL_P2P_DISABLE=1\n{WATCHDOG}"
+    result, progress = repro(report, "--dry-run")
+    assert next(iter(result)) == "outcome"
+    assert result["outcome"] in ("needs-hardware", "not-covered")
+    assert [cell["verdict"] for cell in result["cells"]] == ["untested"]
+    assert not index.downloads
+    assert 'NCCL_P2P_DISABLE="1"' in (tmp_path / "out/reported/Dockerfile").read_text()
+    assert "torch==2.8.0 --hash" in (tmp_path / "out/reported/lock.txt").read_text()
+    assert (tmp_path / "out/summary.md").read_text().startswith(f"**{result['outcome']}**")
+    if not result["cells"][0]["hardware"]["accelerator"]:
+        assert progress.startswith("needs-hardware")
+    index.close()
+    assert cli("lock", "-f", "out/matrix.yaml", env=env).returncode == 0
+
+
+def test_doctors_string_gives_the_same_versions_back(repro, index):
+    index.add("nvidia-nccl-cu12", "2.27.5")
+    index.add("trl", "0.23.0")
+    index.add("trl", "0.24.0")
+    seen = {"python": "3.12.3", "torch": "2.8.0+cu128", "vllm": "0.11.0", "nccl": "2.27.5", "cuda": "12.8"}
+    seen["trl"] = "0.23.0"
+    result, _ = repro(version_string("cuda", "aarch64", seen | {"driver": "570.86.15"}), "--dry-run")
+    assert result["cells"][0]["versions"] == seen
+    assert result["cells"][0]["sides"]["stack"]["entry"]["arch"] == "aarch64"
+    assert result["outcome"] is None
+
+
+def test_a_rejected_combination_is_built_as_reported(repro):
+    result, _ = repro("vllm 0.11.0, torch 2.7.1", "--dry-run")
+    assert result["cells"][0]["versions"].items() >= {"vllm": "0.11.0", "torch": "2.7.1"}.items()
+    assert "forced" in " ".join(result["notes"])
+
+
+def test_a_release_that_no_index_has_becomes_the_nearest(repro, index):
+    for version in ("4.48.3", "4.49.0", "4.50.0"):
+        index.add("transformers", version)
+    result, _ = repro("vllm==0.11.0rc2.dev7+g1234abc transformers==4.48.4 nccl==2.26.3", "--dry-run")
+    expected = {"vllm": "0.11.0", "transformers": "4.48.3", "nccl": "2.26.2"}
+    assert result["cells"][0]["versions"].items() >= expected.items()
+    assert sum("no index has" in note for note in result["notes"]) == 3
+
+
+def test_a_withdrawn_release_that_vllm_pins_becomes_the_nearest(repro, index):
+    index.add("vllm", "0.10.2", requires=["torch==2.8.0", "xgrammar==0.1.16"])
+    index.add("xgrammar", "0.1.17")
+    index.add("xgrammar", "0.2.0")
+    result, _ = repro("vllm 0.10.2", "--dry-run")
+    assert result["cells"][0]["sides"]["stack"]["packages"]["xgrammar"] == "0.1.17"
+
+
+def test_two_sides_and_what_worked(repro, tmp_path):
+    report = "Trainer: torch 2.7.1\nServer: vllm 0.11.0, torch 2.8.0\nIt worked with vllm 0.10.0."
+    result, _ = repro(report, "--dry-run")
+    matrix = load_matrix(tmp_path / "out/matrix.yaml")
+    assert [pair.id for pair in matrix.pairs] == ["trainer+server", "trainer+worked-server"]
+    assert {cell["id"]: cell["versions"].get("torch") for cell in result["cells"]}["worked-server"] == "2.7.1"
+    repro("torch 2.8.0", "--dry-run")
+    assert [path.parent.name for path in tmp_path.glob("out/*/Dockerfile")] == ["reported"]
+
+
+def test_a_freeze_is_kept_whole_and_nothing_in_it_is_followed(repro, index, tmp_path):
+    for name in PLUMBING:
+        index.add(name, "1.0")
+        index.add(name, "2.0")
+    index.add("strict", "1.0", requires=["sympy==2.0"])
+    index.add("orphan", "1.0", requires=["nowhere"])
+    token = "hf_" + "a1B2" * 9
+    lines = [f"{name}==1.0" for name in (*PLUMBING, "strict", "orphan", "in-house")]
+    lines += ["torch==2.8.0", f"linked @ {index.root()}/elsewhere/linked.whl"]
+    lines += [
+        f"--index-url {index.root()}/elsewhere",
+        f"export HF_TOKEN={token}",
+        "export LD_PRELOAD=/tmp/x.so",
+    ]
+    lines += [f"<img src=x> [x](y) {WATCHDOG} {token}"]
+    result, progress = repro("\n".join(lines), "--dry-run")
+    side = result["cells"][0]["sides"]["stack"]
+    assert side["packages"].items() >= dict.fromkeys((*PLUMBING, "strict"), "1.0").items()
+    assert result["missing_packages"] == ["in-house==1.0", "orphan==1.0"]
+    assert side["entry"]["wheels_only"]
+    assert progress.index("wheels only: filelock==1.0") < progress.index("lock reported")
+    assert not any("elsewhere" in path or "linked" in path for path in index.requests)
+    written = everything(tmp_path / "out")
+    assert token not in written + progress + json.dumps(result)
+    assert "LD_PRELOAD" not in written
+    assert "<img" not in written
+
+
+def test_a_reproduced_failure_beside_what_worked(repro, index):
+    add_torch(index, "2.9.0", first=f"raise ImportError({MISSING_SYMBOL!r})")
+    report = f"{HERE} torch=2.9.0\nImportError: {MISSING_SYMBOL}\nIt worked on torch 2.8.0."
+    result, output = repro(
+        report, "--side", "worked", "--run", "python -c 'import torch; print(torch.__version__)'", code=1
+    )
+    assert result["outcome"] == "reproduced"
+    imports = {c["id"]: p["status"] for c in result["cells"] for p in c["probes"] if p["name"] == "imports"}
+    assert imports == {"reported": "fail", "worked": "pass"}
+    assert "torch 2.8.0" in result["comparison"]
+    assert result["run"] == {"stack": "worked", "exit_code": 0}
+    assert "\n2.8.0+cu128\n" in output
+
+
+@pytest.mark.torch
+def test_a_working_stack_with_a_shell_and_a_failing_command(repro, index, cli, env, stack_python):
+    report = f"{HERE} torch={add_real_torch(index, stack_python)}\nImportError: {MISSING_SYMBOL}"
+    result, _ = repro(report, "--run", "exit 7", code=1)
+    assert (result["outcome"], result["run"]["exit_code"]) == ("not-reproduced", 7)
+    done = cli(
+        "repro", report, "--runtime=venv", "--out=out", "--shell", env=env, input="echo in$((1+1))side"
+    )
+    assert done.returncode == 0
+    assert done.stdout.startswith("not-reproduced")
+    assert "in2side" in done.stdout
+
+
+def test_a_foreign_architecture_is_untested_and_still_gets_its_folder(repro, tmp_path):
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    result, _ = repro(f"arch={other} torch=2.8.0\nImportError: {MISSING_SYMBOL}")
+    assert (result["outcome"], result["cells"][0]["verdict"]) == ("needs-hardware", "untested")
+    assert (tmp_path / "out/reported/Dockerfile").exists()
+
+
+def test_a_broken_index_is_the_runners_fault(repro, index):
+    index.status = 503
+    result, _ = repro("torch 2.8.0", "--dry-run", code=3)
+    assert result["cells"][0]["verdict"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["it hangs at start"], "stackshake doctor"),
+        (["reprot.txt"], "reprot.txt"),
+        (["torch 2.8.0", "--dry-run", "--shell"], "only one of"),
+        (["torch 2.8.0", "--shell", "--side", "server"], "--side"),
+    ],
+)
+def test_bad_input_writes_nothing(repro, tmp_path, arguments, message):
+    assert message in repro(*arguments, code=2)[1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_users_own_matrix_is_not_replaced(repro, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/matrix.yaml").write_text("mine")
+    assert "not written by repro" in repro("torch 2.8.0", "--dry-run", code=2)[1]
+    assert everything(tmp_path / "out") == "mine"
