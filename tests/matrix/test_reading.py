@@ -142,6 +142,8 @@ ONE = "stacks:\n  - torch: 2.8.0\n"
         (ONE + "stacks: []\n", 3, "twice"),
         (ONE + "\tpython: 3.10\n", 3, "a tab"),
         (ONE + "    \tpython: 3.10\n", 3, "a tab"),
+        (ONE + "    python:\xa03.10\n    vllm: 0.11.0\n", 4, "no-break space"),
+        ("```yaml\n" + ONE, 1, "Markdown fence"),
         (ONE + "    python: {a: b}\n", 3, "single value"),
         (ONE + "    python:\n", 3, "empty"),
         (ONE + "    python: []\n", 3, "empty list"),
@@ -271,6 +273,11 @@ def test_pairs(load, pairs, expected):
 def test_selection(load, only, stacks, pairs):
     selection = select(load(THREE), only)
     assert (ids(selection.stacks), ids(selection.pairs)) == (stacks, pairs)
+
+
+def test_a_known_failure_needs_no_reason(load):
+    (known,) = load(ONE + "known_failures:\n  - stack: a\n    probe: ABI\n    reason:\n").known_failures
+    assert (known.probe, known.reason) == ("abi", "listed in the matrix file")
 
 
 def test_a_selection_of_nothing_is_refused(load):

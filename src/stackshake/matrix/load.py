@@ -76,6 +76,8 @@ def _known_failure(node: Node, probe_files: tuple[Path, ...]) -> KnownFailure:
         raise node.error("a known failure names either a stack, or a trainer and a server")
     if "probe" not in given:
         raise node.error("a known failure names the probe that it excuses")
+    if "reason" in given and given["reason"].value is None:
+        del given["reason"]
     texts = {key: value.text(key).strip() for key, value in given.items()}
     if texts["probe"] not in (file.stem for file in probe_files):
         own = tuple(file.stem.replace("_", "-") for file in probe_files)

@@ -78,6 +78,10 @@ def _syntax_error(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> Input
     problem = f"{error.problem}"
     if b"\t" in source:
         problem = "a tab; YAML indents with spaces"
+    elif b"\xc2\xa0" in b"".join(data.splitlines()[max(0, index - 1) : index + 1]):
+        problem = "a no-break space on this line or the one above; type a plain space"
+    elif source.startswith(b"```"):
+        problem = "a Markdown fence; remove this line"
     elif "alphabetic or numeric" in problem and b"*" in source:
         problem = "a pattern that starts with * needs quotes"
     elif "nesting depth" in problem:

@@ -76,17 +76,12 @@ def file_beside(node: Node, what: str) -> Path:
 
 
 def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[Stack, ...]:
+    _check_count(stacks, defaults)
     common = _settings(defaults, "defaults", set(_KEYS) - {"name"}) if defaults and defaults.value else {}
     rules = [_exclusion(node) for node in exclude.sequence("exclude")] if exclude else []
     if len(rules) > MAX_STACKS and exclude:
         raise exclude.key_error(f"over the limit of {MAX_STACKS:,} items in exclude")
-    items, total = [], 0
-    for node in stacks.sequence("stacks"):
-        own = _settings(node, "a stack", _KEYS)
-        total += math.prod(len(value) for key, value in (common | own).items() if key in _AXES)
-        if total > MAX_STACKS:
-            raise node.error(f"over the limit of {MAX_STACKS:,} stacks, counted before exclude")
-        items.append((node, own))
+    items = [(node, _settings(node, "a stack", _KEYS)) for node in stacks.sequence("stacks")]
 
     found: dict[str, Stack] = {}
     for node, own in items:
@@ -100,6 +95,17 @@ def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[S
     if not found:
         raise stacks.key_error("exclude leaves no stack" if items else "stacks is empty")
     return tuple(found.values())
+
+
+def _check_count(stacks: Node, defaults: Node | None) -> None:
+    """From the lengths of the lists alone, so that a huge file is refused before any value is read."""
+    common = keyed(defaults, "defaults", _KEYS) if defaults and defaults.value else {}
+    total = 0
+    for node in stacks.sequence("stacks"):
+        given = common | keyed(node, "a stack", _KEYS)
+        total += math.prod(len(value.one_or_more()) for key, value in given.items() if key in _AXES)
+        if total > MAX_STACKS:
+            raise node.error(f"over the limit of {MAX_STACKS:,} stacks, counted before exclude")
 
 
 def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
