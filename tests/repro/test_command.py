@@ -94,7 +94,25 @@ def test_a_withdrawn_release_that_vllm_pins_becomes_the_nearest(repro, index):
     assert result["cells"][0]["sides"]["stack"]["packages"]["xgrammar"] == "0.1.17"
 
 
-def test_two_sides_and_what_worked(repro, tmp_path):
+def test_a_clash_over_a_package_that_the_report_does_not_show(repro, index):
+    index.add("vllm", "0.10.2", requires=["torch==2.8.0", "numpy<2"])
+    index.add("trl", "0.23.0", requires=["numpy>=2"])
+    index.add("numpy", "1.26.4")
+    index.add("numpy", "2.0.0")
+    result, _ = repro("vllm 0.10.2, trl 0.23.0", "--dry-run")
+    packages = result["cells"][0]["sides"]["stack"]["packages"]
+    assert (packages["trl"], packages["numpy"]) == ("0.23.0", "1.26.4")
+
+
+def test_the_nearest_release_above_is_not_the_newest(repro, index):
+    for version in ("0.12.0", "0.13.0", "0.20.0"):
+        index.add("trl", version)
+    result, _ = repro("torch 2.8.0, trl 0.9.4", "--dry-run")
+    assert result["cells"][0]["versions"]["trl"] == "0.12.0"
+
+
+def test_two_sides_and_what_worked(repro, index, tmp_path):
+    index.add("vllm", "0.10.1.1", requires=["torch==2.7.1"])
     report = "Trainer: torch 2.7.1\nServer: vllm 0.11.0, torch 2.8.0\nIt worked with vllm 0.10.0."
     result, _ = repro(report, "--dry-run")
     matrix = load_matrix(tmp_path / "out/matrix.yaml")

@@ -44,18 +44,26 @@ class Shelf:
         below = self.newest(f"{name}<={wanted}")
         if below and Version(below.pin.version).release == wanted.release:
             return Version(below.pin.version).public
-        base = wanted.base_version
-        major, minor = (*wanted.release, 0)[:2]
-        limits = (f"=={base}", f"=={base}.*", f"=={major}.{minor}.*", f"=={major}.{minor + 1}.0", "")
-        above = next(
-            filter(None, (self.newest(f"{name}>={base},{limit}".rstrip(",")) for limit in limits)), None
-        )
-        found = [Version(release.pin.version) for release in (below, above) if release]
+        found = [Version(below.pin.version)] if below else []
+        found += self._next_after(name, wanted)
 
         def distance(other: Version) -> list[int]:
             return [abs(a - b) for a, b in zip_longest(other.release, wanted.release, fillvalue=0)]
 
         return min(found, key=distance).public if found else None
+
+    def _next_after(self, name: str, version: Version) -> list[Version]:
+        """The resolver names only the newest that fits, so this starts near and walks down."""
+        major, minor = (*version.release, 0)[:2]
+        floor = f"{name}>={version.base_version}"
+        for limit in (f",=={version.base_version}", f",<{major}.{minor + 2}", f",<{major + 1}", ""):
+            lowest = []
+            while release := self.newest(floor + limit):
+                lowest = [Version(release.pin.version)]
+                limit = f",<={lowest[0].public},!={lowest[0].public}"
+            if lowest:
+                return lowest
+        return []
 
     def absent(self, requirements: Sequence[str]) -> list[str]:
         """By halving, so that a long list with few gaps takes few questions."""

@@ -45,7 +45,7 @@ class _Settling:
         self._pythons = pythons_to_try(wish.versions)
         self._versions = {**wish.versions, "python": self._pythons[0]}
         self._packages = dict(wish.packages)
-        self._stand_ins: dict[str, str] = {}  # for withdrawn releases that the stack itself pins
+        self._stand_ins: dict[str, str] = {}  # for dependencies whose pins cannot be met
         self._force = False
         self._as_of: str | None = None
         self._notes: list[str] = []
@@ -104,7 +104,11 @@ class _Settling:
                 if nearest := next(filter(None, found), None):
                     self._versions[key] = nearest + plus + tag
                     self._notes.append(f"no index has a wheel of {key} {version}; the nearest is {nearest}")
-        wanted = [specifier(distribution(key), self._versions[key]) for key in keys]
+        plugin, asked = (each.get("vllm_ascend", "") for each in (self._versions, self._wish.versions))
+        if numbers(plugin) != numbers(asked) and (vllm := self._versions.pop("vllm", None)):
+            # Kept, it would make a mismatch that the reporter never had.
+            self._notes.append(f"vllm {vllm} gives way to the release that goes with that vllm-ascend")
+        wanted = [specifier(distribution(key), self._versions[key]) for key in keys if key in self._versions]
         pythons = pythons_to_try(
             {**self._versions, "python": self._wish.versions.get("python", self._pythons[0])}
         )
@@ -160,7 +164,7 @@ class _Settling:
         if isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
             self._notes.append(f"the resolver rejects this combination, so it is forced as reported: {error}")
-        elif isinstance(error, Conflict) and self._replace_withdrawn(error):
+        elif isinstance(error, Conflict) and (self._replace_withdrawn(error) or self._settle_clash(error)):
             self._force = True
         elif culprit:
             self._missing.append(f"{culprit}=={self._packages.pop(culprit)}")
@@ -183,6 +187,17 @@ class _Settling:
             self._stand_ins[found[1]] = nearest
             self._notes.append(f"{conflict}; the nearest release is forced in its place, {nearest}")
         return bool(nearest)
+
+    def _settle_clash(self, conflict: Conflict) -> bool:
+        """Two packages pin a third that the report does not show. An installer leaves one of the two."""
+        clash = re.fullmatch(r"(\S+) .*?needs (\S+) (\S+), and (\S+) .*?needs \2 (\S+)", str(conflict))
+        if not clash or clash[2] in (*map(distribution, self._versions), *self._packages, *self._stand_ins):
+            return False
+        name, spec = clash[2], clash[5] if clash[1] in self._packages else clash[3]
+        if release := self._shelf().newest(name + "==" * spec[0].isdigit() + spec):
+            self._stand_ins[name] = release.pin.version
+            self._notes.append(f"{conflict}; {release.pin.version} is forced")
+        return bool(release)
 
     def _with_nccl(self, lock: Lock) -> Lock:
         if not (stated := self._wish.nccl):
