@@ -7,8 +7,33 @@ import pytest
 
 @pytest.fixture(scope="session")
 def stack_python():
-    """A Python with real torch and vLLM."""
-    return os.environ["STACKSHAKE_TEST_PYTHON"]
+    """A Python with real torch and vLLM: the default matrix's oldest, installed by the venv runtime.
+
+    STACKSHAKE_TEST_PYTHON names one that exists instead.
+    """
+    if given := os.environ.get("STACKSHAKE_TEST_PYTHON"):
+        yield given
+        return
+
+    from stackshake import resources
+    from stackshake.downloads import WheelCache
+    from stackshake.locking.indexes import user_indexes
+    from stackshake.locking.store import LockStore
+    from stackshake.matrix.load import load_matrix
+    from stackshake.progress import Progress
+    from stackshake.runtimes.venv import VenvRuntime
+
+    matrix, progress = load_matrix(resources.MATRIX), Progress()
+    stack = next(stack for stack in matrix.stacks if stack.id == "cuda-py3.11-vllm0.8.5.post1")
+    runtime = VenvRuntime(progress)
+    plan = runtime.plan(stack, LockStore(matrix.folder).ensure(stack, runtime.target(stack), progress))
+    with runtime.turn():
+        runtime.install(plan, [], WheelCache(user_indexes(), progress))
+    # The shell may forbid bytecode, without which every test would compile torch again.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run([plan.python, "-c", "from vllm import LLM"], env=env, capture_output=True)
+    yield plan.python
+    runtime.close()
 
 
 @pytest.fixture

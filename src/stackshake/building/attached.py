@@ -51,7 +51,7 @@ class Attached:
                 if files:
                     api.put_archive(self.id, "/", archive_of(files))
                 self.socket = api.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-                self._frames = frames_iter_no_tty(self.socket)
+                self._frames: Any = frames_iter_no_tty(self.socket)
                 api.start(self.id)
         except BaseException:
             self.close()

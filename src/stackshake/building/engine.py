@@ -28,7 +28,7 @@ _TIMEOUT = 900
 
 class Engine:
     def __init__(self, where: str | None = None) -> None:
-        """`where` is a URL or the name of a Docker context. By default, the engine that `docker` would use."""
+        """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
         self.endpoint = where or os.environ.get("DOCKER_HOST") or _context_host(None)
         if "://" not in self.endpoint:
             self.endpoint = _context_host(self.endpoint)
@@ -59,6 +59,11 @@ class Engine:
             ) from None
 
     @property
+    def identity(self) -> str:
+        """Two engines on one host may report one ID."""
+        return f"{self.info['ID']} {self.info['DockerRootDir']}"
+
+    @property
     def is_local(self) -> bool:
         return self.endpoint.startswith(("unix:", "npipe:"))
 
@@ -79,6 +84,31 @@ class Engine:
                 return dict(self.api.inspect_image(name))
             except docker.errors.NotFound:
                 return None
+
+    def own_images(self, repository: str) -> list[str]:
+        """Tags, newest first. A user's image that is built on ours has the label too, but not the name."""
+        with self.errors("list images"):
+            images = self.api.images(filters={"label": LABEL})
+        return [
+            tag for image in images for tag in image["RepoTags"] or () if tag.startswith(f"{repository}:")
+        ]
+
+    def remove_image(self, tag: str) -> bool:
+        """False where it is in use."""
+        with self.errors(f"remove {tag}"):
+            try:
+                # The engine would let one of two tags go from under a run that still needs it.
+                if self.api.containers(all=True, filters={"ancestor": tag}):
+                    return False
+                self.api.remove_image(tag)
+            except docker.errors.APIError:
+                return False
+        return True
+
+    def prune(self) -> None:
+        """Remove what our interrupted builds left."""
+        with self.errors("remove unused layers"), suppress(docker.errors.APIError):
+            self.api.prune_images({"label": LABEL, "dangling": True})
 
     def pull(self, name: str, arch: str, progress: Progress) -> str | None:
         """Returns why the image cannot be had, or None once it is here."""

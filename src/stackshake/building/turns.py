@@ -13,7 +13,7 @@ from stackshake.settings import cache_folder
 
 @contextmanager
 def build_turn(engine: Engine, progress: Progress) -> Iterator[None]:
-    lock = FileLock(cache_folder("held") / f"engine-{digest(engine.info['ID'])[:12]}")
+    lock = FileLock(cache_folder("held") / f"engine-{digest(engine.identity)[:12]}")
     try:
         lock.acquire(timeout=0)
     except Timeout:

@@ -1,4 +1,4 @@
-"""The command line. A command's module loads only when it is run, and imports its stages inside the command."""
+"""The command line. A command's module, and the stages that it imports, load only when it is run."""
 
 import errno
 import importlib

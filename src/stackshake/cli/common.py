@@ -10,8 +10,9 @@ import typer
 
 from stackshake.errors import InputError, RunnerError, Unbuildable, Untestable
 from stackshake.matrix.model import Matrix, Stack
+from stackshake.pipeline.known import with_known
 from stackshake.progress import Progress, printable
-from stackshake.results.model import Cell, document
+from stackshake.results.model import Cell, Verdict, document
 
 if TYPE_CHECKING:
     from stackshake.locking.lockfile import Lock
@@ -73,6 +74,7 @@ class Locking:
         self.exit_code = 0
         self._arch = arch and checked("--arch", values.arch, arch)
         self._upgrade = upgrade
+        self._known = matrix.known_failures
         self._progress = Progress()
 
     def each(self, stacks: Sequence[Stack]) -> Iterator[tuple[Stack, "Lock"]]:
@@ -87,6 +89,7 @@ class Locking:
             except Untestable as error:
                 self._progress.say(f"untested: {stack.id}: {error}")
             except (Unbuildable, RunnerError) as error:
-                verdict = "unbuildable" if isinstance(error, Unbuildable) else "error"
+                verdict: Verdict = "unbuildable" if isinstance(error, Unbuildable) else "error"
                 self._progress.say(f"{verdict}: {stack.id}: {error}")
-                self.exit_code = max(self.exit_code, error.exit_code)
+                cell = with_known(Cell(kind="stack", id=stack.id, verdict=verdict), self._known)
+                self.exit_code = max(self.exit_code, 0 if cell.known else error.exit_code)

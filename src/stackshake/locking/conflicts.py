@@ -39,6 +39,8 @@ def _sentence(flat: str) -> str:
     reason = flat.partition("cause: ")[2].partition(" hint:")[0] or flat
     needs = re.findall(rf"({_NAME}){_SPEC} depends? on ({_NAME}|Python){_SPEC}", reason)
     asked = dict(re.findall(rf"(?<!conclude that )you require ({_NAME}){_SPEC}", reason))
+    # uv leaves out the version of a package that has only one.
+    needs = [(name, version or asked.get(name, ""), needed, spec) for name, version, needed, spec in needs]
 
     def wanted_by(name: str) -> str:
         return next((f", which {_show(a, b)} needs" for a, b, needed, _ in needs if needed == name), "")
@@ -54,10 +56,8 @@ def _sentence(flat: str) -> str:
             " with a matching Python": " for this Python",
             " with a matching platform": " for this platform",
         }
-        return (
-            f"{_show(found[1], found[2])}{wanted_by(found[1])}{',' * bool(wanted_by(found[1]))} has no wheel"
-            + what.get(found[3], "")
-        )
+        clause = wanted_by(found[1]) and f"{wanted_by(found[1])},"
+        return f"{_show(found[1], found[2])}{clause} has no wheel{what.get(found[3], '')}"
     for name, version, needed, spec in needs:
         if needed == "Python":
             return f"{_show(name, version)} needs Python {spec.rstrip(',')}"

@@ -39,8 +39,9 @@ class Room:
         layers = self.missing(plans)
         download = sum(pin.size for pin in self.downloads(layers))
         budget = max(0, self._runtime.free_space() + self._used() - _RESERVE)
+        store = sum(layer.size for layer in layers)
         return (
-            f"about {show_size(download)} to download and {show_size(sum(layer.size for layer in layers))} to store,"
+            f"about {show_size(download)} to download and {show_size(store)} to store,"
             f" within a disk budget of {show_size(min(budget, self._budget or budget))}"
         )
 

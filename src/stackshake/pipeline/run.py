@@ -1,7 +1,7 @@
 """One run over a selection of cells. `matrix`, `repro` and `bisect` all come through here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stackshake.locking.store import LockStore
@@ -21,7 +21,7 @@ class RunOptions:
     results: Path
     force: bool = False
     disk_budget: int | None = None
-    probing: ProbeOptions = ProbeOptions()
+    probing: ProbeOptions = field(default_factory=ProbeOptions)
     again: tuple[str, ...] = ("stackshake", "matrix")  # the command that runs this matrix
 
 
@@ -44,7 +44,9 @@ class Run:
 
     def execute(self, selection: Selection) -> list[Cell]:
         """Each cell is stored as soon as it is known. They are returned in the selection's order."""
-        self._selected = dict.fromkeys(cell.id for cell in (*selection.stacks, *selection.pairs))
+        self._selected = dict.fromkeys(
+            [stack.id for stack in selection.stacks] + [pair.id for pair in selection.pairs]
+        )
         first, last = self._runtimes[0], self._runtimes[-1]
         stacks = {stack.id: stack for stack in selection.stacks}
         # A pair is judged only between sides that work alone, so those are probed even if a shard owns them.

@@ -17,7 +17,7 @@ from stackshake.pipeline.room import Room
 from stackshake.probing.suite import Prober, UnfinishedStack
 from stackshake.probing.values import ProbeOptions, Subject
 from stackshake.progress import Progress
-from stackshake.results.model import Cell
+from stackshake.results.model import Cell, Verdict
 from stackshake.runtimes.interface import Installed, Plan, Runtime
 from stackshake.settings import GB, show_size
 
@@ -32,10 +32,10 @@ def broken_side(role: str, cell: Cell) -> Obstacle | None:
     state = {"fail": "fails by itself", "unbuildable": "cannot be built"}.get(
         cell.verdict, "could not be run"
     )
-    verdict = "error" if cell.verdict == "error" else "untested"
+    verdict: Verdict = "error" if cell.verdict == "error" else "untested"
     return Obstacle(
         verdict=verdict, detail=f"the {role}, {cell.id}, {state}: {cell.detail}", known=cell.known
-    )  # type: ignore[arg-type]
+    )
 
 
 class Work:
@@ -223,7 +223,7 @@ class Work:
             substitute=bool(plan.lock and plan.lock.substitute),
             emulated=plan.emulated,
             entry=side.stack.entry(),
-            devices=installed.devices,
+            idle_cards=installed.idle_cards,
         )
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,6 +95,21 @@ class CardPool:
                                 self._settled_at = time.monotonic() + SETTLING
                         return
                 self._closed.wait(1)
+
+    @contextlib.contextmanager
+    def take_elsewhere(self, sides: Sequence[Callable[[], Sequence[Device]]], wanted: int) -> Iterator[Hand]:
+        """An equal share of distinct cards from each side's machine, where no lock of ours reaches."""
+        with self._turn:
+            self._closed.wait(self._settled_at - time.monotonic())
+            taken: list[Device] = []
+            for idle_cards in sides:
+                taken += [card for card in idle_cards() if card not in taken][: wanted // len(sides)]
+            shortage = f"needs {wanted} cards, {len(taken)} are idle" if len(taken) < wanted else ""
+            try:
+                yield Hand(devices=tuple(taken), shortage=shortage)
+            finally:
+                if taken:
+                    self._settled_at = time.monotonic() + SETTLING
 
     def _deal(self, wanted: int, locks: contextlib.ExitStack) -> Hand:
         cards = self._candidates()

@@ -156,8 +156,7 @@ class Climb:
     def _no_cards(self) -> str:
         """Why this cell gets no card, however idle the machine."""
         sides = self._sides.values()
-        remote = all(side.subject.devices for side in sides)
-        if self._bench.hardware.accelerator != self.accelerator and not remote:
+        if self._bench.hardware.accelerator != self.accelerator:
             return f"no {'NPU' if self.backend == 'hccl' else 'GPU'} on this runner"
         for side in sides:
             if side.subject.substitute:
@@ -170,12 +169,13 @@ class Climb:
 
     @contextlib.contextmanager
     def _hand(self, wanted: int) -> Iterator[Hand]:
-        given = [side.subject.devices for side in self._sides.values()]
+        elsewhere = [side.subject.idle_cards for side in self._sides.values() if side.subject.idle_cards]
         if not wanted or self._no_cards():
             yield Hand(shortage=self._no_cards())
-        elif all(given):
-            devices = tuple(card for cards in given for card in (cards or ())[: 1 if self._pair else wanted])
-            yield Hand(devices=devices, shortage=f"needs {wanted} cards, {len(devices)} given")
+        elif elsewhere:
+            with self._bench.cards.take_elsewhere(elsewhere, wanted) as hand:
+                self.reusable = not hand.shortage
+                yield hand
         elif self._sabotage and self._sabotage.one_card:
             with self._bench.cards.take(1) as hand:
                 yield replace(hand, devices=hand.devices * 2, shared=False)

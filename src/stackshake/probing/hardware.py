@@ -14,7 +14,7 @@ from stackshake.errors import RunnerError
 from stackshake.results.model import Hardware
 from stackshake.sandbox.interface import Device
 
-_GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mode"
+GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mode"
 _ASCEND_DRIVER = Path("/usr/local/Ascend/driver/version.info")
 _BUS_ID = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", re.I)
 
@@ -32,7 +32,10 @@ class Card:
 
 def detect_hardware() -> Hardware:
     arch = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
-    cards = list_cards()
+    return hardware_of(arch, list_cards())
+
+
+def hardware_of(arch: str, cards: list[Card]) -> Hardware:
     if not cards:
         return Hardware(arch=arch)
     model = " + ".join(sorted({card.device.model for card in cards}))
@@ -47,7 +50,7 @@ def list_cards() -> list[Card]:
 
 def _gpus() -> list[Card]:
     plain = "--format=csv,noheader,nounits"
-    table = _ask("nvidia-smi", f"--query-gpu={_GPU_FIELDS}", plain)
+    table = _ask("nvidia-smi", f"--query-gpu={GPU_FIELDS}", plain)
     return parse_gpus(table, _ask("nvidia-smi", "--query-compute-apps=gpu_uuid,pid", plain)) if table else []
 
 

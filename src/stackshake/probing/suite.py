@@ -1,6 +1,7 @@
 """Probing stacks and pairs, and the verdict on each."""
 
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -85,7 +86,17 @@ class Prober:
         return self._outcome(climb, sides)
 
     def pair(self, trainer: Subject, server: Subject) -> Outcome:
-        sides = dict(zip(("server", "trainer"), self._both(server, trainer), strict=True))
+        # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
+        place = f"{trainer.id} as trainer {uuid.uuid4()}" if trainer.id == server.id else trainer.id
+        try:
+            return self._pair(
+                dict(zip(("server", "trainer"), self._both(server, trainer, place), strict=True))
+            )
+        finally:
+            if place != trainer.id:
+                self.release(place)
+
+    def _pair(self, sides: Mapping[str, Resident]) -> Outcome:
         climb = Climb(self._bench, sides)
         for role, side in sides.items():
             for result in side.broken.values():
@@ -127,25 +138,26 @@ class Prober:
         rungs = (*ladder.built_in(climb.backend), *self._users_own)
         return [rung for rung in rungs if self._wanted(rung.name) and climb.applies(rung)]
 
-    def _both(self, first: Subject, second: Subject) -> list[Resident]:
+    def _both(self, first: Subject, second: Subject, second_place: str) -> list[Resident]:
         """The two sides import side by side."""
         pool = ThreadPoolExecutor(1)
         try:
-            other = pool.submit(self._resident, second)
+            other = pool.submit(self._resident, second, second_place)
             return [self._resident(first), other.result()]
         finally:
             pool.shutdown(wait=False)
 
-    def _resident(self, subject: Subject) -> Resident:
+    def _resident(self, subject: Subject, place: str | None = None) -> Resident:
+        place = place or subject.id
         with self._guard:
-            turn = self._turns[subject.id]
+            turn = self._turns[place]
         with turn:
             self._bench.check_open()
-            resident = self._residents.get(subject.id)
+            resident = self._residents.get(place)
             if not resident or not resident.alive or resident.subject.environment is not subject.environment:
                 self._bench.progress(f"{subject.id}: importing")
                 stale, resident = resident, settle(self._bench, subject, self._imports())
-                self._residents[subject.id] = resident
+                self._residents[place] = resident
                 if stale and not stale.alive:
                     self._bench.shut(stale.link)
             return resident

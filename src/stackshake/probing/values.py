@@ -1,6 +1,6 @@
 """What goes into probing, and what comes out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -22,7 +22,7 @@ class Subject:
     substitute: bool = False  # a CUDA torch stands in for Ascend's +cpu build
     emulated: bool = False
     entry: Mapping[str, object] | None = None  # its item in matrix.yaml, from which a fix is written
-    devices: tuple[Device, ...] | None = None  # cards of another machine, already chosen
+    idle_cards: Callable[[], Sequence[Device]] | None = None  # asks the machine of a remote engine
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ def _grid(pairs: Sequence[Cell]) -> Table:
 def _causes(cells: Sequence[Cell]) -> Iterator[Text]:
     """What many cells have in common is said once."""
     common: dict[tuple[str, str], list[str]] = {}
+    mended: dict[str, str] = {}
     for cell in cells:
         if cell.verdict in ("fail", "unbuildable"):
             yield Text.assemble(_verdict(cell), f" {line(cell.id)}: {line(cell.detail, 600)}")
@@ -83,9 +84,12 @@ def _causes(cells: Sequence[Cell]) -> Iterator[Text]:
         elif cell.detail:
             common.setdefault((cell.verdict, cell.detail), []).append(cell.id)
         for prediction in cell.predictions:
-            fix = f" Fix: {prediction.fix}" if prediction.fix else ""
-            text = f"{prediction.failure}, not measured: {prediction.detail}.{fix}"
-            ids = common.setdefault(("predicted", text), [])
+            fix = f". Align them with: {prediction.fix}" if prediction.fix else ""
+            # Pairs that one entry would mend share a line.
+            text = mended.setdefault(
+                fix or prediction.detail, f"{prediction.probe} is {prediction.detail}{fix}"
+            )
+            ids = common.setdefault(("not measured", text), [])
             ids += [cell.id] * (cell.id not in ids[-1:])
         for note in cell.notes:
             common.setdefault(("note", note), []).append(cell.id)

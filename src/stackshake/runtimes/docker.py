@@ -6,11 +6,9 @@ import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import docker.errors
 
 from stackshake.building import names
 from stackshake.building.attached import archive_of, output_of
@@ -27,13 +25,14 @@ from stackshake.locking.lockfile import GLIBC, Lock, Pin, Target, requirements
 from stackshake.locking.store import target_of
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
-from stackshake.probing.hardware import detect_hardware
+from stackshake.probing.hardware import detect_hardware, hardware_of
 from stackshake.progress import Progress
 from stackshake.results.model import Hardware
 from stackshake.runtimes import remote
 from stackshake.runtimes.interface import Installed, Plan
 from stackshake.runtimes.ledger import Ledger
 from stackshake.sandbox.container import ASCEND, ContainerEnvironment
+from stackshake.sandbox.interface import Device
 
 if TYPE_CHECKING:
     from stackshake.downloads import WheelCache
@@ -47,7 +46,7 @@ class DockerRuntime:
     def __init__(self, engine: Engine, progress: Progress) -> None:
         self.engine = engine
         self.arch = engine.arch
-        self.ledger = Ledger(engine.info["ID"])
+        self.ledger = Ledger(engine.identity)
         self.bases = Bases(engine, progress)
         self.host_address: str | None = None  # set for a pair across two hosts
         self.named_cards: tuple[int, ...] | None = None
@@ -61,7 +60,7 @@ class DockerRuntime:
         engine.sweep()
 
     def _remote_hardware(self) -> Hardware:
-        return remote.hardware(self.arch, remote.cards(self.engine, self._plain_base.id))
+        return hardware_of(self.arch, remote.cards(self.engine, self._plain_base.id))
 
     @cached_property
     def _plain_base(self) -> Base:
@@ -141,10 +140,7 @@ class DockerRuntime:
         return build_turn(self.engine, self._progress)
 
     def stored(self) -> list[str]:
-        with self.engine.errors("list images"):
-            images = self.engine.api.images(filters={"label": names.LABEL})
-        tags = (tag for image in images for tag in image["RepoTags"] or ())
-        return [tag for tag in tags if tag.startswith(f"{names.REPOSITORY}:")]
+        return self.engine.own_images(names.REPOSITORY)
 
     def free_space(self) -> int:
         root = self.engine.info["DockerRootDir"]
@@ -175,11 +171,12 @@ class DockerRuntime:
             host_folders=plan.host_folders,
             host_address=self.host_address,
         )
-        devices = None
-        if self.host_address or not self.engine.is_local:
-            cards = remote.cards(self.engine, self._plain_base.id) if self.hardware.accelerator else []
-            devices = remote.idle(cards, plan.stack.accelerator, self.named_cards)
-        return Installed(environment=environment, image=image, devices=devices)
+        elsewhere = self.host_address or not self.engine.is_local
+        idle_cards = partial(self._idle_cards, plan.stack.accelerator) if elsewhere else None
+        return Installed(environment=environment, image=image, idle_cards=idle_cards)
+
+    def _idle_cards(self, accelerator: str) -> Sequence[Device]:
+        return remote.idle(remote.cards(self.engine, self._plain_base.id), accelerator, self.named_cards)
 
     def _build(self, plan: Plan, lock: Lock, pins: Sequence[Pin], wheels: "WheelCache") -> None:
         from stackshake.building import wheel_server
@@ -214,17 +211,9 @@ class DockerRuntime:
             self.engine.remove(holder)
 
     def evict(self, name: str) -> bool:
-        with self.engine.errors(f"remove {name}"):
-            # With a second tag, removing this one would succeed under a run that still needs it.
-            if self.engine.api.containers(all=True, filters={"ancestor": name}):
-                return False
-            try:
-                self.engine.api.remove_image(name)
-            except docker.errors.APIError:
-                return False
-            # What an interrupted build left.
-            self.engine.api.prune_images({"label": names.LABEL, "dangling": True})
-        return True
+        removed = self.engine.remove_image(name)
+        self.engine.prune()
+        return removed
 
     def enter(self, plan: Plan, installed: Installed, command: str | None) -> int:
         from stackshake.runtimes.visit import visit_container

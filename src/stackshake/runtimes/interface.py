@@ -1,6 +1,6 @@
 """What the pipeline asks of a runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -37,7 +37,7 @@ class Plan:
 class Installed:
     environment: Environment
     image: str | None = None
-    devices: tuple[Device, ...] | None = None  # the idle cards of another machine
+    idle_cards: Callable[[], Sequence[Device]] | None = None  # where the cards are on another machine
 
 
 class Runtime(Protocol):

@@ -11,8 +11,7 @@ from stackshake.building.attached import output_of
 from stackshake.building.engine import Engine
 from stackshake.errors import InputError, RunnerError
 from stackshake.probing.cards import why_busy
-from stackshake.probing.hardware import _GPU_FIELDS, Card, parse_gpus, parse_npus
-from stackshake.results.model import Hardware
+from stackshake.probing.hardware import GPU_FIELDS, Card, parse_gpus, parse_npus
 from stackshake.sandbox.container import ASCEND, NPU_CONTROL, NPU_DRIVER
 from stackshake.sandbox.interface import Device
 
@@ -23,7 +22,7 @@ def cards(engine: Engine, image: str) -> list[Card]:
     with suppress(RunnerError):
         table, processes = (
             output_of(engine, image, ["nvidia-smi", query, "--format=csv,noheader,nounits"], host=gpus)
-            for query in (f"--query-gpu={_GPU_FIELDS}", "--query-compute-apps=gpu_uuid,pid")
+            for query in (f"--query-gpu={GPU_FIELDS}", "--query-compute-apps=gpu_uuid,pid")
         )
         return parse_gpus(table, processes)
     npus = {
@@ -49,14 +48,6 @@ def _starts(engine: Engine, image: str, host: dict[str, object]) -> bool:
     except RunnerError:
         return False
     return True
-
-
-def hardware(arch: str, found: Sequence[Card]) -> Hardware:
-    if not found:
-        return Hardware(arch=arch)
-    model = " + ".join(sorted({card.device.model for card in found}))
-    kind, driver = found[0].device.accelerator, found[0].driver
-    return Hardware(arch=arch, accelerator=kind, model=model, count=len(found), driver=driver)
 
 
 def idle(found: Sequence[Card], accelerator: str, named: Sequence[int] | None) -> tuple[Device, ...]:

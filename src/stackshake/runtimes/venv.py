@@ -71,10 +71,10 @@ class VenvRuntime:
         )
 
     def turn(self) -> AbstractContextManager[object]:
-        return FileLock(cache_folder("held") / "venvs")
+        return turn()
 
     def stored(self) -> list[str]:
-        return [folder.name for folder in self._folder.iterdir()]
+        return stored()
 
     def free_space(self) -> int:
         return shutil.disk_usage(self._folder).free
@@ -146,14 +146,7 @@ class VenvRuntime:
             hold.close()
 
     def evict(self, name: str) -> bool:
-        with (self._folder / name / _DONE).open("ab") as hold:
-            try:
-                fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-            os.unlink(hold.name)
-            shutil.rmtree(self._folder / name)
-        return True
+        return evict(name)
 
     def enter(self, plan: Plan, installed: Installed, command: str | None) -> int:
         shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
@@ -162,6 +155,26 @@ class VenvRuntime:
     def close(self) -> None:
         for hold in self._holds.values():
             hold.close()
+
+
+def turn() -> FileLock:
+    return FileLock(cache_folder("held") / "venvs")
+
+
+def stored() -> list[str]:
+    return [folder.name for folder in cache_folder("venvs").iterdir()]
+
+
+def evict(name: str) -> bool:
+    folder = cache_folder("venvs") / name
+    with (folder / _DONE).open("ab") as hold:
+        try:
+            fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        os.unlink(hold.name)
+        shutil.rmtree(folder)
+    return True
 
 
 def _check_needs_no_engine(stack: Stack) -> None:

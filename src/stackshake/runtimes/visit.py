@@ -50,7 +50,7 @@ def visit_container(
             with _raw(terminal):
                 if command is None:
                     threading.Thread(target=forward_input, daemon=True).start()
-                for _, data in frames_iter(container.socket, terminal):
+                for _, data in frames_iter(container.socket, terminal):  # type: ignore[no-untyped-call]
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
             with engine.errors("wait for a container"):

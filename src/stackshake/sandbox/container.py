@@ -21,20 +21,6 @@ ASCEND = "/usr/local/Ascend"
 NPU_CONTROL = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 NPU_DRIVER = (f"{ASCEND}/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
 _NPU_OPTIONAL = ("/usr/local/sbin/npu-smi", "/etc/hccn.conf")
-# A CANN image sets itself up in its entrypoint, which ours replaces. Python starts the shell, as some images
-# have none. ATB's script would import torch to learn the ABI, which a CPU rung must not wait for.
-_WITH_CANN = f"""
-import glob, os, shutil, sys
-scripts = ["ascend-toolkit/set_env.sh", "cann-*/share/info/ascendnpu-ir/bin/set_env.sh", "nnal/atb/set_env.sh"]
-found = [path for script in scripts for path in glob.glob("{ASCEND}/" + script)]
-command = [sys.executable, *sys.argv[1:]]
-if found and shutil.which("bash"):
-    abi = "--cxx_abi=" + os.environ.get("ATB_HOME_PATH", "1")[-1].replace("/", "1")
-    lines = ["source %s %s </dev/null >&2" % (path, abi if "/atb/" in path else "") for path in found]
-    lines.append("export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{ASCEND}/driver/lib64/common:{ASCEND}/driver/lib64/driver")
-    command = [shutil.which("bash"), "-c", "; ".join(['agent=("$@"); set --', *lines, 'exec "${{agent[@]}}"']), "-", *command]
-os.execv(command[0], command)
-"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +54,8 @@ class ContainerEnvironment:
         self, placement: Placement, arguments: list[str], *, visit: bool = False, tty: bool = False
     ) -> "ContainerSandbox":
         """A container, not yet started, that runs the stack's Python with `arguments`."""
-        command = [self.python, *(("-c", _WITH_CANN) if self.accelerator == "ascend" else ()), *arguments]
+        launcher = ("-c", (PROBES / "with_cann.py").read_text()) if self.accelerator == "ascend" else ()
+        command = [self.python, *launcher, *arguments]
         host = self.host_settings(placement.devices)
         host["network_mode"] = "host" if self.host_address else self.engine.network(internal=not visit)
         # NCCL takes two ranks for neighbours only if both their host name and their /dev/shm are the same.

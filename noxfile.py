@@ -1,0 +1,74 @@
+# /// script
+# dependencies = [
+#   "docker[ssh]>=7.2",
+#   "filelock>=3.16",
+#   "jinja2>=3.1",
+#   "nox>=2025.2.9",
+#   "packaging>=24.2",
+#   "platformdirs>=4.3",
+#   "py-rattler>=0.30",
+#   "pyyaml>=6",
+#   "requests>=2.32",
+#   "rich>=13.9",
+#   "tomli>=2; python_version < '3.11'",
+#   "typer>=0.16",
+#   "uv==0.13.15",
+# ]
+# ///
+"""`nox -s matrix`, `repro` and `publish` run the product; `tests`, `lint` and `bench` check it.
+
+nox installs the list above by itself where it is missing. It is that of pyproject.toml, and a test says so.
+"""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "src"))
+
+from stackshake.sessions import forward
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+
+@nox.session(venv_backend="none", default=False)
+def matrix(session: nox.Session) -> None:
+    """Lock, build, probe and record each stack and pair of matrix.yaml."""
+    forward(session, "matrix")
+
+
+@nox.session(venv_backend="none", default=False)
+def repro(session: nox.Session) -> None:
+    """Rebuild and probe the environment of a bug report or a version string."""
+    forward(session, "repro")
+
+
+@nox.session(venv_backend="none", default=False)
+def publish(session: nox.Session) -> None:
+    """Write the compatibility table as a site, Markdown, JSON and badges."""
+    forward(session, "publish")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the source."""
+    session.install("-e", ".[dev]")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests, with real torch and vLLM and, where an engine answers, real containers."""
+    session.install("-e", ".[dev]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time and disk against a hand-written loop. Removes stackshake's images, and takes over an hour."""
+    session.install("-e", ".[dev]")
+    session.run("python", "benchmarks/run.py", *session.posargs)

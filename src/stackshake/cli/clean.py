@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+from stackshake.cli import options
+
+
+def command(
+    keep_bases: Annotated[bool, typer.Option("--keep-bases", help="Keep bootstrapped base images.")] = False,
+    engine: options.EngineName = None,
+) -> None:
+    """Remove the images, containers and caches that stackshake made, but for those that a run is using.
+
+    Results and locks stay.
+    """
+    from stackshake.progress import Progress
+    from stackshake.runtimes.cleaning import clean
+
+    for line in clean(engine, keep_bases, Progress()):
+        print(line)

@@ -1,0 +1,41 @@
+"""Removing what stackshake made."""
+
+import shutil
+from collections.abc import Iterator
+
+from stackshake import owners
+from stackshake.building import names
+from stackshake.building.engine import Engine
+from stackshake.building.turns import build_turn
+from stackshake.downloads import WheelCache
+from stackshake.errors import RunnerError
+from stackshake.locking.indexes import Indexes
+from stackshake.progress import Progress
+from stackshake.results.text import count
+from stackshake.runtimes import venv
+from stackshake.settings import cache_folder, show_size
+
+
+def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[str]:
+    """Yields a line for each thing that it did."""
+    try:
+        engine = Engine(where)
+    except RunnerError as error:
+        if where:
+            raise
+        yield f"no images were removed: {error}"
+    else:
+        yield f"removed {count(engine.sweep(), 'container')} that an ended run had left"
+        with build_turn(engine, progress):
+            for repository in (names.REPOSITORY, *([] if keep_bases else [names.BASE_REPOSITORY])):
+                for tag in engine.own_images(repository):
+                    yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
+            engine.prune()
+
+    with venv.turn():
+        for name in venv.stored():
+            yield f"removed the environment {name}" if venv.evict(name) else f"kept {name}, which is in use"
+        for part in ("conda", "contents", "resolver", *([] if venv.stored() else ["pythons"])):
+            shutil.rmtree(cache_folder(part), ignore_errors=True)
+    owners.sweep_scratch()
+    yield f"removed {show_size(WheelCache(Indexes(), progress).trim(0))} of downloads"
