@@ -12,9 +12,12 @@ from small_runs import BASE, Finished, statuses
 from stackshake.building import wheel_server
 from stackshake.building.engine import Engine
 from stackshake.downloads import WheelCache
+from stackshake.errors import RunnerError
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lockfile import read_lock
 from stackshake.progress import Progress
+from stackshake.sandbox.container import ContainerEnvironment
+from stackshake.sandbox.interface import Device, Placement
 
 pytestmark = pytest.mark.docker
 
@@ -100,6 +103,21 @@ def test_an_existing_image_is_probed_whatever_its_entrypoint_user_and_python(pro
     project.engine.client.images.remove("shake-test/odd:1")
 
 
+def test_canns_scripts_are_sourced_and_keep_off_the_wire(project):
+    script = "/usr/local/Ascend/ascend-toolkit/set_env.sh"
+    write = f"mkdir -p $(dirname {script}) && echo 'echo noise; read x; export SOURCED=1' > {script}"
+    own_image(project, "shake-test/cann:1", f"FROM {BASE}", f"RUN {write}")
+
+    engine = Engine(project.engine.url)
+    image = "shake-test/cann:1"
+    environment = ContainerEnvironment(engine=engine, image=image, python="python3", accelerator="ascend")
+    container = environment.create(Placement(), ["-c", "import os; print(os.environ['SOURCED'], input())"])
+    container.start()
+    container.write(b"first line\n")
+    assert b"".join(iter(container.read, b"")) == b"1 first line\n"
+    engine.close()
+
+
 def test_a_lock_goes_over_a_base_and_a_template_of_ones_own(project):
     site = "/opt/python/lib/python3.10/site-packages/torch-1.0.dist-info"
     metadata = "printf 'Metadata-Version: 2.1\\nName: torch\\nVersion: 1.0\\n'"
@@ -132,9 +150,6 @@ def test_a_pair_is_two_unprivileged_containers_on_a_network_with_no_way_out(proj
     project.write("[{name: a, torch: 2.8.0}]")
     image = project.run().cells["a"]["sides"]["stack"]["image"]
 
-    from stackshake.sandbox.container import ContainerEnvironment
-    from stackshake.sandbox.interface import Placement
-
     engine = Engine(project.engine.url)
     environment = ContainerEnvironment(engine=engine, image=image, python="python3", accelerator="ascend")
     try:
@@ -161,9 +176,6 @@ def test_a_pair_is_two_unprivileged_containers_on_a_network_with_no_way_out(proj
 
 
 def test_a_gpu_that_no_container_can_use_is_the_runners_fault(project):
-    from stackshake.errors import RunnerError
-    from stackshake.sandbox.container import ContainerEnvironment
-    from stackshake.sandbox.interface import Device, Placement
 
     engine = Engine(project.engine.url)
     environment = ContainerEnvironment(engine=engine, image=BASE, python="python3", accelerator="cuda")

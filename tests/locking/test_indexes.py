@@ -116,7 +116,7 @@ def test_a_failing_extra_index_is_the_runners_fault(run, index, monkeypatch, sta
 def test_a_mirror_that_lacks_a_dependency_is_the_runners_fault(run, index):
     index.add("torch", "2.8.0", ["sympy"])
     done = run(STACK)
-    assert done.code == 3 and "no index has sympy, which torch needs" in done.output
+    assert done.code == 3 and "no index has sympy, which torch 2.8.0 needs" in done.output
 
 
 def test_an_error_outranks_a_conflict(run, index):

@@ -21,11 +21,11 @@ def project(tmp_path):
         project.end()
 
 
-def add_real_torch(project, stack_python, version):
+def add_real_torch(project, stack_python, version, megabytes=0):
     """A wheel through which a virtual environment finds the real torch."""
     code = "import sys, sysconfig; print(sysconfig.get_path('purelib'), '%d.%d' % sys.version_info[:2])"
     site, project.python = subprocess.check_output([stack_python, "-c", code], text=True).split()
-    project.index.add("torch", version, files={"real.pth": site})
+    project.index.add("torch", version, files={"real.pth": site, "ballast": bytes(megabytes * 10**6)})
 
 
 def test_a_conflict_is_one_sentence_the_rest_goes_on_and_neither_is_run_again(project):
@@ -46,6 +46,16 @@ def test_a_conflict_is_one_sentence_the_rest_goes_on_and_neither_is_run_again(pr
     assert second.cells["a"]["cached"] and second.cells["clash"]["cached"]
     assert not project.run("--force").cells["a"]["cached"]
     assert not project.run("--ranks", "3").cells["a"]["cached"]
+
+
+def test_a_conflict_with_latest_is_asked_again(project):
+    project.add_torch("2.7.1")
+    project.add_torch("2.8.0")
+    project.index.add("vllm", "0.11.0", requires=["torch==2.8.0"])
+    project.write("[{name: a, vllm: latest, torch: 2.7.1}]")
+    assert project.run().verdicts == {"a": "unbuildable"}
+    project.index.add("vllm", "0.11.1", requires=["torch"])
+    assert project.run().cells["a"]["versions"]["vllm"] == "0.11.1"
 
 
 def test_the_stacks_env_applies_and_the_hosts_does_not(project):
@@ -157,6 +167,18 @@ def test_three_shards_merged_equal_one_run(project, stack_python):
 
     assert essence(project.stored()) == essence(whole.cells)
     assert (whole.verdicts["a+a"], whole.verdicts["a+broken"]) == ("partial", "untested")
+
+
+@pytest.mark.torch
+def test_a_matrix_larger_than_the_budget_still_gets_every_pair(project, stack_python):
+    for minor in (6, 7, 8):
+        add_real_torch(project, stack_python, f"2.{minor}.0", megabytes=10)
+    pairs = "[{trainer: '*6.0', server: '*[78].0'}, {trainer: '*7.0', server: '*8.0'}]"
+    project.write("[{torch: [2.6.0, 2.7.0, 2.8.0]}]", pairs=pairs)
+    done = project.run("--disk-budget", "50MB")  # room for two
+    assert list(done.verdicts.values()) == ["partial"] * 6
+    assert len(list(project.folder.glob("cache/venvs/*"))) == 2
+    assert done.stderr.count("\ninstall ") == 4 and len(project.index.downloads) == 3
 
 
 def test_nox_passes_on_the_arguments_the_folder_the_json_and_the_exit_code(project):

@@ -38,16 +38,17 @@ def test_secrets_and_escape_codes_stay_out_of_results(tmp_path):
     assert "\x1b" not in outcome.probes[0].log
 
 
-def test_a_stack_is_imported_once_until_it_is_released(tmp_path):
+def test_each_side_imports_once_until_it_is_released(tmp_path):
     count = f"with open({str(tmp_path / 'imports')!r}, 'a') as file: file.write('x')"
     stack = small_stack(tmp_path / "stack", files={"torch/distributed.py": count})
     with own_prober(tmp_path, "KIND = 'both'\ndef run(rank): pass") as prober:
         prober.pair(stack, stack)
+        prober.pair(stack, stack)
         prober.stack(stack)
-        assert (tmp_path / "imports").read_text() == "x"
+        assert (tmp_path / "imports").read_text() == "xx"
         prober.release(stack.id)
         assert prober.stack(stack).verdict == "partial"
-    assert (tmp_path / "imports").read_text() == "xx"
+    assert (tmp_path / "imports").read_text() == "xxx"
 
 
 @pytest.mark.parametrize(

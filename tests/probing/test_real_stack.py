@@ -124,7 +124,7 @@ def test_a_healthy_stack_without_a_gpu_is_partial(prober, subject):
     assert outcome.versions["stack"].keys() >= {"python", "torch", "vllm", "nccl", "cuda"}
 
 
-def test_many_handshakes_at_once_in_one_sandbox_all_pass(prober, subject):
+def test_many_handshakes_at_once_all_pass(prober, subject):
     with ThreadPoolExecutor(8) as pool:
         outcomes = list(pool.map(lambda _: prober.pair(subject, subject), range(50)))
     assert {outcome.verdict for outcome in outcomes} == {"partial"}, {outcome.detail for outcome in outcomes}

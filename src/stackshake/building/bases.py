@@ -50,11 +50,11 @@ class Bases:
     def first_of(self, usual: list[str], python: str, arch: str, *, prefer_pull: bool = False) -> Base:
         """The first of `usual` that can be had, else a bootstrapped one.
 
-        What is here already is taken without asking a registry, unless `prefer_pull`.
+        A bootstrapped base shows that no registry answered, so none is asked again unless `prefer_pull`.
         """
         mirrored = [names.through_mirror(name) for name in usual]
         if not prefer_pull:
-            for name in (*mirrored, names.bootstrapped_base(python)):
+            for name in (mirrored[0], names.bootstrapped_base(python)):
                 if base := self.local(name, arch):
                     return base
         for name in mirrored:

@@ -35,6 +35,7 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         "lock": lock,
         "layers": layers,
         "base": base or names.usual_base(stack, lock),
+        "usual_base": names.usual_base(stack, lock),
         "bootstrapped_base": names.bootstrapped_base(lock.target.python),
         "label": names.LABEL,
         "python": python,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from stackshake import __version__
 from stackshake.errors import RunnerError
 from stackshake.files import digest
 from stackshake.matrix.model import Matrix, Stack
@@ -51,7 +52,7 @@ class Records:
             (side.plan and side.plan.host_folders, getattr(side.runtime, "host_address", None))
             for side in sides
         ]
-        return digest(places, extras, self._probes)[:32]
+        return digest(places, extras, self._probes, __version__)[:32]
 
     def reusable(self, sides: Sides) -> Cell | None:
         blank = self._blank(sides)

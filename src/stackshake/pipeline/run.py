@@ -74,8 +74,11 @@ class Run:
         place = (stack.id, id(runtime))
         if place not in self._prepared:
             unlocked = Prepared(stack=stack, runtime=runtime, inputs=stack_inputs(stack, None))
-            # Only a conflict is stored under the key of a stack without a plan. It is not resolved again.
-            if not self._options.force and (cell := self._records.reusable((unlocked,))):
+            # Only a conflict is stored under the key of a stack without a plan. It is not resolved again,
+            # unless the stack asks for the newest, or `stackshake lock` has found a way since.
+            cell = None if self._options.force else self._records.reusable((unlocked,))
+            moves = "latest" in stack.versions.values() or stack.as_of == "today"
+            if cell and not moves and not self._locks.find(stack, stack.arch or runtime.arch):
                 self._prepared[place] = replace(unlocked, obstacle=broken_side("stack", cell))
             else:
                 folders = self._options.results / "unbuilt"

@@ -18,6 +18,7 @@ from stackshake.probing.suite import Prober, UnfinishedStack
 from stackshake.probing.values import ProbeOptions, Subject
 from stackshake.progress import Progress
 from stackshake.results.model import Cell, Verdict
+from stackshake.results.text import count
 from stackshake.runtimes.interface import Installed, Plan, Runtime
 from stackshake.settings import GB, show_size
 
@@ -77,7 +78,7 @@ class Work:
         for place, room in self._rooms.items():
             with suppress(*FAULTS):
                 plans = [_plan(side) for side in sides if id(side.runtime) == place]
-                self._progress.say(f"{len(cells)} cells to run: {room.forecast(plans)}")
+                self._progress.say(f"{count(len(cells), 'cell')} to run: {room.forecast(plans)}")
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         try:
             Order(cells, memory // _MEMORY_PER_STACK).run(self, lambda side: setattr(self, "_coming", side))
@@ -170,7 +171,7 @@ class Work:
 
     def finish(self) -> None:
         if self._running:
-            with self._progress.task(f"probe {len(self._running)} cells") as task:
+            with self._progress.task(f"probe {count(len(self._running), 'cell')}") as task:
                 for number, future in enumerate(self._running.values()):
                     task.update(f"{number} done")
                     future.result()

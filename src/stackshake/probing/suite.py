@@ -1,7 +1,6 @@
 """Probing stacks and pairs, and the verdict on each."""
 
 import threading
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from stackshake.suggest import did_you_mean
 
 __all__ = ["Outcome", "ProbeOptions", "Prober", "Subject", "UnfinishedStack"]
 
+_TWIN = " as trainer"
 _WITHOUT_VLLM = frozenset({"store", "gloo", "device", "nccl", "hccl", "collectives", "subgroups", "abi"})
 
 
@@ -61,9 +61,10 @@ class Prober:
         self._bench.close()
 
     def release(self, subject_id: str) -> None:
-        """Close a stack's resident sandbox. It starts again when it is next needed."""
-        if resident := self._residents.pop(subject_id, None):
-            self._bench.shut(resident.link)
+        """Close a stack's resident sandboxes. They start again when they are next needed."""
+        for place in (subject_id, subject_id + _TWIN):
+            if resident := self._residents.pop(place, None):
+                self._bench.shut(resident.link)
 
     def stack(self, subject: Subject) -> Outcome:
         side = self._resident(subject)
@@ -87,16 +88,8 @@ class Prober:
 
     def pair(self, trainer: Subject, server: Subject) -> Outcome:
         # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
-        place = f"{trainer.id} as trainer {uuid.uuid4()}" if trainer.id == server.id else trainer.id
-        try:
-            return self._pair(
-                dict(zip(("server", "trainer"), self._both(server, trainer, place), strict=True))
-            )
-        finally:
-            if place != trainer.id:
-                self.release(place)
-
-    def _pair(self, sides: Mapping[str, Resident]) -> Outcome:
+        place = trainer.id + _TWIN * (trainer.id == server.id)
+        sides = dict(zip(("server", "trainer"), self._both(server, trainer, place), strict=True))
         climb = Climb(self._bench, sides)
         for role, side in sides.items():
             for result in side.broken.values():
