@@ -171,14 +171,15 @@ def test_three_shards_merged_equal_one_run(project, stack_python):
 
 @pytest.mark.torch
 def test_a_matrix_larger_than_the_budget_still_gets_every_pair(project, stack_python):
-    for minor in (6, 7, 8):
-        add_real_torch(project, stack_python, f"2.{minor}.0", megabytes=10)
-    pairs = "[{trainer: '*6.0', server: '*[78].0'}, {trainer: '*7.0', server: '*8.0'}]"
-    project.write("[{torch: [2.6.0, 2.7.0, 2.8.0]}]", pairs=pairs)
+    add_real_torch(project, stack_python, "2.6.0", megabytes=10)
+    for name in "abc":
+        project.index.add(f"extra-{name}", "1.0")
+    stacks = ", ".join(f"{{name: {name}, torch: 2.6.0, packages: [extra-{name}]}}" for name in "abc")
+    project.write(f"[{stacks}]", pairs="[{trainer: a, server: '[bc]'}, {trainer: b, server: c}]")
     done = project.run("--disk-budget", "50MB")  # room for two
     assert list(done.verdicts.values()) == ["partial"] * 6
     assert len(list(project.folder.glob("cache/venvs/*"))) == 2
-    assert done.stderr.count("\ninstall ") == 4 and len(project.index.downloads) == 3
+    assert done.stderr.count("\ninstall ") == 4 and len(project.index.downloads) == 4
 
 
 def test_nox_passes_on_the_arguments_the_folder_the_json_and_the_exit_code(project):
