@@ -1,6 +1,6 @@
 """stackshake against a hand-written loop, in one run on one machine. docs/benchmarks.md has the method.
 
-It needs Docker and 45 GB, and first removes every stack image that stackshake has made.
+It needs Docker and 55 GB, and first removes every stack image that stackshake has made.
 """
 
 import json
