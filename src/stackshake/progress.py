@@ -1,6 +1,5 @@
 """What a run is doing, on standard error: live bars on a terminal, plain lines anywhere else."""
 
-import re
 import sys
 import threading
 import time
@@ -9,17 +8,19 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from stackshake.redact import redact
+from stackshake.results import text
 from stackshake.settings import show_size
 
 if TYPE_CHECKING:
     import rich.progress
 
 _LINE_EVERY = 15  # seconds between two plain lines about one task
+_LONGEST_LINE = 4000
 
 
-def printable(text: str) -> str:
-    """One line with no credential and no control character."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", redact(text)).strip()
+def printable(message: str) -> str:
+    """One line with no credential in it, and no command for a terminal or a CI runner."""
+    return text.line(redact(message), _LONGEST_LINE)
 
 
 class Task:

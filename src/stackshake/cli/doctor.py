@@ -8,24 +8,21 @@ from typing import Annotated
 
 import typer
 
+from stackshake.cli import options
 from stackshake.errors import RunnerError
 
 
 def command(
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The Python, or venv, to probe. By default this one.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a results document.")] = False,
-    devices: Annotated[str | None, typer.Option(metavar="4,5", help="The cards to use.")] = None,
-    ranks: Annotated[int | None, typer.Option(metavar="N", help="Ranks in each probe; by default 2.")] = None,
+    python: options.Python = None,
+    as_json: options.Json = False,
+    devices: options.Devices = None,
+    ranks: options.Ranks = None,
     probe: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME|FILE", help="Also run `engine`, or a probe file of your own. Repeatable."),
     ] = None,
-    deadline: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How long a handshake may make no progress.")
-    ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start each rank anew; never fork.")] = False,
+    deadline: options.Deadline = None,
+    fresh: options.Fresh = False,
 ) -> None:
     """Probe an environment that exists, under your own settings, and print its version string."""
     from stackshake.probing import at_hand
@@ -37,7 +34,7 @@ def command(
 
     started = time.monotonic()
     files = [name for name in probe or () if name.endswith(".py")]
-    options = ProbeOptions(
+    probing = ProbeOptions(
         devices=parse_devices(devices),
         ranks=ranks,
         requested=tuple(name for name in probe or () if name not in files),
@@ -52,7 +49,7 @@ def command(
         hardware = detect_hardware()
     except RunnerError as error:
         hardware, fault = Hardware(arch=platform.machine()), str(error)
-    with Prober(hardware, options, progress=at_hand.tell) as prober:
+    with Prober(hardware, probing, progress=at_hand.tell) as prober:
         try:
             outcome = prober.stack(at_hand.subject(interpreter))
         except UnfinishedStack as error:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from stackshake.cli import options
 from stackshake.errors import InputError
 from stackshake.results.model import Cell, document
 from stackshake.suggest import did_you_mean
@@ -14,16 +15,12 @@ from stackshake.suggest import did_you_mean
 
 def command(
     name: Annotated[str | None, typer.Argument(help="One drill. By default all of them.")] = None,
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A Python, or venv, with torch. By default this one.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a results document.")] = False,
-    devices: Annotated[str | None, typer.Option(metavar="4,5", help="The cards to use.")] = None,
+    python: options.Python = None,
+    as_json: options.Json = False,
+    devices: options.Devices = None,
     ranks: Annotated[int | None, typer.Option(metavar="N", help="At least so many ranks in a drill.")] = None,
-    deadline: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How long a handshake may make no progress.")
-    ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start each rank anew; never fork.")] = False,
+    deadline: options.Deadline = None,
+    fresh: options.Fresh = False,
 ) -> None:
     """Cause known faults on purpose, and show that the ordinary probes name them."""
     from stackshake.probing import at_hand
@@ -35,7 +32,7 @@ def command(
     if name is not None and name not in DRILLS:
         raise InputError(f"no drill {name!r}{did_you_mean(name, DRILLS)}")
     drills = [DRILLS[name]] if name else list(DRILLS.values())
-    options = ProbeOptions(
+    probing = ProbeOptions(
         devices=parse_devices(devices),
         ranks=ranks,
         deadline=deadline,
@@ -53,7 +50,7 @@ def command(
         return at_hand.cell("drill", drill.name, outcome, hardware, again, time.monotonic() - started)
 
     # The prober closes first, so that an interrupt does not wait for the drills that hang.
-    with ThreadPoolExecutor(len(drills)) as pool, Prober(hardware, options, progress=at_hand.tell) as prober:
+    with ThreadPoolExecutor(len(drills)) as pool, Prober(hardware, probing, progress=at_hand.tell) as prober:
         cells = list(pool.map(stage, drills))
     missed = [
         cell.id for cell in cells if cell.verdict != "untested" and not DRILLS[cell.id].named(cell.probes)

@@ -35,6 +35,10 @@ Ranks = Annotated[
 Deadline = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="How long a handshake may make no progress.")
 ]
+Python = Annotated[
+    str | None, typer.Option(metavar="PATH", help="A Python, or venv, with torch. By default this one.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Start each rank anew; never fork.")]
 DiskBudget = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The most that images may take, as 40GB. By default, what is free."),

@@ -4,38 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackshake.building.render import render, write_folder
-from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.errors import Untestable
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Stack
 from stackshake.pipeline.keys import stack_inputs
+from stackshake.pipeline.obstacles import FAULTS, Obstacle
 from stackshake.progress import Progress
-from stackshake.results.model import Verdict
 from stackshake.runtimes.interface import Plan, Runtime
 
-FAULTS = (Unbuildable, Untestable, RunnerError, OSError)
 _CARDS = {"cuda": "NVIDIA GPUs", "ascend": "Ascend NPUs"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Obstacle:
-    """Why nothing was probed."""
-
-    verdict: Verdict
-    detail: str
-    log: str = ""
-    lasting: bool = False  # the same request will meet it again
-    known: str | None = None
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Obstacle":
-        if isinstance(error, Unbuildable):
-            lasting = getattr(error, "lasting", False)
-            return cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:], lasting=lasting)
-        if isinstance(error, OSError):
-            return cls(
-                verdict="error", detail=f"{error.filename or 'this machine'}: {error.strerror or error}"
-            )
-        return cls(verdict="untested" if isinstance(error, Untestable) else "error", detail=str(error))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -11,7 +11,8 @@ from stackshake.files import digest
 from stackshake.matrix.model import Matrix, Stack
 from stackshake.pipeline.keys import joined
 from stackshake.pipeline.known import with_known
-from stackshake.pipeline.prepare import Obstacle, Prepared
+from stackshake.pipeline.obstacles import Obstacle
+from stackshake.pipeline.prepare import Prepared
 from stackshake.probing.values import Outcome, ProbeOptions
 from stackshake.results.masking import masked
 from stackshake.results.model import MEASURED, Cell, Hardware, Side, now

@@ -7,9 +7,10 @@ from pathlib import Path
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Selection, Stack
 from stackshake.pipeline.keys import stack_inputs
+from stackshake.pipeline.obstacles import broken_pair, broken_side
 from stackshake.pipeline.prepare import Prepared, prepare
 from stackshake.pipeline.records import Records, Sides
-from stackshake.pipeline.work import Work, broken_side
+from stackshake.pipeline.work import Work
 from stackshake.probing.values import ProbeOptions
 from stackshake.progress import Progress
 from stackshake.results.model import Cell
@@ -87,14 +88,9 @@ class Run:
 
     def _settle(self, sides: Sides) -> bool:
         """Record the cell if that takes no work."""
-        if len(sides) == 2:
-            for role, side in zip(("trainer", "server"), sides, strict=True):
-                own = self._cells.get(side.stack.id)
-                if side.obstacle and side.runtime is not self._runtimes[0]:
-                    own = self._records.blocked((side,), side.obstacle)
-                if obstacle := own and broken_side(role, own):
-                    self._done(self._records.blocked(sides, obstacle))
-                    return True
+        if len(sides) == 2 and (obstacle := broken_pair(map(self._own_cell, sides))):
+            self._done(self._records.blocked(sides, obstacle))
+            return True
         if not self._options.force and (cell := self._records.reusable(sides)):
             self._cells[cell.id] = cell
         elif sides[0].obstacle:
@@ -102,6 +98,12 @@ class Run:
         else:
             return False
         return True
+
+    def _own_cell(self, side: Prepared) -> Cell | None:
+        """A server on a second engine has no cell of its own, but may have met an obstacle there."""
+        if side.obstacle and side.runtime is not self._runtimes[0]:
+            return self._records.blocked((side,), side.obstacle)
+        return self._cells.get(side.stack.id)
 
     def _done(self, cell: Cell) -> None:
         self._cells[cell.id] = cell

@@ -9,34 +9,22 @@ from contextlib import suppress
 from stackshake.downloads import WheelCache
 from stackshake.errors import RunnerError
 from stackshake.locking.indexes import user_indexes
+from stackshake.pipeline.obstacles import FAULTS, Obstacle, broken_pair, broken_side
 from stackshake.pipeline.order import Order
-from stackshake.pipeline.prepare import FAULTS, Obstacle, Prepared
+from stackshake.pipeline.prepare import Prepared
 from stackshake.pipeline.quiet import Gate
 from stackshake.pipeline.records import Records, Sides
 from stackshake.pipeline.room import Room
 from stackshake.probing.suite import Prober, UnfinishedStack
 from stackshake.probing.values import ProbeOptions, Subject
 from stackshake.progress import Progress
-from stackshake.results.model import Cell, Verdict
+from stackshake.results.model import Cell
 from stackshake.results.text import count
 from stackshake.runtimes.interface import Installed, Plan, Runtime
 from stackshake.settings import GB, show_size
 
 _PAIRS_AT_ONCE = 8
 _MEMORY_PER_STACK = 3 * GB
-
-
-def broken_side(role: str, cell: Cell) -> Obstacle | None:
-    """What a side's own result means for a pair."""
-    if cell.verdict in ("pass", "partial"):
-        return None
-    state = {"fail": "fails by itself", "unbuildable": "cannot be built"}.get(
-        cell.verdict, "could not be run"
-    )
-    verdict: Verdict = "error" if cell.verdict == "error" else "untested"
-    return Obstacle(
-        verdict=verdict, detail=f"the {role}, {cell.id}, {state}: {cell.detail}", known=cell.known
-    )
 
 
 class Work:
@@ -106,8 +94,7 @@ class Work:
 
     def _is_wanted(self, side: Prepared) -> bool:
         """A stack that has failed by itself is not built again for its pairs."""
-        own = self._alone.get(side.stack.id)
-        return not (own and broken_side("", own))
+        return not broken_side("stack", self._alone.get(side.stack.id))
 
     def _make_room(self, side: Prepared, protected: Collection[Prepared], last_try: bool) -> bool:
         """What this run no longer needs goes first, then what it needs later, and what is loaded last."""
@@ -202,13 +189,12 @@ class Work:
     def _obstacle(self, sides: Sides) -> Obstacle | None:
         if len(sides) == 1:
             return self._obstacles.get(sides[0])
-        for role, side in zip(("trainer", "server"), sides, strict=True):
-            own = self._alone.get(side.stack.id)
-            if side in self._obstacles:
-                own = self._records.blocked((side,), self._obstacles[side])
-            if obstacle := own and broken_side(role, own):
-                return obstacle
-        return None
+        return broken_pair(
+            self._records.blocked((side,), self._obstacles[side])
+            if side in self._obstacles
+            else self._alone.get(side.stack.id)
+            for side in sides
+        )
 
     def _subject_id(self, side: Prepared) -> str:
         return side.stack.id if side.runtime is self._first else f"{side.stack.id} on the second engine"

@@ -8,7 +8,7 @@ from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Pair, Stack
-from stackshake.pipeline.prepare import Obstacle
+from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.records import blank_cell
 from stackshake.progress import Progress
 from stackshake.reports.model import KEYS, Reading

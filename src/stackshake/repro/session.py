@@ -15,7 +15,8 @@ from stackshake.files import write_atomic
 from stackshake.locking.indexes import user_indexes
 from stackshake.matrix.model import Selection
 from stackshake.pipeline.known import exit_code
-from stackshake.pipeline.prepare import Obstacle, Prepared
+from stackshake.pipeline.obstacles import Obstacle
+from stackshake.pipeline.prepare import Prepared
 from stackshake.pipeline.room import Room
 from stackshake.pipeline.run import Run, RunOptions
 from stackshake.pipeline.session import runtimes_for, standalone_folder

@@ -13,7 +13,7 @@ from stackshake.locking.recipes import specifier
 from stackshake.locking.store import LockStore, target_of
 from stackshake.matrix import values
 from stackshake.matrix.model import VERSION_KEYS, Stack
-from stackshake.pipeline.prepare import FAULTS, Obstacle
+from stackshake.pipeline.obstacles import FAULTS, Obstacle
 from stackshake.progress import Progress
 from stackshake.reports.index import matching, numbers, releases
 from stackshake.repro.available import Shelf, pythons_to_try

@@ -23,11 +23,11 @@ def print_cells(cells: Sequence[Cell]) -> None:
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 200)
     singles = [cell for cell in cells if cell.kind != "pair"]
     if singles:
-        console.print(_stacks(singles))
+        _print_table(console, _stacks(singles))
     for accelerator in dict.fromkeys(cell.accelerator for cell in cells if cell.kind == "pair"):
         pairs = [cell for cell in cells if cell.kind == "pair" and cell.accelerator == accelerator]
         if len({cell.server for cell in pairs}) <= _WIDEST_GRID:
-            console.print(_grid(pairs))
+            _print_table(console, _grid(pairs))
     for text in _causes(cells):
         console.print(text, soft_wrap=True)
     counts = ", ".join(
@@ -35,6 +35,14 @@ def print_cells(cells: Sequence[Cell]) -> None:
     )
     reused = sum(cell.cached for cell in cells)
     console.print(f"{counts or 'no cells'}{f' ({reused} unchanged, not run again)' if reused else ''}")
+
+
+def _print_table(console: Console, table: Table) -> None:
+    """Without the spaces that pad each row to the table's width, which wrap in a narrower log."""
+    for segments in console.render_lines(table, pad=False):
+        row = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        row.rstrip()
+        console.print(row)
 
 
 def _verdict(cell: Cell) -> Text:

@@ -1,0 +1,48 @@
+"""Why a cell is not probed: a fault on the way to its image, or a side that is broken by itself."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.results.model import Cell, Verdict
+
+FAULTS = (Unbuildable, Untestable, RunnerError, OSError)
+_STATES = {"fail": "fails by itself", "unbuildable": "cannot be built"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    """Why nothing was probed."""
+
+    verdict: Verdict
+    detail: str
+    log: str = ""
+    lasting: bool = False  # the same request will meet it again
+    known: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Obstacle":
+        if isinstance(error, Unbuildable):
+            lasting = getattr(error, "lasting", False)
+            return cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:], lasting=lasting)
+        if isinstance(error, OSError):
+            return cls(
+                verdict="error", detail=f"{error.filename or 'this machine'}: {error.strerror or error}"
+            )
+        return cls(verdict="untested" if isinstance(error, Untestable) else "error", detail=str(error))
+
+
+def broken_side(role: str, cell: Cell | None) -> Obstacle | None:
+    """What a side's own result, if it has one yet, means for a pair."""
+    if not cell or cell.verdict in ("pass", "partial"):
+        return None
+    return Obstacle(
+        verdict="error" if cell.verdict == "error" else "untested",
+        detail=f"the {role}, {cell.id}, {_STATES.get(cell.verdict, 'could not be run')}: {cell.detail}",
+        known=cell.known,
+    )
+
+
+def broken_pair(own_cells: Iterable[Cell | None]) -> Obstacle | None:
+    """Given the trainer's own result and the server's."""
+    return next(filter(None, map(broken_side, ("trainer", "server"), own_cells)), None)
