@@ -45,7 +45,7 @@ def test_no_credential_reaches_an_image_a_lock_or_a_result_and_env_stays_text(pr
     files = [path.read_text() for path in (*project.results.glob("*"), *project.folder.glob("locks/*"))]
     everything = json.dumps([image.attrs, image.history(), files, done.stdout, done.stderr])
     assert "sesame" not in everything and "hunter2" not in everything
-    assert inside(project, image, "sh", "-c", "grep -rl sesame /opt/stackshake /etc /root /tmp || true") == ""
+    assert inside(project, image, "sh", "-c", "grep -rl sesame /usr/local/bin /etc /root /tmp || true") == ""
     assert inside(project, image, "find", "/", "-xdev", "-name", "torch-*.whl") == ""
     assert project.containers(all=True) == []
 
@@ -134,6 +134,19 @@ def test_a_lock_goes_over_a_base_and_a_template_of_ones_own(project):
     assert (cells["a"]["versions"]["torch"], side["replaced"]) == ("2.8.0", {"torch": "1.0"})
     assert inside(project, side["image"], "cat", "/mine") == "mine\n"
     assert cells["b"]["verdict"] == "unbuildable" and "has Python 3.10, not 3.12" in cells["b"]["detail"]
+
+
+def test_a_step_that_fails_is_told_by_its_cause_and_not_by_its_pins(project):
+    pins = f" 'a==1 --hash=sha256:{'0' * 64}'" * 50
+    (project.folder / "mine.j2").write_text(
+        '{% extends "cuda.Dockerfile.j2" %}{% block system %}\n'
+        f"RUN echo the cause | tr a-z A-Z && false {pins}\n{{% endblock %}}"
+    )
+    project.add_torch("2.8.0")
+    project.write("[{name: a, torch: 2.8.0, template: mine.j2}]")
+    done = project.run()
+    assert done.verdicts == {"a": "error"} and "THE CAUSE" in done.cells["a"]["detail"]
+    assert "--hash" not in done.stderr
 
 
 def test_a_stack_of_another_architecture_is_untested_and_gets_its_folder(project):

@@ -1,9 +1,12 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stackshake import resources
 from stackshake.building.layers import layers_of
@@ -48,16 +51,32 @@ def test_a_folder_installs_each_pin_once(stack, arch):
     lock = STORE.find(stack, arch)
     files = render(stack, lock)
     assert files["lock.txt"] == STORE.path(stack, arch).read_text()
-    copied = re.findall(r"^COPY (\S+)", files["Dockerfile"], re.M)
-    installed = re.findall(r"[\w.+=-]+ --hash=sha256:\w+", "".join(map(files.get, ["Dockerfile", *copied])))
+    installed = re.findall(r"[\w.+=-]+ --hash=sha256:\w+", files["Dockerfile"])
     assert sorted(installed) == sorted(pin.requirement for pin in lock.pins)
+
+
+def test_no_step_is_longer_than_linux_lets_an_argument_be():
+    stack, arch = WANTED[0]
+    lock = STORE.find(stack, arch)
+    pins = tuple(replace(lock.pins[0], name=f"a-package-with-a-long-name-{n}") for n in range(3000))
+    steps = instructions(render(stack, replace(lock, pins=pins))["Dockerfile"])
+    assert max(map(len, steps)) < 128 * 1024 and "".join(steps).count("--hash=") == 3000
+
+
+def test_another_vllm_leaves_the_large_libraries_alone():
+    stack = next(stack for stack in DEFAULT.stacks if "vllm0.11.0" in stack.id)
+    lock = STORE.find(stack, "x86_64")
+    moved = [replace(pin, version="99") if pin.name in ("vllm", "ray") else pin for pin in lock.pins]
+    before, after = layers_of(stack, lock), layers_of(stack, replace(lock, pins=tuple(moved)))
+    assert [old.name for old, new in zip(before, after, strict=True) if old != new] == ["stack"]
+    assert {"xformers", "scipy", "cupy-cuda12x"} < {pin.name for pin in before[2].pins}
 
 
 def test_another_nccl_changes_the_last_layer_alone():
     plain, swapped = (
         layers_of(stack, STORE.find(stack, "x86_64")) for stack in DEFAULT.stacks if "vllm0.8.5" in stack.id
     )
-    assert [layer.name for layer in plain] == ["nvidia", "torch", "stack", "overrides"]
+    assert [layer.name for layer in plain] == ["nvidia", "torch", "libraries", "stack", "overrides"]
     assert plain[:-1] == swapped[:-1] and plain[-1] != swapped[-1]
 
 
@@ -173,3 +192,18 @@ def test_a_damaged_lock_is_refused(tmp_path, text, cause):
     (tmp_path / "lock").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_lock(tmp_path / "lock")
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(
+    st.integers(0, len(LOCK)), st.integers(0, 30), st.binary(max_size=4) | st.text(max_size=4).map(str.encode)
+)
+def test_any_lock_is_read_or_refused_by_name(tmp_path_factory, start, length, new):
+    path = tmp_path_factory.getbasetemp() / "mangled.txt"
+    path.write_bytes(LOCK.encode()[:start] + new + LOCK.encode()[start + length :])
+    try:
+        lock = read_lock(path)
+    except InputError as refusal:
+        assert "mangled.txt" in str(refusal)
+    else:
+        assert render(WANTED[0][0], lock)["Dockerfile"].count("--hash=") == LOCK.count("--hash=")

@@ -10,6 +10,7 @@ from stackshake.errors import RunnerError, Unbuildable
 from stackshake.progress import Task
 
 _STEP = re.compile(r"Step (\d+/\d+) : (.*)")
+_HASH = re.compile(r" --hash=sha256:\w+")
 _DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
 # Only an installer's own verdict on a package is the stack's fault. All else is the runner's.
 _PACKAGE_FAULT = re.compile(
@@ -53,16 +54,19 @@ def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: A
             forcerm=True,
             **options,
         )
-        finished = False
+        finished, step = False, ""
         for event in events:
             text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
-            if step := _STEP.match(text):
+            if begun := _STEP.match(text):
                 output.clear()
-                if step[2].startswith("RUN"):
-                    task.update(f"step {step[1]}: {step[2]}", always=True)
+                step = text = f"step {begun[1]}: {' '.join(_HASH.sub('', begun[2]).split())[:100]}\n"
+            elif "---> Running in" in text and ": RUN " in step:  # not one that the engine has cached
+                task.update(step, always=True)
             output.append(text[-2000:])
             finished = finished or "ID" in event.get("aux", {})
             if "error" in event:
-                raise install_failure("".join(output) + event["error"], f"build {tag}")
+                # The engine repeats the command, whose pins would crowd out the cause.
+                error = re.sub(r"The command '.*' returned", "The step returned", event["error"])
+                raise install_failure("".join(output) + error, f"build {tag}")
     if not finished:
         raise RunnerError(f"the Docker engine at {engine.endpoint} went away while building {tag}")

@@ -10,6 +10,7 @@ from stackshake.matrix.values import package_name
 _TITLES = {
     "nvidia": "NVIDIA's libraries",
     "torch": "torch and triton",
+    "libraries": "Large libraries that neighbouring releases of vLLM often have in common",
     "stack": "The rest of the stack",
     "overrides": "What changes most often comes last",
     "sources": "Packages with no wheel, built against all of the above",
@@ -18,6 +19,10 @@ _TITLES = {
 _CUDA_LIBRARY = re.compile(
     r"nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nvjitlink|nvshmem|nvtx)"
     r"(-cu\d+)?"
+)
+# Large, and pinned or seldom released. One that moved more often would split the layer for all of them.
+_SLOW_LIBRARY = re.compile(
+    r"cupy-.*|llvmlite|mpmath|numba|numpy|opencv-.*|pycountry|scipy|sympy|torchvision|xformers"
 )
 # Installed size over wheel size, bytecode included; the default matrix measures 1.8 to 2.4.
 _UNPACKED = 2.2
@@ -33,20 +38,11 @@ class Layer:
         return _TITLES[self.name]
 
     @property
-    def file(self) -> str:
-        return f"{self.name}.txt"
-
-    @property
-    def inline(self) -> bool:
-        """A short last layer is spelt out in the Dockerfile: each step on top of a large image is slow."""
-        return self.name == "overrides" and len(self.pins) <= 4
-
-    @property
     def command(self) -> str:
         if self.name != "sources":
-            return "install-pinned -r"
+            return "install-pinned"
         device = "VLLM_TARGET_DEVICE=empty " * any(pin.name == "vllm" for pin in self.pins)
-        return f"{device}install-pinned --no-build-isolation -r"
+        return f"{device}install-pinned --no-build-isolation"
 
     @property
     def size(self) -> int:
@@ -64,7 +60,9 @@ def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
             return "nvidia"
         if pin.name in ("torch", "triton"):
             return "torch"
-        return "overrides" if pin.name.startswith("nvidia-nccl") or pin.name in asked_for else "stack"
+        if pin.name.startswith("nvidia-nccl") or pin.name in asked_for:
+            return "overrides"
+        return "libraries" if _SLOW_LIBRARY.fullmatch(pin.name) else "stack"
 
     layers = (Layer(name, tuple(pin for pin in lock.pins if place(pin) == name)) for name in _TITLES)
     return [layer for layer in layers if layer.pins]

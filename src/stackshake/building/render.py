@@ -13,7 +13,7 @@ from stackshake.building import names
 from stackshake.building.layers import layers_of
 from stackshake.errors import InputError
 from stackshake.files import write_atomic
-from stackshake.locking.lockfile import Lock, requirements
+from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
 from stackshake.redact import redact_env
 
@@ -28,12 +28,11 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         raise InputError(
             f"{stack.id}: the path of the base's Python, {python!r}, cannot stand in a Dockerfile"
         )
-    layers = layers_of(stack, lock)
     masked = redact_env(stack.env)
     variables = {
         "stack": stack,
         "lock": lock,
-        "layers": layers,
+        "layers": layers_of(stack, lock),
         "base": base or names.usual_base(stack, lock),
         "usual_base": names.usual_base(stack, lock),
         "bootstrapped_base": names.bootstrapped_base(lock.target.python),
@@ -63,7 +62,6 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         "Dockerfile": dockerfile,
         "install-pinned": templates.get_template("install-pinned.j2").render(variables),
         "lock.txt": lock.text(),
-        **{layer.file: requirements(layer.pins) for layer in layers if not layer.inline},
     }
 
 

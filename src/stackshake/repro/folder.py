@@ -58,8 +58,7 @@ def write(folder: Path, built: Rebuild, render: Callable[[Stack, Lock], dict[str
 
 def _remove_build_folder(folder: Path) -> None:
     """An earlier report's Dockerfile must not pass for this one's. Files that the user added stay."""
-    layers = ("lock", "nvidia", "torch", "stack", "overrides", "sources")
-    for name in ("Dockerfile", "install-pinned", *(f"{layer}.txt" for layer in layers)):
+    for name in ("Dockerfile", "install-pinned", "lock.txt"):
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
