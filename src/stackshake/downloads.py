@@ -3,7 +3,6 @@
 import hashlib
 import os
 import queue
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from requests.auth import HTTPBasicAuth
 
 from stackshake import owners
 from stackshake.errors import RunnerError
+from stackshake.files import link_or_copy
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
@@ -28,17 +28,9 @@ DEFAULT_LIMIT = 15 * GB
 _ATTEMPTS = 4  # in a row that bring nothing new
 _PAUSE = 0.5
 _THREADS = 4
-_CHUNK = 1 << 16
+# Python is the bottleneck with small chunks, but a cut connection loses the one that it was in.
+_CHUNK, _SMALL_CHUNK = 1 << 20, 1 << 16
 _TIMEOUT = (20, 180)
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        pass
-    except OSError:
-        shutil.copyfile(source, target)  # a file system without hard links
 
 
 def _size(path: Path) -> int:
@@ -82,7 +74,7 @@ class WheelCache:
             try:
                 os.utime(self._folder / pin.sha256)
                 if into:
-                    _link(self._folder / pin.sha256, into / pin.filename)
+                    link_or_copy(self._folder / pin.sha256, into / pin.filename)
             except FileNotFoundError:
                 return False
             return True
@@ -229,7 +221,9 @@ class WheelCache:
                 yield False, iter(lambda: file.read(_CHUNK), b"")
         else:
             with self._request("GET", url, offset) as reply:
-                yield reply.status_code == 206, reply.iter_content(_CHUNK)
+                length = reply.headers.get("Content-Length", "")
+                large = length.isdecimal() and int(length) > 16 * _CHUNK
+                yield reply.status_code == 206, reply.iter_content(_CHUNK if large else _SMALL_CHUNK)
 
     def _request(self, method: str, url: str, offset: int) -> requests.Response:
         indexes, parts = self._indexes, urlsplit(url)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 _LINE_EVERY = 15  # seconds between two plain lines about one task
+_COUNT_EVERY = 0.2  # and between two counts of its bytes
 _LONGEST_LINE = 4000
 
 
@@ -30,7 +31,7 @@ class Task:
         self.total = total
         self.done = 0
         self.status = ""
-        self._last_line = time.monotonic()
+        self._last_line = self._last_count = time.monotonic()
 
     def update(self, status: str, *, always: bool = False) -> None:
         self.status = printable(status)[:110]
@@ -42,7 +43,9 @@ class Task:
 
     def advance(self, size: int) -> None:
         self.done += size
-        self.update(show_size(self.done) + (f" of {show_size(self.total)}" if self.total else ""))
+        if time.monotonic() - self._last_count > _COUNT_EVERY:
+            self._last_count = time.monotonic()
+            self.update(show_size(self.done) + (f" of {show_size(self.total)}" if self.total else ""))
 
 
 class Progress:

@@ -89,8 +89,8 @@ class Bases:
         from stackshake.building.builder import run_build
 
         engine = self._engine
-        title = f"bootstrap {name} from package mirrors (about 0.2 GB to download, 0.7 GB to store)"
-        with self._progress.task(title) as task, owners.scratch_folder() as scratch:
+        self._progress.say(f"{name} is made from package mirrors: about 0.2 GB to download, 0.7 GB to store")
+        with self._progress.task(f"bootstrap {name}") as task, owners.scratch_folder() as scratch:
             if not self.local(_DEBIAN):
                 with (
                     debian.bootstrap(engine.arch, scratch, task).open("rb") as archive,

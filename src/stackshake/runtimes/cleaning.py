@@ -31,6 +31,7 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
                 for tag in engine.own_images(repository):
                     yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
             engine.prune()
+            shutil.rmtree(cache_folder("tools"), ignore_errors=True)
 
     with venv.turn():
         for name in venv.stored():

@@ -20,7 +20,7 @@ from stackshake.building.layers import Layer, layers_of
 from stackshake.building.render import render
 from stackshake.building.turns import build_turn
 from stackshake.errors import RunnerError, Unbuildable, Untestable
-from stackshake.files import digest
+from stackshake.files import digest, link_or_copy
 from stackshake.locking.lockfile import GLIBC, Lock, Pin, Target, requirements
 from stackshake.locking.store import target_of
 from stackshake.matrix import values
@@ -183,7 +183,7 @@ class DockerRuntime:
 
         uv, uv_file = wheel_server.uv_wheel(lock.target, wheels)
         with wheels.staged(plan.stack.id, lock, pins) as folder:
-            os.link(uv_file, folder / uv.filename)
+            link_or_copy(uv_file, folder / uv.filename)
             wheel_server.write_index(folder, [*pins, uv])
             arguments = {"PIP_INDEX_URL": wheel_server.URL, "UV_DEFAULT_INDEX": wheel_server.URL}
             arguments |= {
