@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import gc
 import glob
 import importlib
 import importlib.util
@@ -10,7 +12,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -31,6 +33,17 @@ def folder_of(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A tenth of a large import goes to searching its new objects for garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def load(rank: Rank, packages: Sequence[str]) -> None:
     """Import as much of `packages` as the rungs need. In a fork, all of it is there already."""
     if rank.backend == "gloo" and (folder_of("torch_npu") or folder_of("vllm_ascend")):
@@ -39,7 +52,7 @@ def load(rank: Rank, packages: Sequence[str]) -> None:
     for package in packages:
         if package in sys.modules or (package == "vllm" and not folder_of("vllm")):
             continue
-        with rank.phase(f"import {package}", "import-error"):
+        with rank.phase(f"import {package}", "import-error"), _without_collections():
             importlib.import_module(package)
             if package == "torch":
                 importlib.import_module("torch.distributed")
@@ -60,7 +73,7 @@ def imports(rank: Rank) -> Message:
                 importlib.import_module(name)
             names.append(name)
     elif "vllm" in names:
-        with rank.phase("from vllm import LLM", "import-error"):
+        with rank.phase("from vllm import LLM", "import-error"), _without_collections():
             from vllm import LLM  # noqa: F401
     return {"detail": ", ".join(names) + left_out}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stackshake.errors import InputError
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 GB = 10**9
 
 

@@ -58,3 +58,9 @@ def test_a_matrix_twice_the_disk_is_built_under_twice():
     Order(everything(10), 10).run(disk)
     # Four stay while six pass; then four of those six stay; then the last two.
     assert disk.builds <= 17
+
+
+def test_pairs_of_a_stack_with_itself_start_last():
+    disk = Disk(3)
+    Order(everything(3), 3).run(disk)
+    assert disk.ran[-3:] == [(0, 0), (1, 1), (2, 2)]

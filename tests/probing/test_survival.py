@@ -1,6 +1,7 @@
 """Ranks and hosts that misbehave for real."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -223,3 +224,14 @@ def test_the_clock_starts_after_a_slow_import(tmp_path):
 def test_a_living_host_keeps_renewing_the_lease(tmp_path, monkeypatch):
     monkeypatch.setattr("stackshake.probing.workbench.LEASE", 2)
     assert run_deed(tmp_path, "time.sleep(4)").status == "pass"
+
+
+def test_no_more_stacks_import_at_once_than_there_are_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr("stackshake.probing.workbench.CORES", 2)
+    events = tmp_path / "events"
+    note = f"print({{}}, file=open({str(events)!r}, 'a'), flush=True)"
+    slow = {"torch/distributed.py": f"import time; {note.format(1)}; time.sleep(1); {note.format(-1)}"}
+    stacks = [small_stack(tmp_path / name, files=slow) for name in "abcde"]
+    with own_prober(tmp_path, "def run(rank): pass") as prober, ThreadPoolExecutor(5) as pool:
+        assert [outcome.probes[0].status for outcome in pool.map(prober.stack, stacks)] == ["pass"] * 5
+    assert max(itertools.accumulate(map(int, events.read_text().split()))) <= 2

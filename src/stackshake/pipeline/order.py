@@ -76,7 +76,8 @@ class Order(Generic[Side]):
                     self._held_back.append(ready)
 
     def _flush(self, stage: Stage[Side]) -> None:
-        for cell in self._held_back:
+        # A stack's pair with itself first imports in a second sandbox, which can go on while others wait.
+        for cell in sorted(self._held_back, key=lambda cell: cell[0] == cell[1]):
             stage.start(cell)
         self._held_back.clear()
         stage.finish()

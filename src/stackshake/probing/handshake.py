@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stackshake.errors import RunnerError
 from stackshake.probing.link import Inbox, Link, Message
+from stackshake.settings import CORES
 
 # However many phases a probe enters, it ends after this many deadlines.
 LONGEST_RUN = 20
@@ -106,8 +107,7 @@ class _Handshake:
                 trace.seat.link.send("kill", id=trace.worker)
             raise
         self._blame_the_runner()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        crowded = sum(count >= cores for count in self._runnable) > len(self._runnable) / 2
+        crowded = sum(count >= CORES for count in self._runnable) > len(self._runnable) / 2
         return Observation(
             job=self._job,
             ranks=self._ranks,

@@ -66,7 +66,8 @@ def settle(bench: Workbench, subject: Subject, imports: tuple[str, ...]) -> Resi
             seat = Seat(link=link, imports=imports, defaults=CPU_DEFAULTS)
             patience = bench.options.import_deadline
             job = Job(probe="resident", seats=[seat], deadline=patience, import_deadline=patience)
-            result, seen = bench.attempt("imports", job, [subject])
+            with bench.importing:
+                result, seen = bench.attempt("imports", job, [subject])
             trace = seen.ranks[0]
             if trace.report and trace.event == "resident":
                 break

@@ -18,6 +18,7 @@ from stackshake.probing.values import ProbeOptions, Subject
 from stackshake.redact import secret_values
 from stackshake.results.model import Hardware, ProbeResult
 from stackshake.sandbox.interface import Placement
+from stackshake.settings import CORES
 
 Quiet = Callable[[], AbstractContextManager[bool]]
 
@@ -37,6 +38,8 @@ class Workbench:
         self._closed = threading.Event()
         self._links: set[Link] = set()
         self.cards = CardPool(options.devices, self._closed)
+        # More imports at once than cores take longer in all, and hold up the pairs that could begin.
+        self.importing = threading.Semaphore(max(2, CORES))
 
     def check_open(self) -> None:
         if self._closed.is_set():
