@@ -1,12 +1,12 @@
-"""The disk budget: what an install will cost, and making room for it."""
+"""The disk budget: what an install will cost, making room for it, and keeping account of it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from stackshake.building.layers import Layer
 from stackshake.downloads import WheelCache
 from stackshake.locking.lockfile import Pin
 from stackshake.progress import Progress
-from stackshake.runtimes.interface import Plan, Runtime
+from stackshake.runtimes.interface import Installed, Plan, Runtime
 from stackshake.settings import GB, show_size
 
 # Left free for the machine's other work; less on a disk that is nearly full anyway.
@@ -30,14 +30,14 @@ class Room:
         }
         return [layer for key, layer in layers.items() if key not in present]
 
-    def downloads(self, layers: Sequence[Layer]) -> list[Pin]:
+    def _downloads(self, layers: Sequence[Layer]) -> list[Pin]:
         return self._wheels.missing(
             list({pin.sha256: pin for layer in layers for pin in layer.pins}.values())
         )
 
     def forecast(self, plans: Sequence[Plan]) -> str:
         layers = self.missing(plans)
-        download = sum(pin.size for pin in self.downloads(layers))
+        download = sum(pin.size for pin in self._downloads(layers))
         budget = max(0, self._runtime.free_space() + self._used() - _RESERVE)
         store = sum(layer.size for layer in layers)
         return (
@@ -56,7 +56,7 @@ class Room:
             return 0, 0
         sizes = [layer.size for layer in layers]
         # The largest layer exists twice while the engine commits it.
-        need = sum(sizes) + max(sizes) + sum(pin.size for pin in self.downloads(layers))
+        need = sum(sizes) + max(sizes) + sum(pin.size for pin in self._downloads(layers))
         on_disk = need + min(_RESERVE, need) - self._runtime.free_space()
         return max(0, on_disk), max(0, self._used() + sum(sizes) - self._budget) if self._budget else 0
 
@@ -75,6 +75,21 @@ class Room:
                 break
             self.evict(name)
         return not self.shortfall([plan])
+
+    def install(self, plan: Plan, downloaded: Callable[[], object] = lambda: None) -> Installed:
+        """Call it within the runtime's turn, after `make`. `downloaded` hears when the build begins."""
+        missing = self.missing([plan])
+        if missing:
+            self.download(plan, missing)
+            downloaded()
+        installed = self._runtime.install(plan, missing, self._wheels)
+        if plan.lock:
+            self._runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
+        return installed
+
+    def download(self, plan: Plan, layers: Sequence[Layer]) -> None:
+        if plan.lock:
+            self._wheels.download(plan.stack.id, plan.lock, self._downloads(layers))
 
     def evict(self, name: str) -> None:
         if self._runtime.evict(name):

@@ -21,7 +21,7 @@ from stackshake.progress import Progress
 from stackshake.results.model import Cell
 from stackshake.results.text import count
 from stackshake.runtimes.interface import Installed, Plan, Runtime
-from stackshake.settings import GB, show_size
+from stackshake.settings import CORES, GB, show_size
 
 _PAIRS_AT_ONCE = 8
 _MEMORY_PER_STACK = 3 * GB
@@ -50,7 +50,7 @@ class Work:
         self._rooms = {id(runtime): Room(runtime, self._wheels, budget, progress) for runtime in runtimes}
         self._gate = Gate()
         self._prober = Prober(self._first.hardware, options, self._gate.quiet)
-        self._stacks = ThreadPoolExecutor(max(2, min(4, (os.cpu_count() or 1) // 2)))
+        self._stacks = ThreadPoolExecutor(max(2, min(4, CORES // 2)))
         self._pairs = ThreadPoolExecutor(_PAIRS_AT_ONCE)
         self._downloads = ThreadPoolExecutor(1)
         self._running: dict[Sides, Future[None]] = {}
@@ -112,20 +112,15 @@ class Work:
 
     def _install(self, side: Prepared) -> Installed:
         plan, room = _plan(side), self._rooms[id(side.runtime)]
-        missing = room.missing([plan])
-        if missing:
-            with self._gate.busy():
-                if plan.lock:
-                    self._wheels.download(side.stack.id, plan.lock, room.downloads(missing))
-                if self._coming:
-                    self._downloads.submit(self._fetch_ahead, plan, self._coming)
-                installed = side.runtime.install(plan, missing, self._wheels)
-            ahead = self._coming and _plan(self._coming).lock
-            self._wheels.trim(keep=ahead.pins if ahead else ())
-        else:
-            installed = side.runtime.install(plan, missing, self._wheels)
-        if plan.lock:
-            side.runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
+        if not room.missing([plan]):
+            return room.install(plan)
+        coming = self._coming
+        with self._gate.busy():
+            installed = room.install(
+                plan, lambda: coming and self._downloads.submit(self._fetch_ahead, plan, coming)
+            )
+        ahead = coming and _plan(coming).lock
+        self._wheels.trim(keep=ahead.pins if ahead else ())
         return installed
 
     def _fetch_ahead(self, building: Plan, side: Prepared) -> None:
@@ -134,7 +129,7 @@ class Work:
         with suppress(*FAULTS):
             if plan.lock and not room.shortfall([building, plan]):
                 with self._gate.busy():
-                    self._wheels.download(side.stack.id, plan.lock, room.downloads(room.missing([plan])))
+                    room.download(plan, room.missing([plan]))
 
     def unload(self, side: Prepared) -> None:
         if self._installed.pop(side, None):

@@ -171,11 +171,8 @@ def _enter(
     with runtime.turn():
         if not room.make(plan, ()):
             raise RunnerError("the disk is too full for it")
-        missing = room.missing([plan])
-        if missing and plan.lock:
-            wheels.download(side.stack.id, plan.lock, room.downloads(missing))
-        installed = runtime.install(plan, missing, wheels)
-        runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
+        installed = room.install(plan)
+    wheels.trim()
     try:
         if command is None:
             progress.say(f"a shell in {side.stack.id}; `exit` leaves it")
