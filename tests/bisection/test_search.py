@@ -1,6 +1,6 @@
 from math import ceil, log2
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stackshake.bisection.search import search
@@ -8,6 +8,7 @@ from stackshake.bisection.session import judge_cell
 from stackshake.results.model import Cell, ProbeResult
 
 
+@settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(2, 200), st.data())
 def test_the_turn_is_found_or_bracketed_in_about_log_n_runs(count, data):
     turn = data.draw(st.integers(1, count - 1))

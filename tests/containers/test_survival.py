@@ -44,7 +44,7 @@ def building(project):
     return process, waiting[0]
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_in_a_build_ends_it_and_the_next_run_goes_on(project, blow):
     project.add_torch("2.8.0")
     process, _ = building(project)

@@ -320,3 +320,31 @@ def test_any_input_is_read_or_refused_with_its_line(load, text):
         assert load(text).stacks
     except InputError as refusal:
         assert "matrix.yaml, line " in str(refusal)
+
+
+AXES = st.fixed_dictionaries(
+    {"torch": st.lists(st.sampled_from(["2.2.2", "2.6.0", "2.8.0"]), min_size=1, unique=True)},
+    optional={
+        "python": st.lists(st.sampled_from(["3.10", "3.11", "3.12"]), min_size=1, unique=True),
+        "nccl": st.lists(st.sampled_from(["2.21.5", "2.27.3"]), min_size=1, unique=True),
+    },
+)
+
+
+@seed(1)
+@settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(AXES, min_size=1, max_size=3), st.sampled_from(["2.2.2", "2.6.0"]))
+def test_axes_expand_to_each_combination_once_less_the_excluded(load, items, excluded):
+    items = [*items, {"torch": ["2.9.0"]}]
+    matrix = load(json.dumps({"stacks": items, "exclude": [{"torch": excluded, "python": "3.10"}]}))
+    wanted = {
+        (torch, python, nccl)
+        for item in items
+        for torch in item["torch"]
+        for python in item.get("python", ["3.11"])
+        for nccl in item.get("nccl", [None])
+        if (torch, python) != (excluded, "3.10")
+    }
+    assert {tuple(map(stack.versions.get, ("torch", "python", "nccl"))) for stack in matrix.stacks} == wanted
+    assert len(set(ids(matrix.stacks))) == len(matrix.stacks) == len(wanted)
+    assert len(set(ids(matrix.pairs))) == len(matrix.pairs) == len(wanted) ** 2

@@ -150,6 +150,37 @@ def test_a_kill_in_a_write_leaves_the_last_result_whole(project):
     assert project.stored() == before and project.run().cells["a"]["cached"]
 
 
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_in_a_write_lets_it_end(project, blow):
+    project.add_torch("2.8.0")
+    project.write("[{name: a, torch: 2.8.0}]")
+    interrupted = f"""
+import os, signal, sys, time
+from stackshake import cli
+def strike(event, arguments):
+    if event == "os.rename" and str(arguments[1]).startswith("results/"):
+        os.kill(os.getpid(), {int(blow)})
+        time.sleep(0.5)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(strike)
+sys.exit(cli.run(["matrix", "--runtime=venv"]))
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", interrupted], cwd=project.folder, env=project.env).returncode
+        == 130
+    )
+    assert len(list(project.results.iterdir())) == 1 and project.run().cells["a"]["cached"]
+
+
+def test_the_next_stack_is_built_while_the_last_is_probed(project):
+    built = str(project.folder / "cache/venvs/*/stackshake-complete")
+    waits = f"import glob, time\nwhile len(glob.glob({built!r})) < 2: time.sleep(0.05)"
+    project.add_torch("2.7.0", on_import=waits)
+    project.add_torch("2.8.0")
+    project.write("[{name: a, torch: 2.7.0}, {name: b, torch: 2.8.0}]")
+    assert statuses(project.run().cells["a"])["imports"] == "pass"
+
+
 @pytest.mark.torch
 def test_three_shards_merged_equal_one_run(project, stack_python):
     add_real_torch(project, stack_python, "2.6.0")
