@@ -64,7 +64,8 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests, with real torch and vLLM and, where an engine answers, real containers."""
     session.install("-e", ".[dev]")
-    session.run("pytest", *session.posargs)
+    # Two processes: one has the engine, and mostly waits for it.
+    session.run("pytest", "--numprocesses=2", *session.posargs)
 
 
 @nox.session(default=False)

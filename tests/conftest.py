@@ -5,6 +5,14 @@ import sys
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share an engine stay in one process, as some stop it or empty it."""
+    for item in items:
+        if item.get_closest_marker("docker"):
+            item.add_marker(pytest.mark.xdist_group("engine"))
+
+
 @pytest.fixture(scope="session")
 def stack_python():
     """A Python with real torch and vLLM: the default matrix's oldest, installed by the venv runtime.
