@@ -35,6 +35,7 @@ class Side:
 
     stacks: list[float] = field(default_factory=list)  # seconds to build and probe each, in turn
     pairs: float = 0
+    pairs_in_one_run: float = 0  # what they add to a run that also probes each stack
     disk: int = 0
     statuses: dict[str, dict[str, str]] = field(default_factory=dict)  # of the probes that ran, by cell
 
@@ -89,6 +90,10 @@ def ours(engine: Engine, folder: Path, matrix: Matrix, file: str) -> Side:
     report(
         "ours, disk", f"{show_size(side.disk)}; cache {show_size(sum(path.stat().st_size for path in seen))}"
     )
+
+    without, whole = (stackshake(folder, "matrix", "-f", name, "--force")[0] for name in ("alone.yaml", file))
+    side.pairs_in_one_run = whole - without
+    report("ours, the built stacks probed again", f"{without:.0f} s; with all pairs {whole:.0f} s")
 
     since = time.time()
     unchanged = statistics.median(stackshake(folder, "matrix", "-f", file, "--json")[0] for _ in range(5))
@@ -152,6 +157,7 @@ def main() -> None:
                 "one more stack that only changes NCCL (10)", f"{old.stacks[3] / new.stacks[3]:.1f}x faster"
             )
             report("all pairs (10)", f"{old.pairs / new.pairs:.1f}x faster")
+            report("the same, in the run that probes the stacks", f"{old.pairs / new.pairs_in_one_run:.1f}x")
             report("disk (0.6)", f"{new.disk / old.disk:.2f} of the baseline")
             differing = [name for name in new.statuses if new.statuses[name] != old.statuses[name]]
             report("cells whose probes differ between the two", ", ".join(differing) or "none")
