@@ -29,7 +29,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parent / "src"))
 
 from stackshake.sessions import forward
 
-nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
 
@@ -70,6 +69,6 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time and disk against a hand-written loop. Removes stackshake's images, and takes over an hour."""
+    """Time and disk against a hand-written loop. Removes stackshake's images, and takes an hour."""
     session.install("-e", ".[dev]")
     session.run("python", "benchmarks/run.py", *session.posargs)
