@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
+import termios
 
 import pytest
 
@@ -147,6 +149,18 @@ def test_a_step_that_fails_is_told_by_its_cause_and_not_by_its_pins(project):
     done = project.run()
     assert done.verdicts == {"a": "error"} and "THE CAUSE" in done.cells["a"]["detail"]
     assert "--hash" not in done.stderr
+
+
+def test_repros_shell_gets_a_terminal_and_gives_ours_back(project):
+    project.add_torch("2.8.0")
+    keyboard, terminal = os.openpty()
+    before = termios.tcgetattr(terminal)
+    process = project.start("python 3.10 torch 2.8.0", "--shell", command="repro", stdin=terminal)
+    eventually(lambda: termios.tcgetattr(terminal) != before or process.poll() is not None)
+    os.write(keyboard, b"tty; exit\n")
+    assert "/dev/pts/0" in Finished(process).stdout and termios.tcgetattr(terminal) == before
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_a_stack_of_another_architecture_is_untested_and_gets_its_folder(project):
