@@ -1,5 +1,6 @@
 """Images and containers, with stand-in stacks."""
 
+import gzip
 import io
 import json
 import os
@@ -10,8 +11,10 @@ import termios
 import pytest
 
 from engines import eventually
+from local_index import File, make_wheel
 from small_runs import BASE, Finished, statuses
 from stackshake.building import wheel_server
+from stackshake.building.attached import archive_of
 from stackshake.building.engine import Engine
 from stackshake.downloads import WheelCache
 from stackshake.errors import RunnerError
@@ -136,6 +139,31 @@ def test_a_lock_goes_over_a_base_and_a_template_of_ones_own(project):
     assert (cells["a"]["versions"]["torch"], side["replaced"]) == ("2.8.0", {"torch": "1.0"})
     assert inside(project, side["image"], "cat", "/mine") == "mine\n"
     assert cells["b"]["verdict"] == "unbuildable" and "has Python 3.10, not 3.12" in cells["b"]["detail"]
+
+
+def test_a_source_package_is_built_against_the_stacks_own_torch(project):
+    wheel = make_wheel("tiny", "1.0")
+    backend = f"""
+def build_wheel(folder, *rest):
+    import torch
+    open(folder + "/{wheel.filename}", "wb").write({wheel.data!r})
+    return "{wheel.filename}"
+"""
+    source = {
+        "backend.py": backend,
+        "pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
+        "[project]\nname = 'tiny'\nversion = '1.0'\n",
+    }
+    archive = archive_of({f"tiny-1.0/{name}": text for name, text in source.items()})
+    project.index.add_file(File("tiny", "1.0", "tiny-1.0.tar.gz", gzip.compress(archive)))
+    for tool in ("setuptools", "wheel", "packaging"):
+        project.index.add(tool, "99.0")
+    project.add_torch("2.8.0", requires=["tiny"])
+    project.write("[{name: a, torch: 2.8.0}]")
+    cell = project.run().cells["a"]
+    assert cell["probes"], cell["detail"]
+    image = cell["sides"]["stack"]["image"]
+    assert inside(project, image, "python3", "-c", "import tiny; print(tiny.__version__)") == "1.0\n"
 
 
 def test_a_step_that_fails_is_told_by_its_cause_and_not_by_its_pins(project):
