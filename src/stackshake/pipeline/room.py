@@ -1,6 +1,6 @@
 """The disk budget: what an install will cost, making room for it, and keeping account of it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from stackshake.building.layers import Layer
 from stackshake.downloads import WheelCache
@@ -76,12 +76,8 @@ class Room:
             self.evict(name)
         return not self.shortfall([plan])
 
-    def install(self, plan: Plan, downloaded: Callable[[], object] = lambda: None) -> Installed:
-        """Call it within the runtime's turn, after `make`. `downloaded` hears when the build begins."""
-        missing = self.missing([plan])
-        if missing:
-            self.download(plan, missing)
-            downloaded()
+    def install(self, plan: Plan, missing: Sequence[Layer]) -> Installed:
+        """Call it within the runtime's turn, after `make` and `download`."""
         installed = self._runtime.install(plan, missing, self._wheels)
         if plan.lock:
             self._runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})

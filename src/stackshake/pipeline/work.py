@@ -112,14 +112,15 @@ class Work:
 
     def _install(self, side: Prepared) -> Installed:
         plan, room = _plan(side), self._rooms[id(side.runtime)]
-        if not room.missing([plan]):
-            return room.install(plan)
-        coming = self._coming
+        missing = room.missing([plan])
+        if not missing:
+            return room.install(plan, missing)
         with self._gate.busy():
-            installed = room.install(
-                plan, lambda: coming and self._downloads.submit(self._fetch_ahead, plan, coming)
-            )
-        ahead = coming and _plan(coming).lock
+            room.download(plan, missing)
+            if self._coming:
+                self._downloads.submit(self._fetch_ahead, plan, self._coming)
+            installed = room.install(plan, missing)
+        ahead = self._coming and _plan(self._coming).lock
         self._wheels.trim(keep=ahead.pins if ahead else ())
         return installed
 

@@ -171,7 +171,9 @@ def _enter(
     with runtime.turn():
         if not room.make(plan, ()):
             raise RunnerError("the disk is too full for it")
-        installed = room.install(plan)
+        missing = room.missing([plan])
+        room.download(plan, missing)
+        installed = room.install(plan, missing)
     wheels.trim()
     try:
         if command is None:
