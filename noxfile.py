@@ -64,7 +64,7 @@ def tests(session: nox.Session) -> None:
     """The tests, with real torch and vLLM and, where an engine answers, real containers."""
     session.install("-e", ".[dev]")
     # Two processes: one has the engine, and mostly waits for it.
-    session.run("pytest", "--numprocesses=2", *session.posargs)
+    session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session(default=False)
