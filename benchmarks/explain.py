@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-REPORT = Path(__file__).resolve().parents[1] / "tests/reports/samples/origin-rollout.txt"
+REPORT = Path(__file__).resolve().parents[1] / "tests/unit/reports/samples/origin-rollout.txt"
 BASELINE = (
     "import sys\nf = open(sys.argv[1], errors='replace')\nwhile b := f.read(1 << 20): b.lower().split()"
 )

@@ -7,20 +7,21 @@ favour it: pip is handed the locked versions and resolves nothing, and a contain
 
 from collections.abc import Sequence
 
-from stackshake.building.attached import archive_of
-from stackshake.building.builder import run_build
-from stackshake.building.engine import Engine
-from stackshake.building.names import LABEL, REPOSITORY
+from stackshake.dockerfiles.names import LABEL, REPOSITORY
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
-from stackshake.probing.suite import ProbeOptions, Prober, Subject
-from stackshake.progress import Progress
+from stackshake.probing.prober import Prober
+from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.results.model import Hardware
-from stackshake.sandbox.container import ContainerEnvironment
+from stackshake.runtimes.docker.attached import archive_of
+from stackshake.runtimes.docker.builder import run_build
+from stackshake.runtimes.docker.container import ContainerEnvironment
+from stackshake.runtimes.docker.engine import Engine
+from stackshake.util.progress import Progress
 
 
-def build(engine: Engine, stack: Stack, lock: Lock, base: str) -> Subject:
+def build(engine: Engine, stack: Stack, lock: Lock, base: str) -> InstalledStack:
     tag = f"{REPOSITORY}:by-hand-{stack.id}"
     wanted = " ".join(f"{name}=={version}" for name, version in lock.packages.items())
     dockerfile = f"FROM {base}\nARG PIP_INDEX_URL\nLABEL {LABEL}=image\n"
@@ -34,10 +35,10 @@ def build(engine: Engine, stack: Stack, lock: Lock, base: str) -> Subject:
     environment = ContainerEnvironment(
         engine=engine, image=tag, python="python3", accelerator=stack.accelerator
     )
-    return Subject(stack.id, stack.accelerator, environment, packages=lock.packages)
+    return InstalledStack(stack.id, stack.accelerator, environment, packages=lock.packages)
 
 
-def probe(sides: Sequence[Subject], names: Sequence[str]) -> dict[str, str]:
+def probe(sides: Sequence[InstalledStack], names: Sequence[str]) -> dict[str, str]:
     """Each probe's status."""
     statuses: dict[str, str] = {}
     for name in names:

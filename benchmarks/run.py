@@ -19,14 +19,14 @@ from typing import Any
 import loop
 import scale
 
-from stackshake.building import names
-from stackshake.building.bases import Bases
-from stackshake.building.engine import Engine
+from stackshake.dockerfiles import names
 from stackshake.locking.store import LockStore
 from stackshake.matrix.load import load_matrix
 from stackshake.matrix.model import Matrix
-from stackshake.progress import Progress
+from stackshake.runtimes.docker.bases import Bases
+from stackshake.runtimes.docker.engine import Engine
 from stackshake.settings import show_size
+from stackshake.util.progress import Progress
 
 
 @dataclass

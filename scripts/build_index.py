@@ -4,7 +4,7 @@
 
 No wheel is stored. What each one gave is cached, so a later run reads only new releases. The first full
 run streams many gigabytes, nearly all for three large libraries; --quick leaves out those not yet cached.
-The format is described in src/stackshake/reports/index.py.
+The format is described in src/stackshake/catalogue/release_index.py.
 """
 
 import argparse
@@ -31,10 +31,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from remote_wheel import configured_index, dynamic_symbols, open_wheel, project_files, session
 
-from stackshake.files import write_atomic
-from stackshake.reports.marks import BLANK, first_word, line_mark
+from stackshake.catalogue.line_hashes import BLANK, first_word, line_mark
+from stackshake.util.files import write_atomic
 
-OUTPUT = Path(__file__).resolve().parents[1] / "src/stackshake/reports/index.zip"
+OUTPUT = Path(__file__).resolve().parents[1] / "src/stackshake/catalogue/release_index.zip"
 # Package: its first indexed release, and the files that tracebacks of a handshake pass through.
 PACKAGES = {
     "torch": (

@@ -2,7 +2,7 @@
 
     python scripts/score_reports.py [FOLDER...]
 
-A folder holds NAME.txt and NAME.expected.json; tests/reports/samples/README.md gives the keys.
+A folder holds NAME.txt and NAME.expected.json; tests/unit/reports/samples/README.md gives the keys.
 Exits with 1 if a target is missed.
 """
 
@@ -14,9 +14,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stackshake.reports.reading import Reading, read_report
+from stackshake.reports.model import Reading
+from stackshake.reports.reading import read_report
 
-SAMPLES = Path(__file__).resolve().parents[1] / "tests/reports/samples"
+SAMPLES = Path(__file__).resolve().parents[1] / "tests/unit/reports/samples"
 # Figure: the share that must be right.
 TARGETS = {
     "stated versions read": 0.98,

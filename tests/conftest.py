@@ -23,13 +23,13 @@ def stack_python():
         yield given
         return
 
-    from stackshake import resources
-    from stackshake.downloads import WheelCache
     from stackshake.locking.indexes import user_indexes
     from stackshake.locking.store import LockStore
+    from stackshake.locking.wheel_cache import WheelCache
     from stackshake.matrix.load import load_matrix
-    from stackshake.progress import Progress
     from stackshake.runtimes.venv import VenvRuntime
+    from stackshake.util import resources
+    from stackshake.util.progress import Progress
 
     matrix, progress = load_matrix(resources.MATRIX), Progress()
     stack = next(stack for stack in matrix.stacks if stack.id == "cuda-py3.11-vllm0.8.5.post1")

@@ -114,6 +114,11 @@ class Rank:
         self._channel.send("port", port=port)
         return port
 
+    def exchange(self, value: Any = None) -> list[Any]:
+        """Every rank's `value`, by rank, once all have given theirs. It goes through the host, as JSON."""
+        self._channel.send("offer", value=value)
+        return list(self._channel.receive()["values"])
+
     def store(self) -> Any:
         """A TCPStore that rank 0 hosts and all have joined."""
         from torch.distributed import TCPStore

@@ -4,8 +4,8 @@ from packaging.version import Version
 
 from stackshake.errors import InputError
 from stackshake.locking.conflicts import Conflict
-from stackshake.locking.recipes import specifier
 from stackshake.locking.resolver import Resolver
+from stackshake.util.versions import specifier
 
 
 def releases_between(resolver: Resolver, name: str, good: str, bad: str) -> list[str]:

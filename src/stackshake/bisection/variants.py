@@ -10,7 +10,7 @@ from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix import values
 from stackshake.matrix.model import Matrix, Stack
-from stackshake.suggest import did_you_mean
+from stackshake.util.text import did_you_mean
 
 # The keys of a stack that name a package, in the order in which they date it.
 _DATING = ("vllm_ascend", "vllm", "torch_npu", "torch")

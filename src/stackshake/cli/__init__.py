@@ -70,17 +70,9 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"stackshake {__version__}")
         return 0
     if name not in COMMANDS:
-        from stackshake.suggest import did_you_mean
+        from stackshake.util.text import did_you_mean
 
         raise InputError(f"no command {name!r}{did_you_mean(name, COMMANDS)}")
-
-    words = [word for word in arguments[1:] if word != "--json"]
-    if name == "explain" and len(words) == 1 and (words[0] == "-" or not words[0].startswith("-")):
-        # Importing typer takes longer than reading an ordinary report.
-        from stackshake.reports.explain import explain
-
-        explain(words[0], as_json="--json" in arguments)
-        return 0
 
     import typer
 
@@ -99,7 +91,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _report(message: str, code: int) -> int:
-    from stackshake.redact import redact
+    from stackshake.util.redact import redact
 
     print(f"stackshake: {redact(message)}", file=sys.stderr)
     return code

@@ -12,12 +12,12 @@ def command(
     engine: options.EngineName = None,
 ) -> None:
     """Pull a base image or, where no registry answers, make one from package mirrors. Prints its name."""
-    from stackshake.building import names
-    from stackshake.building.bases import Bases
-    from stackshake.building.engine import Engine
     from stackshake.cli.common import checked
+    from stackshake.dockerfiles import names
     from stackshake.matrix import values
-    from stackshake.progress import Progress
+    from stackshake.runtimes.docker.bases import Bases
+    from stackshake.runtimes.docker.engine import Engine
+    from stackshake.util.progress import Progress
 
     minor = ".".join(checked("--python", partial(values.version, "python"), python).split(".")[:2])
     docker = Engine(engine)

@@ -11,7 +11,7 @@ from stackshake.errors import InputError, StackshakeError
 
 if TYPE_CHECKING:
     from stackshake.bisection.search import Boundary
-    from stackshake.bisection.session import Bisection
+    from stackshake.bisection.steps import Bisection
 
 
 def command(
@@ -37,14 +37,14 @@ def command(
 ) -> None:
     """Find the release of a package at which a stack or pair turns, in either direction."""
     from stackshake.bisection import variants
-    from stackshake.bisection.session import Bisection, Task
+    from stackshake.bisection.steps import Bisection, BisectTask
+    from stackshake.catalogue.probes import PROBE_NAMES
     from stackshake.cli.common import checked, run_options
     from stackshake.matrix import values
     from stackshake.matrix.load import load_matrix
-    from stackshake.pipeline.session import runtimes_for
-    from stackshake.probing.names import PROBE_NAMES
-    from stackshake.progress import Progress
-    from stackshake.runtimes.choose import Where
+    from stackshake.pipeline.run import runtimes_for
+    from stackshake.runtimes.choose import RuntimeOptions
+    from stackshake.util.progress import Progress
 
     def one_of(flag: str, text: str | None, names: tuple[str, ...]) -> str | None:
         return text and checked(flag, partial(values.choice, spellings={n.lower(): n for n in names}), text)
@@ -54,7 +54,7 @@ def command(
     key = checked("PACKAGE", variants.package_key, package)
     if side and "stack" in stacks:
         raise InputError(f"--side is for a pair, and {cell} is one stack")
-    task = Task(
+    task = BisectTask(
         stacks=stacks,
         package=key,
         good=checked("--good", partial(values.version, key), good),
@@ -62,7 +62,7 @@ def command(
         side=one_of("--side", side, ("trainer", "server", "both")),
         probe=one_of("--probe", probe, (*PROBE_NAMES, *(path.stem for path in matrix.probe_files))),
     )
-    where, progress = Where(runtime=runtime, engine=engine), Progress()
+    where, progress = RuntimeOptions(runtime=runtime, engine=engine), Progress()
     with tempfile.TemporaryDirectory(prefix="stackshake-bisect-") as scratch:
         kept = results or Path(scratch, "results")
         settings = run_options(kept, False, devices, ranks, deadline, disk_budget, ("stackshake", "matrix"))
@@ -80,9 +80,9 @@ def command(
 def _show(
     bisection: "Bisection", cell: str, package: str, boundary: "Boundary | None", as_json: bool
 ) -> None:
-    from stackshake.bisection.session import sentence
+    from stackshake.bisection.steps import sentence
     from stackshake.results.model import document
-    from stackshake.results.text import line
+    from stackshake.util.text import line
 
     if as_json:
         found = {

@@ -13,8 +13,8 @@ def command(
 
     Results and locks stay.
     """
-    from stackshake.progress import Progress
     from stackshake.runtimes.cleaning import clean
+    from stackshake.util.progress import Progress
 
     for line in clean(engine, keep_bases, Progress()):
         print(line)

@@ -11,8 +11,8 @@ import typer
 from stackshake.errors import InputError, RunnerError, Unbuildable, Untestable
 from stackshake.matrix.model import Matrix, Stack
 from stackshake.pipeline.known import with_known
-from stackshake.progress import Progress, printable
 from stackshake.results.model import Cell, Verdict, document
+from stackshake.util.progress import Progress, printable
 
 if TYPE_CHECKING:
     from stackshake.locking.lockfile import Lock
@@ -37,8 +37,8 @@ def run_options(
     disk_budget: str | None,
     again: Sequence[str],
 ) -> "RunOptions":
+    from stackshake.accelerators.pool import parse_devices
     from stackshake.pipeline.run import RunOptions
-    from stackshake.probing.cards import parse_devices
     from stackshake.probing.values import ProbeOptions
     from stackshake.settings import parse_size
 
@@ -55,7 +55,7 @@ def finish(cells: Sequence[Cell], as_json: bool, code: int, reason: str, **extra
     if as_json:
         print(json.dumps(document(cells, **extra), indent=1))
     elif cells:
-        from stackshake.results.table import print_cells
+        from stackshake.cli.output.cells import print_cells
 
         print_cells(cells)
     if reason:
@@ -78,7 +78,7 @@ class Locking:
         self._progress = Progress()
 
     def each(self, stacks: Sequence[Stack]) -> Iterator[tuple[Stack, "Lock"]]:
-        from stackshake.pipeline.session import lock_target
+        from stackshake.runtimes.docker.standalone import lock_target
 
         for stack in stacks:
             if stack.image:

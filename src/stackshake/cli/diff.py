@@ -21,9 +21,9 @@ def command(
 
     Exits 1 if a cell got worse, or if something that passed is no longer tested.
     """
+    from stackshake.cli.result_inputs import fail_if_damaged, read_results
     from stackshake.results import diff_output
-    from stackshake.results.diff import Run, compare_runs
-    from stackshake.results.inputs import fail_if_damaged, read_results
+    from stackshake.results.diff import ResultSet, compare_runs
     from stackshake.results.merge import current
     from stackshake.results.upgrade import compare_stacks
 
@@ -33,10 +33,10 @@ def command(
         raise InputError("give either --json or --markdown")
     results = [read_results([path]) for path in (old, new) if path]
     if source is not None and target is not None:
-        run = Run(current(cell for loaded in results for cell in loaded.cells))
+        run = ResultSet(current(cell for loaded in results for cell in loaded.cells))
         comparison = compare_stacks(run, source, target)
     else:
-        comparison = compare_runs(*(Run(current(loaded.cells)) for loaded in results))
+        comparison = compare_runs(*(ResultSet(current(loaded.cells)) for loaded in results))
 
     if as_json:
         damaged = [str(damaged) for loaded in results for damaged in loaded.damaged]

@@ -25,10 +25,11 @@ def command(
     fresh: options.Fresh = False,
 ) -> None:
     """Probe an environment that exists, under your own settings, and print its version string."""
-    from stackshake.probing import at_hand
-    from stackshake.probing.cards import parse_devices
-    from stackshake.probing.hardware import detect_hardware
-    from stackshake.probing.suite import ProbeOptions, Prober, UnfinishedStack
+    from stackshake.accelerators.discovery import detect_hardware
+    from stackshake.accelerators.pool import parse_devices
+    from stackshake.cli import local_env
+    from stackshake.probing.prober import Prober, UnfinishedStack
+    from stackshake.probing.values import ProbeOptions
     from stackshake.probing.version_string import version_string
     from stackshake.results.model import Hardware, document
 
@@ -42,29 +43,29 @@ def command(
         deadline=deadline,
         fresh=fresh,
     )
-    interpreter = at_hand.find_python(python)
+    interpreter = local_env.find_python(python)
     # On a broken machine, the versions and the CPU rungs are still what a report needs.
     fault = None
     try:
         hardware = detect_hardware()
     except RunnerError as error:
         hardware, fault = Hardware(arch=platform.machine()), str(error)
-    with Prober(hardware, probing, progress=at_hand.tell) as prober:
+    with Prober(hardware, probing, progress=local_env.tell) as prober:
         try:
-            outcome = prober.stack(at_hand.subject(interpreter))
+            outcome = prober.stack(local_env.subject(interpreter))
         except UnfinishedStack as error:
             outcome, fault = error.outcome, str(error)
     if fault:
         outcome = replace(outcome, verdict="error", detail=fault)
 
     again = shlex.join(["stackshake", "doctor", "--python", interpreter])
-    cell = at_hand.cell("stack", "host", outcome, hardware, again, time.monotonic() - started)
+    cell = local_env.cell("stack", "host", outcome, hardware, again, time.monotonic() - started)
     line = version_string(outcome.accelerator, outcome.arch, cell.versions)
     if as_json:
         print(json.dumps(document([cell], version_string=line), indent=2))
-        at_hand.tell(line)
+        local_env.tell(line)
     else:
-        at_hand.print_probes(cell)
+        local_env.print_probes(cell)
         print(f"\n{line}")
     if fault:
         raise RunnerError(fault)

@@ -10,7 +10,7 @@ import typer
 from stackshake.cli import options
 from stackshake.errors import InputError
 from stackshake.results.model import Cell, document
-from stackshake.suggest import did_you_mean
+from stackshake.util.text import did_you_mean
 
 
 def command(
@@ -23,11 +23,12 @@ def command(
     fresh: options.Fresh = False,
 ) -> None:
     """Cause known faults on purpose, and show that the ordinary probes name them."""
-    from stackshake.probing import at_hand
-    from stackshake.probing.cards import parse_devices
+    from stackshake.accelerators.discovery import detect_hardware
+    from stackshake.accelerators.pool import parse_devices
+    from stackshake.cli import local_env
     from stackshake.probing.drills import DRILLS, Drill
-    from stackshake.probing.hardware import detect_hardware
-    from stackshake.probing.suite import ProbeOptions, Prober
+    from stackshake.probing.prober import Prober
+    from stackshake.probing.values import ProbeOptions
 
     if name is not None and name not in DRILLS:
         raise InputError(f"no drill {name!r}{did_you_mean(name, DRILLS)}")
@@ -39,18 +40,21 @@ def command(
         fresh=fresh,
         only=tuple(drill.probe for drill in drills),
     )
-    interpreter = at_hand.find_python(python)
-    subject, hardware = at_hand.subject(interpreter), detect_hardware()
+    interpreter = local_env.find_python(python)
+    subject, hardware = local_env.subject(interpreter), detect_hardware()
 
     def stage(drill: Drill) -> Cell:
         started = time.monotonic()
         sabotage = replace(drill.sabotage, ranks=max(drill.sabotage.ranks, ranks or 2))
         outcome = prober.drill(subject, drill.probe, sabotage)
         again = shlex.join(["stackshake", "drill", drill.name, "--python", interpreter])
-        return at_hand.cell("drill", drill.name, outcome, hardware, again, time.monotonic() - started)
+        return local_env.cell("drill", drill.name, outcome, hardware, again, time.monotonic() - started)
 
     # The prober closes first, so that an interrupt does not wait for the drills that hang.
-    with ThreadPoolExecutor(len(drills)) as pool, Prober(hardware, probing, progress=at_hand.tell) as prober:
+    with (
+        ThreadPoolExecutor(len(drills)) as pool,
+        Prober(hardware, probing, progress=local_env.tell) as prober,
+    ):
         cells = list(pool.map(stage, drills))
     missed = [
         cell.id for cell in cells if cell.verdict != "untested" and not DRILLS[cell.id].named(cell.probes)

@@ -1,7 +1,14 @@
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from stackshake.cli.output.reading import print_known, print_reading
+from stackshake.reports.reading import read_report
 
 
 def command(
@@ -18,6 +25,25 @@ def command(
 
     Works offline. Nothing in the report is run or fetched.
     """
-    from stackshake.reports.explain import explain
 
     explain(report, results or (), as_json)
+
+
+def explain(report: str, results: Sequence[Path] = (), as_json: bool = False) -> None:
+    reading = read_report(report)
+    known = None
+    if results:
+        from stackshake.reports.known import known_results
+        from stackshake.results.store import load_results
+
+        loaded = load_results(results)
+        for damaged in loaded.damaged:
+            print(f"stackshake: skipped {damaged}", file=sys.stderr)
+        known = known_results(reading, loaded.cells)
+    if as_json:
+        looked_up = {} if known is None else {"results": [asdict(each) for each in known]}
+        print(json.dumps(reading.to_json() | looked_up, indent=1))
+        return
+    print_reading(reading)
+    if known is not None:
+        print_known(known)

@@ -26,10 +26,10 @@ def command(
     from dataclasses import asdict
 
     from stackshake.fleet.jobs import parse_runners, plan_jobs
-    from stackshake.locking.store import layer_key
+    from stackshake.fleet.shards import layer_key
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
-    from stackshake.results.text import count
+    from stackshake.util.text import count
 
     runners = {
         "cuda": parse_runners(gpu_labels, "--gpu-labels"),

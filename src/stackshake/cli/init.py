@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stackshake.files import write_atomic
+from stackshake.util.files import write_atomic
 
 _STARTER = Path(__file__).resolve().parents[1] / "starter"
 

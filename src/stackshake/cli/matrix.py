@@ -48,20 +48,20 @@ def command(
     )
     if shard:
         from stackshake.fleet import shards
-        from stackshake.locking.store import layer_key
+        from stackshake.fleet.shards import layer_key
 
         selection = shards.shard(selection, *shards.parse_shard(shard), layer_key(matrix))
 
     from stackshake.cli.common import run_options
     from stackshake.pipeline.known import exit_code
-    from stackshake.pipeline.session import run_matrix
-    from stackshake.progress import Progress
-    from stackshake.runtimes.choose import Where
+    from stackshake.pipeline.run import run_matrix
+    from stackshake.runtimes.choose import RuntimeOptions
+    from stackshake.util.progress import Progress
 
     progress = Progress()
     if shard and not selection.stacks and not selection.pairs:
         finish([], as_json, 0, f"shard {shard} is empty")
-    where = Where(
+    where = RuntimeOptions(
         runtime=runtime,
         engine=engine,
         server_engine=server_engine,

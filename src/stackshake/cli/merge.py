@@ -20,10 +20,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the merged results.")] = False,
 ) -> None:
     """Join the results of shards and runners, in any order."""
-    from stackshake.results.inputs import fail_if_damaged, read_results, tell
+    from stackshake.cli.result_inputs import fail_if_damaged, read_results, tell
     from stackshake.results.merge import OUTDATED, merge, write_merged
     from stackshake.results.model import Cell, document
-    from stackshake.results.text import count
+    from stackshake.util.text import count
 
     if only and not file:
         raise InputError("--only chooses cells of a matrix file; give that with -f")

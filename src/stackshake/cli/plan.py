@@ -7,7 +7,7 @@ def command(file: options.File = None, only: options.Only = None, as_json: optio
     """List the stacks and pairs of a matrix file. Offline, and without Docker."""
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
-    from stackshake.results.text import count
+    from stackshake.util.text import count
 
     selection = select(load_matrix(file), only or ())
     if as_json:

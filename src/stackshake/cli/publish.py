@@ -14,11 +14,11 @@ def command(
     ] = False,
 ) -> None:
     """Write the compatibility table as a static site, Markdown, JSON and badges."""
-    from stackshake.results.inputs import fail_if_damaged, read_results
+    from stackshake.cli.result_inputs import fail_if_damaged, read_results
     from stackshake.results.merge import current
-    from stackshake.results.text import count
     from stackshake.site.folder import write_folder
     from stackshake.site.publish import site_files
+    from stackshake.util.text import count
 
     loaded = read_results(results)
     cells = current(loaded.cells)

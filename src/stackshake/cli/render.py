@@ -14,11 +14,11 @@ def command(
     arch: options.Arch = None,
 ) -> None:
     """Write a Dockerfile and its lock for each stack. Plain `docker build` builds such a folder."""
-    from stackshake.building.render import write_folder
     from stackshake.cli.common import Locking
+    from stackshake.dockerfiles.render import write_folder
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
-    from stackshake.pipeline.session import standalone_folder
+    from stackshake.runtimes.docker.standalone import standalone_folder
 
     matrix = load_matrix(file)
     locking = Locking(matrix, arch)

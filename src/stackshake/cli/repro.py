@@ -43,13 +43,13 @@ def command(
     Nothing in the report is run or fetched.
     """
     from stackshake.cli.common import run_options
-    from stackshake.progress import Progress
+    from stackshake.cli.repro_run import Repro, ShellRequest
     from stackshake.reports.reading import read_report
     from stackshake.repro.corrections import corrected
-    from stackshake.repro.session import Repro, Visit
-    from stackshake.runtimes.choose import Where
+    from stackshake.runtimes.choose import RuntimeOptions
+    from stackshake.util.progress import Progress
 
-    visit = Visit(command=run, side=side) if shell or run is not None else None
+    visit = ShellRequest(command=run, side=side) if shell or run is not None else None
     if dry_run + shell + (run is not None) > 1:
         raise InputError("give only one of --dry-run, --shell and --run")
     if run is not None and not run.strip():
@@ -58,7 +58,7 @@ def command(
         raise InputError("--side goes with --shell or --run")
     if shell and report == "-":
         raise InputError("--shell needs standard input for itself; give the report as a file")
-    where = Where(runtime=runtime, engine=engine)
+    where = RuntimeOptions(runtime=runtime, engine=engine)
     repro = Repro(corrected(read_report(report), corrections or ()), out, Progress())
     results = repro.folder / "results"
     again = ["stackshake", "matrix", "-f", str(repro.folder / "matrix.yaml"), "--results", str(results)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
 from stackshake.matrix.model import Selection, Stack
-from stackshake.results.facts import seen_versions
+from stackshake.results.facts import is_foreign, seen_versions
 from stackshake.results.masking import masker
 from stackshake.results.model import MEASURED, Cell, Side
 
@@ -42,12 +42,6 @@ def cover(cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs) ->
         if key not in answered
     )
     return Coverage(found=tuple(found), missing=missing, outdated=tuple(outdated))
-
-
-def is_foreign(cell: Cell) -> bool:
-    """Whether the cell is only untested because its runner has another kind of accelerator."""
-    kinds = {cell.accelerator, cell.hardware.accelerator}
-    return cell.verdict == "untested" and kinds == {"cuda", "ascend"}
 
 
 def _planned(selection: Selection, inputs: PlannedInputs) -> Iterable[Cell]:

@@ -17,7 +17,7 @@ Labels = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class CiJob:
     name: str  # unique, and fit for an artifact's name
     accelerator: str
     shard: str
@@ -51,7 +51,7 @@ def plan_jobs(
     runners: Mapping[str, Sequence[Labels]],
     shards: int = 0,
     layer_key: LayerKey | None = None,
-) -> list[Job]:
+) -> list[CiJob]:
     """Each kind of runner gets every cell of its accelerator. With none, GitHub's own runners get them."""
     pools = {name: runners.get(name) or [("ubuntu-latest",)] for name in selections}
     kinds = sum(map(len, pools.values()))
@@ -65,7 +65,7 @@ def plan_jobs(
         for number, labels in enumerate(pools[accelerator], 1):
             pool = accelerator if len(pools[accelerator]) == 1 else f"{accelerator}-{number}-{labels[-1]}"
             jobs += [
-                Job(
+                CiJob(
                     name=f"{pool}-{index}-of-{count}",
                     accelerator=accelerator,
                     shard=f"{index}/{count}",

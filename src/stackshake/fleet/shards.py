@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from stackshake.errors import InputError
-from stackshake.matrix.model import Selection, Stack
+from stackshake.matrix.model import Matrix, Selection, Stack
 
 LayerKey = Callable[[Stack], str]
 
@@ -116,3 +116,21 @@ def _bins(groups: Sequence[Sequence[Stack]], count: int) -> dict[str, int]:
         sizes[emptiest] += len(piece)
         bin_of.update({stack.id: emptiest for stack in piece})
     return bin_of
+
+
+def layer_key(matrix: Matrix) -> Callable[[Stack], str]:
+    """Equal for stacks that share their large layers.
+
+    It does not read the locks: one shard may write them before the next works out its share.
+    """
+    from stackshake.catalogue.release_index import releases
+
+    def key(stack: Stack) -> str:
+        torch = stack.versions.get("torch")
+        for name in ("vllm_ascend", "torch_npu", "vllm"):
+            if not torch and (version := stack.versions.get(name)):
+                release = releases(name).get(version)
+                torch = (release and release.pins.get("torch")) or f"{name} {version}"
+        return stack.image or f"{stack.accelerator} {stack.base or stack.versions['python']} {torch}"
+
+    return key

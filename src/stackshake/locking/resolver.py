@@ -20,8 +20,8 @@ from stackshake.locking.conflicts import Conflict, is_conflict
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
 from stackshake.matrix.values import package_name
-from stackshake.redact import redact
 from stackshake.settings import GB, cache_folder
+from stackshake.util.redact import redact
 
 if sys.version_info >= (3, 11):
     import tomllib

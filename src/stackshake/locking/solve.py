@@ -11,12 +11,10 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from stackshake.downloads import WheelCache
 from stackshake.errors import RunnerError, Unbuildable, Untestable
-from stackshake.locking import recipes
+from stackshake.locking.ascend import ascend_recipe, data, with_leader
 from stackshake.locking.conflicts import Conflict
 from stackshake.locking.lockfile import Lock
-from stackshake.locking.recipes import specifier
 from stackshake.locking.resolver import (
     TIME_FORMAT,
     TORCH_FAMILY,
@@ -26,8 +24,10 @@ from stackshake.locking.resolver import (
     trim_resolver_cache,
     uv_version,
 )
+from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
+from stackshake.util.versions import specifier
 
 # The keys that name a package, in the order in which they date a stack.
 _PACKAGES = {"vllm_ascend": "vllm-ascend", "vllm": "vllm", "torch_npu": "torch-npu", "torch": "torch"}
@@ -112,13 +112,13 @@ class _Solution:
         stack, versions = self._stack, self._versions
         ascend = stack.accelerator == "ascend"
         if ascend:
-            versions = self._versions = recipes.with_leader(versions)
+            versions = self._versions = with_leader(versions)
         request = Request(requirements=stack.packages, cutoff=self._cutoff())
         if ascend:
-            recipe = recipes.ascend_recipe(versions, stack.force, self._resolver)
+            recipe = ascend_recipe(versions, stack.force, self._resolver)
             versions.update(recipe.versions)
             self._notes += recipe.notes
-            dropped = set(recipes.data()["dropped_on_ascend"]) - set(map(package_name, stack.packages))
+            dropped = set(data()["dropped_on_ascend"]) - set(map(package_name, stack.packages))
             request = replace(request, overrides=recipe.overrides, dropped=frozenset(dropped))
 
         named = {name: specifier(name, versions[key]) for key, name in _PACKAGES.items() if key in versions}
@@ -246,7 +246,7 @@ class _Solution:
 
     def _loosened(self, request: Request, conflict: Conflict) -> Request:
         blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
-        if gone := (blocked & set(recipes.data()["withdrawn"])) - request.dropped:
+        if gone := (blocked & set(data()["withdrawn"])) - request.dropped:
             self._notes.append(
                 f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
             )

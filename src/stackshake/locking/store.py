@@ -1,15 +1,14 @@
 """The locks that lie beside a matrix file."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from stackshake import resources
-from stackshake.files import digest, write_atomic
 from stackshake.locking.lockfile import GLIBC, Lock, Target, read_lock
-from stackshake.matrix.model import Matrix, Stack
-from stackshake.progress import Progress
+from stackshake.matrix.model import Stack
 from stackshake.settings import cache_folder
+from stackshake.util import resources
+from stackshake.util.files import digest, write_atomic
+from stackshake.util.progress import Progress
 
 ARCHES = ("x86_64", "aarch64")
 
@@ -55,10 +54,10 @@ class LockStore:
         if stored and stored.target == target and not upgrade and not (on_npu and stored.substitute):
             return stored
 
-        from stackshake.downloads import WheelCache
         from stackshake.locking.indexes import user_indexes
         from stackshake.locking.resolver import Resolver
         from stackshake.locking.solve import solve
+        from stackshake.locking.wheel_cache import WheelCache
 
         indexes = user_indexes()
         with progress.task(f"lock {stack.id} for {target.arch}"):
@@ -71,21 +70,3 @@ class LockStore:
         for note in lock.notes:
             progress.say(f"warning: {stack.id}: {note}")
         return lock
-
-
-def layer_key(matrix: Matrix) -> Callable[[Stack], str]:
-    """Equal for stacks that share their large layers.
-
-    It does not read the locks: one shard may write them before the next works out its share.
-    """
-    from stackshake.reports.index import releases
-
-    def key(stack: Stack) -> str:
-        torch = stack.versions.get("torch")
-        for name in ("vllm_ascend", "torch_npu", "vllm"):
-            if not torch and (version := stack.versions.get(name)):
-                release = releases(name).get(version)
-                torch = (release and release.pins.get("torch")) or f"{name} {version}"
-        return stack.image or f"{stack.accelerator} {stack.base or stack.versions['python']} {torch}"
-
-    return key

@@ -4,12 +4,12 @@ import fnmatch
 from functools import cache, partial
 from pathlib import Path
 
-from stackshake import resources
+from stackshake.catalogue.probes import PROBE_NAMES
 from stackshake.matrix import values
 from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
 from stackshake.matrix.nodes import Node, read_tree
 from stackshake.matrix.stacks import expand, file_beside, keyed, parsed
-from stackshake.probing.names import PROBE_NAMES
+from stackshake.util import resources
 
 FORMAT = 1
 _KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_failures", "topology")

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stackshake.files import digest
 from stackshake.matrix import values
 from stackshake.matrix.model import VERSION_KEYS, Stack
 from stackshake.matrix.nodes import Node
-from stackshake.suggest import did_you_mean
+from stackshake.util.files import digest
+from stackshake.util.text import did_you_mean
 
 T = TypeVar("T")
 

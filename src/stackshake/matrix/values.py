@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from stackshake.suggest import did_you_mean
+from stackshake.util.text import did_you_mean
 
 OLDEST_PYTHON = 9
 _ACCELERATORS = {

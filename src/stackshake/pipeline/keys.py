@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from stackshake.files import digest
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import ARCHES, LockStore
 from stackshake.matrix.model import Matrix, Stack
+from stackshake.util.files import digest
 
 _CUDA = re.compile("nvidia-|cuda-")
 

@@ -1,20 +1,25 @@
 """One run over a selection of cells. `matrix`, `repro` and `bisect` all come through here."""
 
-from collections.abc import Sequence
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from stackshake.errors import RunnerError
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Selection, Stack
 from stackshake.pipeline.keys import stack_inputs
 from stackshake.pipeline.obstacles import broken_pair, broken_side
-from stackshake.pipeline.prepare import Prepared, prepare
-from stackshake.pipeline.records import Records, Sides
-from stackshake.pipeline.work import Work
+from stackshake.pipeline.planning import PlannedStack, plan_stack
+from stackshake.pipeline.recorder import CellRecorder, Sides, blank_cell
+from stackshake.pipeline.scheduler import Work
 from stackshake.probing.values import ProbeOptions
-from stackshake.progress import Progress
-from stackshake.results.model import Cell
-from stackshake.runtimes.interface import Runtime
+from stackshake.results.model import Cell, Hardware
+from stackshake.runtimes.base import Runtime
+from stackshake.runtimes.choose import RuntimeOptions, open_runtimes
+from stackshake.util.progress import Progress
+from stackshake.util.redact import redact
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +43,8 @@ class Run:
             options.probing, topology=matrix.topology, requested=matrix.probes, probe_files=matrix.probe_files
         )
         self._locks = LockStore(matrix.folder)
-        self._records = Records(options.results, matrix, self._probing, options.again)
-        self._prepared: dict[tuple[str, int], Prepared] = {}
+        self._records = CellRecorder(options.results, matrix, self._probing, options.again)
+        self._prepared: dict[tuple[str, int], PlannedStack] = {}
         self._selected: dict[str, None] = {}
         self._cells: dict[str, Cell] = {}
 
@@ -71,10 +76,10 @@ class Run:
             ).run(work)
         return [self._cells[name] for name in self._selected]
 
-    def prepared(self, stack: Stack, runtime: Runtime) -> Prepared:
+    def prepared(self, stack: Stack, runtime: Runtime) -> PlannedStack:
         place = (stack.id, id(runtime))
         if place not in self._prepared:
-            unlocked = Prepared(stack=stack, runtime=runtime, inputs=stack_inputs(stack, None))
+            unlocked = PlannedStack(stack=stack, runtime=runtime, inputs=stack_inputs(stack, None))
             # Only a conflict is stored under the key of a stack without a plan. It is not resolved again,
             # unless the stack asks for the newest, or `stackshake lock` has found a way since.
             cell = None if self._options.force else self._records.reusable((unlocked,))
@@ -83,7 +88,7 @@ class Run:
                 self._prepared[place] = replace(unlocked, obstacle=broken_side("stack", cell))
             else:
                 folders = self._options.results / "unbuilt"
-                self._prepared[place] = prepare(stack, runtime, self._locks, folders, self._progress)
+                self._prepared[place] = plan_stack(stack, runtime, self._locks, folders, self._progress)
         return self._prepared[place]
 
     def _settle(self, sides: Sides) -> bool:
@@ -99,7 +104,7 @@ class Run:
             return False
         return True
 
-    def _own_cell(self, side: Prepared) -> Cell | None:
+    def _own_cell(self, side: PlannedStack) -> Cell | None:
         """A server on a second engine has no cell of its own, but may have met an obstacle there."""
         if side.obstacle and side.runtime is not self._runtimes[0]:
             return self._records.blocked((side,), side.obstacle)
@@ -113,5 +118,33 @@ class Run:
                 self._progress.say(f"{cell.verdict}: {cell.id}")
 
 
-def _lowest_layer(side: Prepared) -> str:
+def _lowest_layer(side: PlannedStack) -> str:
     return next(iter(side.plan.layers), side.plan.name) if side.plan else ""
+
+
+@contextmanager
+def runtimes_for(where: RuntimeOptions, options: RunOptions, progress: Progress) -> Iterator[list[Runtime]]:
+    with ExitStack() as closing:
+        runtimes = list(dict.fromkeys(open_runtimes(where, options.probing.devices, progress)))
+        for runtime in runtimes:
+            closing.callback(runtime.close)
+        yield runtimes
+
+
+def run_matrix(
+    matrix: Matrix, selection: Selection, where: RuntimeOptions, options: RunOptions, progress: Progress
+) -> list[Cell]:
+    """A runner that cannot even start gives every cell as `error`, and leaves stored results alone."""
+    options.results.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as closing:
+        try:
+            runtimes = closing.enter_context(runtimes_for(where, options, progress))
+        except RunnerError as error:
+            cells = [[stack] for stack in selection.stacks] + [
+                [pair.trainer, pair.server] for pair in selection.pairs
+            ]
+            blanks = (
+                blank_cell(stacks, Hardware(arch=platform.machine()), options.again) for stacks in cells
+            )
+            return [replace(cell, verdict="error", detail=redact(str(error))) for cell in blanks]
+        return Run(matrix, runtimes, options, progress).execute(selection)

@@ -4,10 +4,10 @@ import re
 import signal
 from collections.abc import Iterable, Sequence
 
-from stackshake.catalogue import diagnose
-from stackshake.probing.handshake import Observation, RankTrace
-from stackshake.redact import redact
+from stackshake.catalogue.signatures import diagnose
+from stackshake.probing.job import Observation, RankTrace
 from stackshake.results.model import ProbeResult
+from stackshake.util.redact import redact
 
 LOG_LIMIT = 96 * 1024
 _HANDSHAKE_MARK = "-- all ranks are ready --"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stackshake.probing.climb import Sabotage
+from stackshake.probing.cell import FaultInjection
 from stackshake.results.model import ProbeResult
 
 
@@ -11,7 +11,7 @@ from stackshake.results.model import ProbeResult
 class Drill:
     name: str  # the failure id that the probes must arrive at; they are never told it
     probe: str
-    sabotage: Sabotage
+    sabotage: FaultInjection
     story: str
 
     def named(self, probes: Sequence[ProbeResult]) -> bool:
@@ -21,41 +21,43 @@ class Drill:
 DRILLS = {
     drill.name: drill
     for drill in (
-        Drill("duplicate-device", "nccl", Sabotage(one_card=True), "trainer and server get the same card"),
+        Drill(
+            "duplicate-device", "nccl", FaultInjection(one_card=True), "trainer and server get the same card"
+        ),
         Drill(
             "gloo-connect",
             "subgroups",
-            Sabotage(fault={"do": "extra-group", "before": "new_group(gloo)"}),
+            FaultInjection(fault={"do": "extra-group", "before": "new_group(gloo)"}),
             "one rank has made one group more than its peer before both make the gloo group",
         ),
         Drill(
             "collective-timeout",
             "collectives",
-            Sabotage(ranks=4, victim=2, fault={"do": "stray", "before": "all_gather #5"}),
+            FaultInjection(ranks=4, victim=2, fault={"do": "stray", "before": "all_gather #5"}),
             "one of four ranks skips the fifth all-gather",
         ),
         Drill(
             "rendezvous-timeout",
             "store",
-            Sabotage(fault={"do": "stray", "before": "rendezvous"}),
+            FaultInjection(fault={"do": "stray", "before": "rendezvous"}),
             "one rank never connects to the store",
         ),
         Drill(
             "port-in-use",
             "store",
-            Sabotage(victim=0, fault={"do": "take-port"}),
+            FaultInjection(victim=0, fault={"do": "take-port"}),
             "something else listens on the store's port",
         ),
         Drill(
             "network-interface",
             "gloo",
-            Sabotage(env={"GLOO_SOCKET_IFNAME": "absent0"}),
+            FaultInjection(env={"GLOO_SOCKET_IFNAME": "absent0"}),
             "GLOO_SOCKET_IFNAME names an interface that does not exist",
         ),
         Drill(
             "rank-died",
             "gloo",
-            Sabotage(fault={"do": "crash", "before": "broadcast #1"}),
+            FaultInjection(fault={"do": "crash", "before": "broadcast #1"}),
             "one rank segfaults between two collectives",
         ),
     )

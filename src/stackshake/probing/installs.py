@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from stackshake.probing.version_string import numbers
+from stackshake.util.versions import numbers
 
 # NVIDIA's CUDA Compatibility guide, "Minor Version Compatibility": the oldest driver for each CUDA.
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 
 import yaml
 
-from stackshake.probing.resident import Resident
-from stackshake.probing.version_string import numbers
-from stackshake.redact import redact_env
+from stackshake.probing.fork_server import ForkServer
 from stackshake.results.model import Prediction
+from stackshake.util.redact import redact_env
+from stackshake.util.versions import numbers
 
 # From this release on, NCCL's src/init.cc compares the version of every rank.
 VERSION_CHECK_SINCE = (2, 23, 4)
 
 
-def nccl_versions(sides: Sequence[Resident], rung: str) -> list[str]:
+def nccl_versions(sides: Sequence[ForkServer], rung: str) -> list[str]:
     """The NCCL that each side uses in this rung. vLLM can be pointed at another than torch's."""
     return [
         (rung != "nccl" and side.inventory["vllm_nccl"]) or side.versions.get("nccl", "") for side in sides
     ]
 
 
-def predict(trainer: Resident, server: Resident, rungs: Sequence[str]) -> list[Prediction]:
+def predict(trainer: ForkServer, server: ForkServer, rungs: Sequence[str]) -> list[Prediction]:
     found = []
     for rung in [rung for rung in rungs if rung in ("nccl", "weight-sync", "weight-transfer")]:
         versions = nccl_versions([trainer, server], rung)
@@ -56,7 +56,7 @@ def predict(trainer: Resident, server: Resident, rungs: Sequence[str]) -> list[P
     return [each for n, each in enumerate(found) if each.detail not in [other.detail for other in found[:n]]]
 
 
-def _entry(side: Resident, suffix: str, change: Mapping[str, object]) -> str:
+def _entry(side: ForkServer, suffix: str, change: Mapping[str, object]) -> str:
     """The item for `stacks:` that is this side with one change."""
     entry = dict(side.subject.entry or {})
     if not entry or ("image" in entry and "nccl" in change):  # an image takes no versions

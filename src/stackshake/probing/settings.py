@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from stackshake.probing.link import Link
+from stackshake.probing.connection import AgentConnection
 
 # Seconds in which no rank enters or leaves a phase.
 GLOO_DEADLINE = 6.0
@@ -44,7 +44,7 @@ def card_env(backend: str, host_id: str | None) -> dict[str, str | None]:
     return logging | ({"NCCL_HOSTID": host_id} if host_id else {})
 
 
-def switches(backend: str, link: Link) -> list[tuple[str, str]]:
+def switches(backend: str, link: AgentConnection) -> list[tuple[str, str]]:
     """In the order to try them. The interface is the one at which this sandbox is reached."""
     interface = link.interfaces.get(link.sandbox.address) or next(iter(link.interfaces.values()), "lo")
     if backend == "hccl":

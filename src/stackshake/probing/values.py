@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from stackshake.files import digest
-from stackshake.resources import PROBES
+from stackshake.accelerators.base import Device
 from stackshake.results.model import Prediction, ProbeResult, Verdict
-from stackshake.sandbox.interface import Device, Environment
+from stackshake.runtimes.launcher import Environment
+from stackshake.util.files import digest
+from stackshake.util.resources import PROBES
 
 
 @dataclass(frozen=True)
-class Subject:
+class InstalledStack:
     """An installed stack, to be probed."""
 
     id: str

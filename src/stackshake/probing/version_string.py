@@ -14,11 +14,5 @@ def version_string(accelerator: str, arch: str, versions: Mapping[str, str]) -> 
     return " ".join(f"{key}={_one_word(value)}" for key, value in fields.items() if value)
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    """A version's leading numbers, to compare by: 2.8.0+cu128 gives (2, 8, 0)."""
-    match = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, match[0].split("."))) if match else ()
-
-
 def _one_word(value: str) -> str:
     return re.sub(r"[^\w.+!-]", "_", value)

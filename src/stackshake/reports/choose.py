@@ -4,23 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from stackshake.reports import index
+from stackshake.catalogue import release_index
 from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention
-from stackshake.reports.model import KEYS, Conflict, Version
+from stackshake.reports.model import KEYS, Version, VersionDisagreement
 from stackshake.reports.text import Text
+from stackshake.util.versions import agree, numbers
 
 
-def agree(one: str, other: str) -> bool:
-    """Whether one is the other told in less detail: 3.10 and 3.10.12, or 2.4.0 and 2.4.0+cu121."""
-    short, long = sorted((one.lower(), other.lower()), key=len)
-    rest = long.removeprefix(short)
-    if not long.startswith(short) or not rest:
-        return not rest
-    return rest[0] == "+" or (rest[0] == "." and (rest[1:2].isdigit() or short.count(".") < 2))
-
-
-def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version], list[Conflict]]:
+def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version], list[VersionDisagreement]]:
     versions, conflicts = {}, []
     for key in KEYS:
         own = [mention for mention in mentions if mention.key == key]
@@ -33,7 +25,7 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
         for mention in () if key == "cuda" and nearest.source == Source.RUN else own:
             if agree(best.value, mention.value) and len(mention.value) > len(best.value):
                 best = mention
-        fitting = index.matching(key, best.value) if len(index.numbers(best.value)) < 3 else []
+        fitting = release_index.matching(key, best.value) if len(numbers(best.value)) < 3 else []
         versions[key] = Version(
             value=best.value,
             origin="stated",
@@ -49,7 +41,9 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
                 f"{key} is {nearest.value} in {nearest.source.label} ({text.place(nearest.start)}) and "
                 f"{other.value} in {other.source.label} ({text.place(other.start)}); the first {why}"
             )
-            conflicts.append(Conflict(key=key, chosen=best.value, other=other.value, detail=detail))
+            conflicts.append(
+                VersionDisagreement(key=key, chosen=best.value, other=other.value, detail=detail)
+            )
     return versions, conflicts
 
 

@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from stackshake import catalogue
-from stackshake.catalogue import Finding
-from stackshake.reports.choose import agree
+from stackshake.catalogue.signatures import Finding, diagnose, first_cause_first, lookup
 from stackshake.reports.formats import Source
-from stackshake.reports.index import numbers
 from stackshake.reports.launch import Unexported, find_shared_card
 from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
+from stackshake.util.versions import agree, numbers
 
 _HANGS = re.compile(
     r"\bhang|\bhung|\bstuck|\bfreez|\bstall|\bdeadlock|never (?:return|finish)|卡[住死在]|挂起|不动", re.I
@@ -33,7 +31,7 @@ def name_failures(
     """The failures, most likely first; and notes on risks that the text does not show to have struck."""
     findings = [
         replace(finding, evidence=f"{text.place(finding.offset)}: {' '.join(finding.evidence.split())}")
-        for finding in catalogue.diagnose(text.body)
+        for finding in diagnose(text.body)
     ]
     if card := find_shared_card(text, sides, unexported):
         findings.append(
@@ -63,7 +61,7 @@ def name_failures(
                 Finding(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
             )
     firmest = {finding.id: finding for finding in sorted(findings, key=lambda finding: finding.weak)[::-1]}
-    return tuple(_named(catalogue.first_cause_first(list(firmest.values())))), notes
+    return tuple(_named(first_cause_first(list(firmest.values())))), notes
 
 
 def _between_sides(
@@ -104,7 +102,7 @@ def _between_sides(
 
 def _named(findings: Sequence[Finding]) -> Iterator[NamedFailure]:
     for finding in findings:
-        known = catalogue.lookup(finding.id)
+        known = lookup(finding.id)
         yield NamedFailure(
             id=finding.id,
             evidence=finding.evidence,

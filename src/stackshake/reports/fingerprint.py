@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stackshake.reports import index
-from stackshake.reports.marks import BLANK, first_word, line_mark
+from stackshake.catalogue import release_index
+from stackshake.catalogue.line_hashes import BLANK, first_word, line_mark
 from stackshake.reports.text import Text
 
 _MOST = 120  # different clues of one kind that are looked up
@@ -61,7 +61,7 @@ def best_match(package: str, clues: Sequence[Clue]) -> Match | None:
     best = max(scores.values(), default=0)
     if best < 2 or best < 0.6 * sum(clue.weight for clue in own):
         return None
-    fitting = tuple(release for release in index.releases(package) if scores[release] == best)
+    fitting = tuple(release for release in release_index.releases(package) if scores[release] == best)
     used = sorted((clue for clue in own if fitting[-1] in clue.fits), key=lambda clue: len(clue.fits))
     more = f" and {len(used) - 3} more" if len(used) > 3 else ""
     named = ", ".join(clue.label for clue in used[:3])
@@ -85,7 +85,7 @@ def _frames(text: Text) -> Iterator[Clue]:
         package, path, line, function = found[1], found[2].replace("\\", "/"), int(found[3]), found[4]
         # Markdown turns __init__ into a bold init.
         path = re.sub(r"\binit\.py", "__init__.py", path)
-        known = index.variants(package, "frames", path)
+        known = release_index.variants(package, "frames", path)
         marks: dict[str, str] = {}
         for versions, runs in known:
             owner, mark = _line_of(runs, line)
@@ -123,7 +123,7 @@ def _quoted_source(text: Text, end: int) -> str:
 def _calls(package: str, name: str) -> dict[tuple[int, str], list[tuple[str, list[str]]]]:
     """By line and level: each first word that is logged there, and in which releases."""
     shared: dict[str, list[str]] = {}
-    for versions, calls in index.variants(package, "logs", name):
+    for versions, calls in release_index.variants(package, "logs", name):
         for call in calls:
             shared.setdefault(call, []).extend(versions)
     table: dict[tuple[int, str], list[tuple[str, list[str]]]] = {}
@@ -163,7 +163,7 @@ def _native_frames(text: Text) -> Iterator[Clue]:
         package = "torch_npu" if "npu" in library else "torch"
         # A library is loaded at a page boundary, so this much of an address is the same in every run.
         address = (int(found[3], 16) - int(found[2], 16)) % 4096
-        known = [entry for entry in index.variants(package, "symbols", library) if symbol in entry[1]]
+        known = [entry for entry in release_index.variants(package, "symbols", library) if symbol in entry[1]]
         fits = frozenset(
             version for versions, table in known if address in table[symbol] for version in versions
         )

@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from stackshake.reports import index
-from stackshake.reports.choose import agree
+from stackshake.catalogue import release_index
 from stackshake.reports.fingerprint import Clue, best_match
-from stackshake.reports.model import KEYS, Conflict, Version
+from stackshake.reports.model import KEYS, Version, VersionDisagreement
+from stackshake.util.versions import agree, numbers
 
 _INDEXED = ("torch", "vllm", "vllm_ascend", "torch_npu")
 
@@ -19,12 +19,12 @@ _INDEXED = ("torch", "vllm", "vllm_ascend", "torch_npu")
 @functools.cache
 def _recipes() -> dict[str, Any]:
     # Read as data: the module beside it would bring the resolver with it.
-    path = Path(__file__).parents[1] / "locking" / "recipes.yaml"
+    path = Path(__file__).parents[1] / "catalogue" / "recipes.yaml"
     return dict(yaml.load(path.read_text(encoding="utf-8"), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
 
 
 def _base(version: str) -> str:
-    return ".".join(map(str, index.numbers(version)[:3]))
+    return ".".join(map(str, numbers(version)[:3]))
 
 
 class _Inference:
@@ -33,13 +33,19 @@ class _Inference:
     def __init__(self, stated: Mapping[str, Version], date: str) -> None:
         self.date = date
         self.stated = stated
-        self.fitting = {key: index.matching(key, stated[key].value) for key in _INDEXED if key in stated}
+        self.fitting = {
+            key: release_index.matching(key, stated[key].value) for key in _INDEXED if key in stated
+        }
         self.reasons: dict[str, list[str]] = {}
         self.preferred: dict[str, Sequence[str]] = {}  # those that go with the releases already chosen
 
     def narrow(self, key: str, allowed: Iterable[str], reason: str) -> None:
         known, wanted = self.fitting.get(key), set(allowed)
-        left = [release for release in (index.releases(key) if known is None else known) if release in wanted]
+        left = [
+            release
+            for release in (release_index.releases(key) if known is None else known)
+            if release in wanted
+        ]
         if left and left != known:
             self.fitting[key] = left
             self.reasons.setdefault(key, []).append(reason)
@@ -68,7 +74,7 @@ class _Inference:
         python = ".".join(self.stated["python"].value.split(".")[:2]) if "python" in self.stated else None
 
         def merit(version: str) -> tuple[bool, ...]:
-            release = index.releases(key)[version]
+            release = release_index.releases(key)[version]
             runs = not python or not release.pythons or python in release.pythons
             existed = not self.date or release.date <= self.date
             return (
@@ -85,11 +91,11 @@ class _Inference:
 def _pins(package: str, target: str) -> dict[str, list[str]]:
     """The releases of `target` that each release of `package` goes with."""
     found: dict[str, list[str]] = {}
-    for version, release in index.releases(package).items():
+    for version, release in release_index.releases(package).items():
         pin = release.pins.get(target, "").removesuffix(".*")
         if target == "torch" and not pin:
             pin = _base(version if package == "torch_npu" else release.pins.get("torch_npu", ""))
-        found[version] = index.matching(target, re.sub(r"\.dev\d+$", "", pin)) if pin else []
+        found[version] = release_index.matching(target, re.sub(r"\.dev\d+$", "", pin)) if pin else []
     # Some release candidates pin nothing; the release that they led to speaks for them.
     series = {_base(version): targets for version, targets in found.items() if targets}
     return {version: targets or series.get(_base(version), []) for version, targets in found.items()}
@@ -97,7 +103,7 @@ def _pins(package: str, target: str) -> dict[str, list[str]]:
 
 def infer(
     stated: Mapping[str, Version], clues: Sequence[Clue], accelerator: str | None, used: set[str], date: str
-) -> tuple[dict[str, Version], list[Conflict]]:
+) -> tuple[dict[str, Version], list[VersionDisagreement]]:
     """`stated` with what follows from it. `used` holds the packages that the report shows to be there,
     and `date` is the last day in its logs, if they have one."""
     state, conflicts = _Inference(stated, date), []
@@ -106,11 +112,11 @@ def infer(
         if not match:
             continue
         state.narrow(key, match.releases, match.evidence)
-        is_release = key in stated and stated[key].value.partition("+")[0] in index.releases(key)
+        is_release = key in stated and stated[key].value.partition("+")[0] in release_index.releases(key)
         if is_release and state.fitting[key][0] not in match.releases and len(match.clues) >= 3:
             chosen, other = stated[key].value, match.releases[-1]
             detail = f"{key} is stated as {chosen}, but the log looks like {other}: {match.evidence}"
-            conflicts.append(Conflict(key=key, chosen=chosen, other=other, detail=detail))
+            conflicts.append(VersionDisagreement(key=key, chosen=chosen, other=other, detail=detail))
     links = _link_ascend(state, used) if accelerator == "ascend" else _link_cuda(state, used)
 
     # Choose from the top down, so that the chosen releases go with one another.
@@ -141,7 +147,9 @@ def _link_cuda(state: _Inference, used: set[str]) -> list[_Link]:
         state.follow("vllm", "torch", pins, "pinned by")
     if nccl := state.stated.get("nccl"):
         fitting = [
-            v for v, release in index.releases("torch").items() if agree(release.pins["nccl"], nccl.value)
+            v
+            for v, release in release_index.releases("torch").items()
+            if agree(release.pins["nccl"], nccl.value)
         ]
         state.narrow("torch", fitting, f"it pins NCCL {nccl.value}")
     state.follow("vllm", "torch", pins, "pinned by")
@@ -151,7 +159,10 @@ def _link_cuda(state: _Inference, used: set[str]) -> list[_Link]:
 
 
 def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
-    plugin_vllm = {plugin: index.matching("vllm", _base(plugin)) for plugin in index.releases("vllm_ascend")}
+    plugin_vllm = {
+        plugin: release_index.matching("vllm", _base(plugin))
+        for plugin in release_index.releases("vllm_ascend")
+    }
     plugin_torch, plugin_npu = _pins("vllm_ascend", "torch"), _pins("vllm_ascend", "torch_npu")
     npu_torch = _pins("torch_npu", "torch")
     state.follow_back("vllm", "vllm_ascend", plugin_vllm, "made for")
@@ -164,9 +175,9 @@ def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
     state.follow("torch_npu", "torch", npu_torch, "pinned by")
     if state.fitting.get("torch"):
         # torch_npu exists for one patch release of each torch; the others share its minor version.
-        series = {index.numbers(release)[:2] for release in state.fitting["torch"]}
+        series = {numbers(release)[:2] for release in state.fitting["torch"]}
         state.follow_back("torch", "torch_npu", npu_torch, "made for")
-        near = [release for release in npu_torch if index.numbers(release)[:2] in series]
+        near = [release for release in npu_torch if numbers(release)[:2] in series]
         state.narrow("torch_npu", near, f"made for the series of {state.name('torch')}")
         if "torch" not in state.stated:
             state.preferred["torch"] = [release for targets in npu_torch.values() for release in targets]
@@ -175,7 +186,8 @@ def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
         state.narrow("torch_npu", made, f"made for CANN {cann.value}")
     state.follow("vllm_ascend", "torch_npu", plugin_npu, "pinned by")
     torch_npu = {
-        torch: [npu for npu, pins in npu_torch.items() if torch in pins] for torch in index.releases("torch")
+        torch: [npu for npu, pins in npu_torch.items() if torch in pins]
+        for torch in release_index.releases("torch")
     }
     return [
         ("vllm_ascend", "vllm", plugin_vllm),
@@ -185,7 +197,7 @@ def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
 
 
 def _cuda_libraries(
-    versions: Mapping[str, Version], state: _Inference, conflicts: list[Conflict]
+    versions: Mapping[str, Version], state: _Inference, conflicts: list[VersionDisagreement]
 ) -> dict[str, Version]:
     torch = versions.get("torch")
     if not torch:
@@ -195,11 +207,11 @@ def _cuda_libraries(
     found = {}
     # A vendor's or a CPU build has other libraries than the release of that number.
     if (tag or not build) and state.fitting.get("torch") and not re.search("dev|a", public):
-        chosen = public if public in index.releases("torch") else state.likeliest("torch")
+        chosen = public if public in release_index.releases("torch") else state.likeliest("torch")
         for key in ("nccl", "cuda"):
-            value = index.releases("torch")[chosen].pins[key]
+            value = release_index.releases("torch")[chosen].pins[key]
             others = dict.fromkeys(
-                index.releases("torch")[release].pins[key] for release in state.fitting["torch"]
+                release_index.releases("torch")[release].pins[key] for release in state.fitting["torch"]
             )
             evidence = (
                 f"pinned by torch {chosen}" if key == "nccl" else f"that of torch {chosen}'s default build"
@@ -213,7 +225,7 @@ def _cuda_libraries(
         )
         if "cuda" in versions and not agree(said := versions["cuda"].value, built):
             detail = f"cuda is stated as {said}, but torch {torch.value} brings its own CUDA {built}"
-            conflicts.append(Conflict(key="cuda", chosen=said, other=built, detail=detail))
+            conflicts.append(VersionDisagreement(key="cuda", chosen=said, other=built, detail=detail))
     return found
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from stackshake.redact import redact
-from stackshake.reports.choose import agree
 from stackshake.reports.model import Reading, Version
 from stackshake.results.model import MEASURED, Cell
+from stackshake.util.redact import redact
+from stackshake.util.versions import agree
 
 # The versions that make one stack another. Python, the driver and the trainer's libraries do not.
 _COMPARED = ("torch", "vllm", "nccl", "cuda", "torch_npu", "vllm_ascend", "cann")

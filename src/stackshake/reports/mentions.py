@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from stackshake.reports.formats import FORMATS, VALUE, Source
-from stackshake.reports.index import numbers
 from stackshake.reports.model import KEYS
 from stackshake.reports.tables import table_cells
 from stackshake.reports.text import Text
+from stackshake.util.versions import numbers
 
 _MOST = 1500
 _MOST_ALIKE = 20

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+ASK = "Ask the reporter for the output of `stackshake doctor` or `python -m torch.utils.collect_env`."
+
 KEYS = (
     "python",
     "torch",
@@ -30,7 +32,7 @@ class Version:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conflict:
+class VersionDisagreement:
     key: str
     chosen: str
     other: str
@@ -66,7 +68,7 @@ class Reading:
     role_packages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     skipped_packages: tuple[str, ...] = ()  # given only as a URL, a path or an editable install
     full_freeze: bool = False
-    conflicts: tuple[Conflict, ...] = ()
+    conflicts: tuple[VersionDisagreement, ...] = ()
     failures: tuple[NamedFailure, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -3,28 +3,27 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from stackshake import catalogue
+from stackshake.catalogue.signatures import fold, lookup
 from stackshake.reports import machine, source
-from stackshake.reports.choose import agree, choose
+from stackshake.reports.choose import choose
+from stackshake.reports.env_settings import find_settings
+from stackshake.reports.failing_or_working import Claim, weigh, worked_sections
 from stackshake.reports.failures import name_failures
 from stackshake.reports.fingerprint import find_clues
 from stackshake.reports.infer import infer
+from stackshake.reports.large_logs import Piece, excerpt_large_log
 from stackshake.reports.launch import Unexported, command_after, find_unexported
 from stackshake.reports.listings import Listing, find_listings
 from stackshake.reports.mentions import Mention, find_mentions
-from stackshake.reports.model import KEYS, SIDES, Conflict, NamedFailure, Reading, Version
+from stackshake.reports.model import KEYS, SIDES, Reading, Version, VersionDisagreement
 from stackshake.reports.sides import Sides
-from stackshake.reports.sift import Piece, sift
-from stackshake.reports.stance import Claim, weigh, worked_sections
 from stackshake.reports.text import Text
-from stackshake.reports.tuning import find_settings
-
-__all__ = ["Conflict", "NamedFailure", "Reading", "Version", "read_report", "read_text"]
+from stackshake.util.versions import agree
 
 
 def read_report(argument: str) -> Reading:
     """Read a file, standard input (`-`) or the argument itself."""
-    reading = _read(sift(source.read_input(argument)))
+    reading = _read(excerpt_large_log(source.read_input(argument)))
     if source.is_bare_word(argument) and not (reading.versions or reading.failures or "=" in argument):
         raise source.no_such_file(argument)
     return reading
@@ -32,12 +31,14 @@ def read_report(argument: str) -> Reading:
 
 def read_text(text: str) -> Reading:
     """Read `text` itself, even if a file has that name."""
-    return _read(sift(text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK)))
+    return _read(
+        excerpt_large_log(text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK))
+    )
 
 
 def _read(pieces: Sequence[Piece]) -> Reading:
     text = Text(pieces)
-    lower, sides = catalogue.fold(text.body), Sides(text)
+    lower, sides = fold(text.body), Sides(text)
     good = worked_sections(text)
     claims = weigh(text, find_mentions(text), good)
     placed = [
@@ -54,7 +55,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     date = max(re.findall(r"\b(202\d-[01]\d-[0-3]\d)[ T-]\d\d:\d\d", text.body), default="")
 
     read: dict[str, dict[str, Version]] = {}
-    conflicts: list[Conflict] = []
+    conflicts: list[VersionDisagreement] = []
     for side in SIDES if paired else ("",):
         own = {mention.key for role, mention in placed if role == side}
         mentions = [
@@ -72,9 +73,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     unexported = list(find_unexported(text))
     env = _settings(text, sides if paired else None, unexported)
     failures, notes = name_failures(text, sides, roles, env, [mention for _, mention in placed], unexported)
-    accelerator = accelerator or next(
-        filter(None, (catalogue.lookup(f.id).accelerator for f in failures)), None
-    )
+    accelerator = accelerator or next(filter(None, (lookup(f.id).accelerator for f in failures)), None)
     if len(pieces) > 1:
         notes.append(
             "The log is large: its start and end were read whole, and the rest only around known patterns."

@@ -5,8 +5,8 @@ import html
 import re
 from collections.abc import Iterable
 
-from stackshake.redact import MASK, redact
-from stackshake.reports.sift import Piece
+from stackshake.reports.large_logs import Piece
+from stackshake.util.redact import MASK, redact
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _PUNCTUATION = str.maketrans(

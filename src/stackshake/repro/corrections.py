@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from packaging.version import Version as Parsed
 
+from stackshake.catalogue.release_index import pinned
 from stackshake.errors import InputError
 from stackshake.matrix import values
 from stackshake.matrix.model import VERSION_KEYS
-from stackshake.redact import redact_env
-from stackshake.reports.index import numbers
 from stackshake.reports.model import KEYS, SIDES, Reading, Version
-from stackshake.repro.pins import FOLLOWERS, pinned
-from stackshake.suggest import did_you_mean
+from stackshake.repro.pins import FOLLOWERS
+from stackshake.util.redact import redact_env
+from stackshake.util.text import did_you_mean
+from stackshake.util.versions import numbers
 
 BY_HAND = "given with --set"
 _MACHINE = {"accelerator": values.accelerator, "arch": values.arch, "chip": values.chip}

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import yaml
 
-from stackshake.building.render import write_folder
+from stackshake.dockerfiles.render import write_folder
 from stackshake.errors import InputError
-from stackshake.files import digest, write_atomic
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
 from stackshake.repro.pins import CORE, distribution
 from stackshake.repro.rebuild import STACK_IDS, Rebuild
-from stackshake.repro.wishes import Wish, without_notes
-from stackshake.results.text import line
+from stackshake.repro.stack_requests import StackRequest, without_notes
+from stackshake.util.files import digest, write_atomic
+from stackshake.util.text import line
 
 _TITLE = "# Written by `stackshake repro`. Run it again with `stackshake matrix -f` and this file."
 
 
-def usual_folder(sides: Mapping[str, Wish]) -> Path:
+def usual_folder(sides: Mapping[str, StackRequest]) -> Path:
     """The same for the same request, so that a second run finds its locks and results."""
     versions = next(iter(sides.values())).versions
     key = next(key for key in CORE if key in versions)

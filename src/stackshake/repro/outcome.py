@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stackshake import catalogue
+from stackshake.catalogue.signatures import lookup
 from stackshake.reports.model import NamedFailure, Reading
 from stackshake.results.model import Cell, Hardware
 
@@ -31,7 +31,7 @@ _SETTING = "its cause is a setting of the reporter's machine or launch, which a 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReproOutcome:
     name: Name | None  # None where the report shows no failure
     reason: str
 
@@ -40,7 +40,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class ReproCheck:
     """Does the report's failure show on this machine?"""
 
     reading: Reading
@@ -48,75 +48,75 @@ class Question:
     hardware: Hardware
     left_out: tuple[str, ...] = ()
 
-    def forecast(self) -> Outcome | None:
+    def forecast(self) -> ReproOutcome | None:
         """What a clean run will amount to, where it is known beforehand that it will not clear the stack."""
         if not self.reading.failures:
             return None
         failure, cards = self.reading.failures[0], self.hardware
         if failure.id in _OF_THE_MACHINE:
             what = _OF_THE_MACHINE[failure.id]
-            return Outcome("needs-hardware", f"{failure.id} shows only with the reporter's {what}.")
+            return ReproOutcome("needs-hardware", f"{failure.id} shows only with the reporter's {what}.")
         count = cards.count if cards.accelerator == self.accelerator else 0
         if self._takes_cards(failure) and count < 2:
             has = "one" if count else "none"
             also = f" Even with them it may not show: {_SETTING}." * failure.setting
-            return Outcome(
+            return ReproOutcome(
                 "needs-hardware",
                 f"{failure.id} takes two {_CARDS[self.accelerator]} to test here, and this machine has {has}."
                 f" A clean run says nothing of it.{also}",
             )
         if failure.setting:
-            return Outcome("not-covered", f"a clean run says nothing of {failure.id}: {_SETTING}.")
+            return ReproOutcome("not-covered", f"a clean run says nothing of {failure.id}: {_SETTING}.")
         if self.left_out:
-            return Outcome(
+            return ReproOutcome(
                 "not-covered", f"{failure.id} may come from {self.left_out[0]}, which is not rebuilt."
             )
         if failure.id in _BETWEEN_TWO and not self.reading.roles:
-            return Outcome(
+            return ReproOutcome(
                 "not-covered",
                 f"{failure.id} is between two environments, and the report describes one;"
                 " give the other as in --set server.nccl=2.21.5.",
             )
         return None
 
-    def answer(self, cells: Sequence[Cell]) -> Outcome:
+    def answer(self, cells: Sequence[Cell]) -> ReproOutcome:
         """`cells` are those of the reported environment alone."""
         failed = [(cell, probe) for cell in cells for probe in cell.probes if probe.status == "fail"]
         failed.sort(key=lambda each: each[1].blocked_by is not None)
         seen = [f"{probe.name} fails in {cell.id}: {probe.detail}" for cell, probe in failed]
         if not self.reading.failures:
             found = f"As rebuilt, {seen[0]}" if seen else "The probes say nothing of any other problem."
-            return Outcome(None, f"The input shows no failure that stackshake knows. {found}")
+            return ReproOutcome(None, f"The input shows no failure that stackshake knows. {found}")
         first, *others = self.reading.failures
         reported = {first.id, *(other.id for other in others if not other.weak and not other.follows)}
         for (_, probe), text in zip(failed, seen, strict=True):
             if probe.failure in reported:
-                return Outcome("reproduced", f"{probe.failure}, as reported. {text}")
+                return ReproOutcome("reproduced", f"{probe.failure}, as reported. {text}")
         if failed:
             named = failed[0][1].failure or "another failure"
-            return Outcome(
+            return ReproOutcome(
                 "different-failure", f"the report shows {first.id}, and this is {named}. {seen[0]}"
             )
         return self.forecast() or self._without_failure(first, cells)
 
-    def _without_failure(self, failure: NamedFailure, cells: Sequence[Cell]) -> Outcome:
+    def _without_failure(self, failure: NamedFailure, cells: Sequence[Cell]) -> ReproOutcome:
         if idle := next((cell for cell in cells if not cell.probes), None):
             foreign = self.hardware.arch != (self.reading.arch or "x86_64")
             foreign |= self.hardware.accelerator not in (None, self.accelerator)
             name: Name = "needs-hardware" if foreign and idle.verdict == "untested" else "not-covered"
-            return Outcome(
+            return ReproOutcome(
                 name, f"{failure.id} was not tested, as {idle.id} is {idle.verdict}: {idle.detail}"
             )
         short = next((cell for cell in cells if cell.verdict != "pass"), None)
         if short and (self._takes_cards(failure) or short.verdict != "partial"):
             name = "needs-hardware" if short.verdict == "partial" else "not-covered"
-            return Outcome(name, f"{failure.id} was not fully tested in {short.id}: {short.detail}")
+            return ReproOutcome(name, f"{failure.id} was not fully tested in {short.id}: {short.detail}")
         # A pair's cell comes last, and its result is the one that counts for the rungs that it has.
         status = {probe.name: probe.status for cell in cells for probe in cell.probes}
         if unmet := [name for name in _WITHOUT_CARDS.get(failure.id, ()) if status.get(name) != "pass"]:
-            return Outcome("not-covered", f"{failure.id} would show in {unmet[0]}, which did not run.")
+            return ReproOutcome("not-covered", f"{failure.id} would show in {unmet[0]}, which did not run.")
         rest = " Some other probes could not run here." if short else ""
-        return Outcome(
+        return ReproOutcome(
             "not-reproduced",
             f"the probes that meet {failure.id} pass on this machine ({self.hardware.label})."
             f" The reporter's own code, network and machine were not tested.{rest}",
@@ -124,7 +124,7 @@ class Question:
 
     def _takes_cards(self, failure: NamedFailure) -> bool:
         """On Ascend, CANN and the HCCL group beside gloo's are part of nearly every failure."""
-        if failure.id not in _WITHOUT_CARDS or catalogue.lookup(failure.id).accelerator:
+        if failure.id not in _WITHOUT_CARDS or lookup(failure.id).accelerator:
             return True
         if failure.id == "network-interface":
             return bool(re.search("[nh]ccl|bootstrap", failure.evidence, re.IGNORECASE))

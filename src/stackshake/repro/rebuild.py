@@ -9,13 +9,13 @@ from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Pair, Stack
 from stackshake.pipeline.obstacles import Obstacle
-from stackshake.pipeline.records import blank_cell
-from stackshake.progress import Progress
+from stackshake.pipeline.recorder import blank_cell
 from stackshake.reports.model import KEYS, Reading
-from stackshake.repro.settle import Settled, settle
-from stackshake.repro.wishes import Wish, wishes, without_notes
+from stackshake.repro.nearest_lock import LockedRequest, lock_nearest
+from stackshake.repro.stack_requests import StackRequest, requests_from_report, without_notes
 from stackshake.results.masking import masked
 from stackshake.results.model import Cell, Hardware, Side
+from stackshake.util.progress import Progress
 
 STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worked-server")
 
@@ -24,12 +24,12 @@ STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worke
 class Rebuild:
     """Each of `reported` and `worked` is by role: "stack", or "trainer" and "server"."""
 
-    reported: Mapping[str, Settled]
-    worked: Mapping[str, Settled]
+    reported: Mapping[str, LockedRequest]
+    worked: Mapping[str, LockedRequest]
     notes: tuple[str, ...]
 
     @property
-    def sides(self) -> list[Settled]:
+    def sides(self) -> list[LockedRequest]:
         return list(
             {side.stack.id: side for side in (*self.reported.values(), *self.worked.values())}.values()
         )
@@ -57,15 +57,17 @@ class Rebuild:
         return cells
 
 
-def cells_of(sides: Mapping[str, Settled], cells: Sequence[Cell]) -> list[Cell]:
+def cells_of(sides: Mapping[str, LockedRequest], cells: Sequence[Cell]) -> list[Cell]:
     ids = [side.stack.id for side in sides.values()]
     return [cell for cell in cells if cell.id in (*ids, "+".join(ids))]
 
 
-def rebuild(reading: Reading, failing: Mapping[str, Wish], folder: Path, progress: Progress) -> Rebuild:
-    locks, done, notes = LockStore(folder), list[tuple[Wish, Settled]](), list[str]()
+def rebuild(
+    reading: Reading, failing: Mapping[str, StackRequest], folder: Path, progress: Progress
+) -> Rebuild:
+    locks, done, notes = LockStore(folder), list[tuple[StackRequest, LockedRequest]](), list[str]()
 
-    def settled(sides: Mapping[str, Wish], single: str, prefix: str) -> dict[str, Settled]:
+    def settled(sides: Mapping[str, StackRequest], single: str, prefix: str) -> dict[str, LockedRequest]:
         alike = all(
             without_notes(wish) == without_notes(next(iter(sides.values()))) for wish in sides.values()
         )
@@ -73,7 +75,7 @@ def rebuild(reading: Reading, failing: Mapping[str, Wish], folder: Path, progres
         for role, wish in sides.items():
             side = next((side for other, side in done if other == without_notes(wish)), None)
             if not side:
-                side = settle(single if alike else prefix + role, wish, locks, progress)
+                side = lock_nearest(single if alike else prefix + role, wish, locks, progress)
                 done.append((without_notes(wish), side))
             for note in (*wish.notes, *side.notes):
                 if (text := f"{side.stack.id}: {note}") not in notes:
@@ -85,7 +87,7 @@ def rebuild(reading: Reading, failing: Mapping[str, Wish], folder: Path, progres
     reported, worked = settled(failing, "reported", ""), {}
     if reading.worked:
         try:
-            good = wishes(reading, worked=True)
+            good = requests_from_report(reading, worked=True)
         except InputError:
             good = dict(failing)
         if all(without_notes(good[role]) == without_notes(failing[role]) for role in good):
@@ -113,11 +115,11 @@ def locked_versions(stack: Stack, lock: Lock) -> dict[str, str]:
     return {key: version for key, version in found.items() if version}
 
 
-def _pair(sides: Mapping[str, Settled]) -> Pair:
+def _pair(sides: Mapping[str, LockedRequest]) -> Pair:
     return Pair(trainer=sides["trainer"].stack, server=sides["server"].stack)
 
 
-def _side(side: Settled) -> Side:
+def _side(side: LockedRequest) -> Side:
     stack, lock = side.stack, side.lock
     if not lock:
         return Side(stack=stack.id, entry=stack.entry())

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from stackshake.redact import redact
 from stackshake.reports.model import Reading
-from stackshake.repro.outcome import Outcome
+from stackshake.repro.outcome import ReproOutcome
 from stackshake.repro.rebuild import Rebuild, locked_versions
 from stackshake.results.model import Cell
-from stackshake.results.text import markdown
+from stackshake.util.redact import redact
+from stackshake.util.text import markdown
 
 
 def summary(
-    reading: Reading, built: Rebuild, cells: Sequence[Cell], outcome: Outcome, comparison: str
+    reading: Reading, built: Rebuild, cells: Sequence[Cell], outcome: ReproOutcome, comparison: str
 ) -> str:
     title = f"**{outcome.name}**: " if outcome.name else ""
     blocks = [title + markdown(outcome.reason, 900), markdown(comparison)]

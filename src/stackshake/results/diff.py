@@ -16,7 +16,7 @@ from stackshake.results.facts import (
     supported_verdict,
 )
 from stackshake.results.model import MEASURED, Cell, Hardware
-from stackshake.results.text import count
+from stackshake.util.text import count
 
 Direction = Literal["worse", "lost", "better", "new", "same"]
 VersionChanges = Mapping[str, tuple[str | None, str | None]]
@@ -52,7 +52,7 @@ class Comparison:
         return any(change.blocks for change in self.changes)
 
 
-class Run:
+class ResultSet:
     """The current cells of one set of results."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
@@ -70,8 +70,8 @@ class Run:
         return seen_versions(cell, role) or (seen_versions(stack) if stack else {})
 
 
-def compare_runs(old: Run, new: Run) -> Comparison:
-    judged = [judge(before, after, old, new) for before, after in _counterparts(old.cells, new.cells)]
+def compare_runs(old: ResultSet, new: ResultSet) -> Comparison:
+    judged = [compare_cells(before, after, old, new) for before, after in _counterparts(old.cells, new.cells)]
     worse = sum(change.direction == "worse" for change in judged)
     lost = sum(change.direction == "lost" and change.blocks for change in judged)
     failing = sum(change.direction == "new" and supported_verdict(change.cell) in BROKEN for change in judged)
@@ -99,7 +99,7 @@ def summed_up(answer: str, judged: Sequence[Change], notes: Iterable[str] = ()) 
     )
 
 
-def judge(before: Cell | None, after: Cell | None, old: Run, new: Run) -> Change:
+def compare_cells(before: Cell | None, after: Cell | None, old: ResultSet, new: ResultSet) -> Change:
     change = _turn(before, after)
     if not before or not after:
         return change

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from stackshake.results.diff import Change, Comparison, VersionChanges
-from stackshake.results.facts import broken_rung, hardware_name, supported_verdict
+from stackshake.results.facts import failed_probe, hardware_name, supported_verdict
 from stackshake.results.model import Cell, Hardware
-from stackshake.results.text import count, line, markdown
+from stackshake.util.text import count, line, markdown
 
 _HEADINGS = {"worse": "Got worse", "lost": "Lost coverage", "better": "Got better", "new": "New"}
 _VERSIONS_IN_A_ROW = 8
@@ -67,7 +67,7 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 
 
 def _record(change: Change) -> dict[str, object]:
-    rung = broken_rung(change.new) if change.new else None
+    rung = failed_probe(change.new) if change.new else None
     return {
         "kind": change.cell.kind,
         "id": change.cell.id,

@@ -23,13 +23,13 @@ def supported_verdict(cell: Cell) -> Verdict:
     return "partial" if "untested" in statuses else cell.verdict
 
 
-def broken_rung(cell: Cell) -> ProbeResult | None:
+def failed_probe(cell: Cell) -> ProbeResult | None:
     return next((probe for probe in cell.probes if probe.status == "fail"), None)
 
 
 def reason(cell: Cell) -> str:
     """One line: what broke, or what did not run."""
-    rung = broken_rung(cell) or next((probe for probe in cell.probes if probe.status == "untested"), None)
+    rung = failed_probe(cell) or next((probe for probe in cell.probes if probe.status == "untested"), None)
     if cell.detail or not rung:
         return cell.detail
     return f"{rung.name}: {rung.detail or rung.failure or rung.status}"
@@ -71,3 +71,9 @@ def seen_versions(cell: Cell, role: str = "stack") -> Mapping[str, str]:
 def headline_first(name: str) -> tuple[int, str]:
     """A sort key for package names."""
     return HEADLINE.index(name) if name in HEADLINE else len(HEADLINE), name
+
+
+def is_foreign(cell: Cell) -> bool:
+    """Whether the cell is only untested because its runner has another kind of accelerator."""
+    kinds = {cell.accelerator, cell.hardware.accelerator}
+    return cell.verdict == "untested" and kinds == {"cuda", "ascend"}

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stackshake.redact import MASK, is_secret_name, redact, secret_values
 from stackshake.results.model import Cell
+from stackshake.util.redact import MASK, is_secret_name, redact, secret_values
 
 # A weak secret ("python", "123456") may occur inside these by chance, and masking it would break the record.
 _NAMES = {"kind", "id", "verdict", "trainer", "server", "stack", "accelerator", "topology", "runtime", "arch"}

@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TypeVar
 
-from stackshake.files import digest
 from stackshake.results.facts import moment, roles, seen_versions, supported_verdict
 from stackshake.results.masking import masker
 from stackshake.results.model import MEASURED, Cell, Hardware
 from stackshake.results.store import cell_path, load_results, write_cell
+from stackshake.util.files import digest
 
 # Where `merge -f` puts results for other inputs than the matrix file's. Readers skip hidden folders.
 OUTDATED = ".outdated"

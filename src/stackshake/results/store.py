@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackshake.errors import InputError
-from stackshake.files import digest, write_atomic
 from stackshake.results.masking import masked
 from stackshake.results.model import Cell, Hardware, document
 from stackshake.results.reader import read_document
+from stackshake.util.files import digest, write_atomic
 
 # Lists what `publish` wrote into a folder. Those files are not results, even inside a results folder.
 SITE_MANIFEST = ".stackshake-site"

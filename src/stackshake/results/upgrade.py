@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stackshake.errors import InputError
-from stackshake.results.diff import Change, Comparison, Run, judge, summed_up
+from stackshake.results.diff import Change, Comparison, ResultSet, compare_cells, summed_up
 from stackshake.results.facts import BROKEN, WORKING, reason, roles, supported_verdict
 from stackshake.results.model import MEASURED, Cell, Hardware
-from stackshake.results.text import line
-from stackshake.suggest import did_you_mean
+from stackshake.util.text import did_you_mean, line
 
 
-def compare_stacks(run: Run, source: str, target: str) -> Comparison:
+def compare_stacks(run: ResultSet, source: str, target: str) -> Comparison:
     names = {name for cell in run.cells for name in roles(cell).values()}
     for option, name in (("--from", source), ("--to", target)):
         if name not in names:
@@ -37,15 +36,17 @@ def compare_stacks(run: Run, source: str, target: str) -> Comparison:
             as_trainer = (on(machine, source, other), on(machine, target, other))
             as_server = (on(machine, other, source), on(machine, other, target))
             # Shown, but no part of the gate: nothing says that these stacks meet in production.
-            others += (replace(judge(*c, run, run), blocks=False) for c in (as_trainer, as_server) if all(c))
+            others += (
+                replace(compare_cells(*c, run, run), blocks=False) for c in (as_trainer, as_server) if all(c)
+            )
     if not any(change.new and supported_verdict(change.new) in MEASURED for change in own):
         own = [replace(change, direction="lost", blocks=True) for change in own]
     return summed_up(_answer(own, mixed, target), own + mixed + others, _notes(own, mixed, others))
 
 
-def _gate(run: Run, before: Cell | None, after: Cell | None) -> Change:
+def _gate(run: ResultSet, before: Cell | None, after: Cell | None) -> Change:
     """As between two runs; but here a failure counts even where production has no result."""
-    change = judge(before, after, run, run)
+    change = compare_cells(before, after, run, run)
     if change.direction == "new" and supported_verdict(change.cell) in BROKEN:
         return replace(change, direction="worse", blocks=True)
     return change

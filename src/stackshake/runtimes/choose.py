@@ -3,20 +3,20 @@
 import ipaddress
 from dataclasses import dataclass
 
-from stackshake.building.engine import Engine
 from stackshake.errors import InputError, RunnerError
-from stackshake.progress import Progress
-from stackshake.runtimes import remote
-from stackshake.runtimes.docker import DockerRuntime
-from stackshake.runtimes.interface import Runtime
+from stackshake.runtimes.base import Runtime
+from stackshake.runtimes.docker import remote
+from stackshake.runtimes.docker.engine import Engine
+from stackshake.runtimes.docker.runtime import DockerRuntime
 from stackshake.runtimes.venv import VenvRuntime
-from stackshake.suggest import did_you_mean
+from stackshake.util.progress import Progress
+from stackshake.util.text import did_you_mean
 
 RUNTIMES = ("auto", "docker", "venv")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class RuntimeOptions:
     runtime: str = "auto"
     engine: str | None = None  # a URL or a Docker context
     server_engine: str | None = None  # the server of each pair runs here
@@ -37,7 +37,9 @@ class Where:
                 raise InputError(f"{address!r} is not an IPv4 address") from None
 
 
-def open_runtimes(where: Where, cards: tuple[int, ...] | None, progress: Progress) -> tuple[Runtime, Runtime]:
+def open_runtimes(
+    where: RuntimeOptions, cards: tuple[int, ...] | None, progress: Progress
+) -> tuple[Runtime, Runtime]:
     """Where stacks and trainers run, and where servers do: the same, unless the pair spans two hosts."""
     engine = None
     if where.runtime != "venv":

@@ -3,17 +3,16 @@
 import shutil
 from collections.abc import Iterator
 
-from stackshake import owners
-from stackshake.building import names
-from stackshake.building.engine import Engine
-from stackshake.building.turns import build_turn
-from stackshake.downloads import WheelCache
+from stackshake.dockerfiles import names
 from stackshake.errors import RunnerError
 from stackshake.locking.indexes import Indexes
-from stackshake.progress import Progress
-from stackshake.results.text import count
+from stackshake.locking.wheel_cache import WheelCache
 from stackshake.runtimes import venv
+from stackshake.runtimes.docker.engine import Engine, build_turn
 from stackshake.settings import cache_folder, show_size
+from stackshake.util import owners
+from stackshake.util.progress import Progress
+from stackshake.util.text import count
 
 
 def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[str]:

@@ -15,21 +15,21 @@ from typing import IO, TYPE_CHECKING
 from filelock import FileLock
 from packaging.utils import parse_wheel_filename
 
-from stackshake.building.layers import Layer, layers_of
+from stackshake.accelerators.discovery import detect_hardware
+from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.errors import RunnerError, Untestable
-from stackshake.files import digest
 from stackshake.locking.lockfile import Lock, Target, requirements
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
-from stackshake.probing.hardware import detect_hardware
-from stackshake.progress import Progress
-from stackshake.runtimes.interface import Installed, Plan
-from stackshake.runtimes.ledger import Ledger
-from stackshake.sandbox.host import HostEnvironment
+from stackshake.runtimes.base import Installation, InstallPlan
+from stackshake.runtimes.host import HostEnvironment
+from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.settings import cache_folder
+from stackshake.util.files import digest
+from stackshake.util.progress import Progress
 
 if TYPE_CHECKING:
-    from stackshake.downloads import WheelCache
+    from stackshake.locking.wheel_cache import WheelCache
 
 # The host's own NCCL, gloo, HCCL and Python settings stay out, as they would from a container.
 _ALLOWED = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|TERM")
@@ -45,7 +45,7 @@ class VenvRuntime:
     def __init__(self, progress: Progress) -> None:
         self.hardware = detect_hardware()
         self.arch = self.hardware.arch
-        self.ledger = Ledger("venv")
+        self.ledger = LayerUsage("venv")
         self._progress = progress
         self._folder = cache_folder("venvs")
         self._holds: dict[tuple[str, str], IO[bytes]] = {}
@@ -54,7 +54,7 @@ class VenvRuntime:
         _check_needs_no_engine(stack)
         return target_of(stack, self.arch)
 
-    def plan(self, stack: Stack, lock: Lock | None) -> Plan:
+    def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan:
         _check_needs_no_engine(stack)
         assert lock
         library, glibc = platform.libc_ver()
@@ -66,7 +66,7 @@ class VenvRuntime:
                 raise Untestable(f"{pin.filename} needs a newer glibc than this machine's {glibc}")
         name = digest(lock.hash, lock.target.python, glibc)[:16]
         layers = {f"{name}-{layer.name}": layer for layer in layers_of(stack, lock)}
-        return Plan(
+        return InstallPlan(
             stack=stack, lock=lock, name=name, layers=layers, python=str(self._folder / name / "bin/python")
         )
 
@@ -79,7 +79,7 @@ class VenvRuntime:
     def free_space(self) -> int:
         return shutil.disk_usage(self._folder).free
 
-    def install(self, plan: Plan, missing: Sequence[Layer], wheels: "WheelCache") -> Installed:
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
         assert plan.lock
         folder = self._folder / plan.name
         if not ((folder / _DONE).exists() and os.path.exists(plan.python)):
@@ -90,9 +90,9 @@ class VenvRuntime:
                 raise
         hold = self._holds[plan.stack.id, plan.name] = (folder / _DONE).open("rb")
         fcntl.flock(hold, fcntl.LOCK_SH)
-        return Installed(environment=HostEnvironment(plan.python, _environment(plan)))
+        return Installation(environment=HostEnvironment(plan.python, _environment(plan)))
 
-    def _create(self, plan: Plan, lock: Lock, wheels: "WheelCache") -> None:
+    def _create(self, plan: InstallPlan, lock: Lock, wheels: "WheelCache") -> None:
         folder = self._folder / plan.name
         shutil.rmtree(folder, ignore_errors=True)
         with (
@@ -134,21 +134,21 @@ class VenvRuntime:
             try:
                 return _uv("python", "find", "--system", "--no-project", f"cpython@{version}").strip()
             except RunnerError:
-                from stackshake.building.conda import install_python
+                from stackshake.runtimes.conda import install_python
 
                 shutil.rmtree(own, ignore_errors=True)
                 install_python(version, self.arch, own)
                 (own / _DONE).touch()
         return str(own / "bin/python")
 
-    def release(self, plan: Plan) -> None:
+    def release(self, plan: InstallPlan) -> None:
         if hold := self._holds.pop((plan.stack.id, plan.name), None):
             hold.close()
 
     def evict(self, name: str) -> bool:
         return evict(name)
 
-    def enter(self, plan: Plan, installed: Installed, command: str | None) -> int:
+    def enter(self, plan: InstallPlan, installed: Installation, command: str | None) -> int:
         shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
         return subprocess.call(shell, env=_environment(plan), stdout=sys.stderr)
 
@@ -183,7 +183,7 @@ def _check_needs_no_engine(stack: Stack) -> None:
             raise Untestable(f"a stack with `{key}` needs Docker, and the runtime is venv")
 
 
-def _environment(plan: Plan) -> dict[str, str]:
+def _environment(plan: InstallPlan) -> dict[str, str]:
     ascend = plan.stack.accelerator == "ascend"
     env = {
         name: value
@@ -203,8 +203,8 @@ def _environment(plan: Plan) -> dict[str, str]:
 
 
 def _uv(*arguments: str, given: str = "") -> str:
-    from stackshake.building.builder import install_failure
     from stackshake.locking.resolver import uv_program
+    from stackshake.runtimes.install_errors import install_failure
 
     env = {name: value for name, value in os.environ.items() if _ALLOWED.fullmatch(name)}
     done = subprocess.run(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stackshake.errors import InputError
-from stackshake.files import write_atomic
 from stackshake.results.store import SITE_MANIFEST
+from stackshake.util.files import write_atomic
 
 # Stands near the top of every file, so that a copy of a site can be published over.
 MARK = "Written by stackshake publish"

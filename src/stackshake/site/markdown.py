@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from stackshake.results.facts import BROKEN, roles
-from stackshake.results.text import markdown, printable
 from stackshake.site.folder import MARK
 from stackshake.site.page import dates
 from stackshake.site.table import VERDICTS, Entry, Section, caveat, headline, probe_columns
+from stackshake.util.text import markdown, without_controls
 
 
 def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
@@ -113,6 +113,6 @@ def _details(entry: Entry, section: Section) -> Iterator[str]:
 
 def _block(text: str) -> Iterator[str]:
     """Text in a fence that it cannot close. It holds no tag either, for renderers that know no fences."""
-    text = re.sub(r"<(?=[A-Za-z/!?])", "‹", printable(text))
+    text = re.sub(r"<(?=[A-Za-z/!?])", "‹", without_controls(text))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     yield from ("", f"{fence}text", text, fence)

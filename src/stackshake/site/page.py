@@ -8,9 +8,9 @@ import yaml
 
 from stackshake.results import facts
 from stackshake.results.model import Cell
-from stackshake.results.text import line
 from stackshake.site import table
 from stackshake.site.folder import MARK
+from stackshake.util.text import line
 
 ASSETS = Path(__file__).with_name("assets")
 # With more cells than this, the browser parses a cell's details only when it is opened.

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from stackshake import catalogue
-from stackshake.files import digest
-from stackshake.fleet.coverage import is_foreign
+from stackshake.catalogue.signatures import Failure, lookup
 from stackshake.results import facts
+from stackshake.results.facts import is_foreign
 from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Verdict
 from stackshake.results.store import slug
-from stackshake.results.text import printable
 from stackshake.site.nearest import Alternative, Neighbours, version_order
+from stackshake.util.files import digest
+from stackshake.util.text import without_controls
 
 # Each verdict's symbol and meaning.
 VERDICTS: Mapping[Verdict, tuple[str, str]] = {
@@ -47,16 +47,16 @@ class Entry:
 
     @property
     def rung(self) -> ProbeResult | None:
-        return facts.broken_rung(self.cell)
+        return facts.failed_probe(self.cell)
 
     @property
     def reason(self) -> str:
         return facts.reason(self.cell)
 
     @property
-    def failure(self) -> catalogue.Failure | None:
+    def failure(self) -> Failure | None:
         try:
-            return catalogue.lookup(rung.failure) if (rung := self.rung) and rung.failure else None
+            return lookup(rung.failure) if (rung := self.rung) and rung.failure else None
         except KeyError:  # from a newer catalogue, or a user's own probe
             return None
 
@@ -149,7 +149,7 @@ def excerpt(log: str) -> str:
     if len(log) > _LOG_HEAD + _LOG_TAIL + 100:
         head, tail = log[:_LOG_HEAD], log[-_LOG_TAIL:]
         log = f"{head.rpartition(chr(10))[0] or head}\n[…]\n{tail.partition(chr(10))[2].rstrip() or tail}"
-    return printable(log).strip("\n")
+    return without_controls(log).strip("\n")
 
 
 def _for_display(cell: Cell) -> Cell:

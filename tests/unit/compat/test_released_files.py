@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from stackshake.building.render import render
+from stackshake.dockerfiles.render import render
 from stackshake.locking.lockfile import read_lock
 from stackshake.locking.store import LockStore, request_hash, target_of
 from stackshake.matrix.load import load_matrix

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stackshake.resources import PROBES
+from stackshake.util.resources import PROBES
 from unit.compat import surface
 
 RELEASED = json.loads((Path(__file__).parent / "release-1/surface.json").read_text())

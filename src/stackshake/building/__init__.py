@@ -1,1 +1,0 @@
-"""From a lock to a Dockerfile and an image."""

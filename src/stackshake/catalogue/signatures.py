@@ -1,0 +1,152 @@
+"""The catalogue of failures. Probe logs and users' reports are read by the same rules.
+
+The data, and the meaning of its keys, is in failures.yaml. A signature is plain text, not a regular
+expression, so that reading takes time in line with the text's size whatever the text holds.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+# How far around a match a line is read: logs are often flattened into one endless line.
+_REACH = 200
+# The start of another log record inside a flattened line.
+_RECORD = re.compile(r" (?=traceback \(|(?:\w+\.)*\w{2,40}error: (?<!last error: )|\[rank\d+\]: ?file )")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    parts: tuple[str, ...]  # lower case, in order, on one line
+    unless: tuple[str, ...] = ()  # on that line, any of these makes it harmless or something else
+    needs: tuple[str, ...] = ()  # one of these must be somewhere in the text
+    weak: bool = False  # fits other failures too
+
+    def locate(self, lower: str) -> tuple[int, int, int] | None:
+        """The offset and the line's bounds of the first match in folded text, leaving `needs` aside."""
+        if not all(part in lower for part in self.parts):
+            return None
+        anchor = min(filter(None, self.parts), key=lower.count) if len(self.parts) > 1 else self.parts[0]
+        at, near_misses = lower.find(anchor), 0
+        while at >= 0:
+            start, end = _line_around(lower, at, at + len(anchor))
+            line = lower[start:end]
+            if _in_order(self.parts, line) and not any(word in line for word in self.unless):
+                return at, start, end
+            near_misses += 1
+            at = lower.find(anchor, end if near_misses > 100 else at + len(anchor))
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    id: str
+    cause: str
+    fix: str
+    source: str
+    check: str = ""  # the one check that separates the causes that fit
+    setting: bool = False  # caused by a setting of the user's machine or launch, which no rebuild will show
+    accelerator: str | None = None  # the only kind on which it happens
+    follows: tuple[str, ...] = ()  # failures that lead to this one
+    signatures: tuple[Signature, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    id: str
+    evidence: str  # the line that shows it; not redacted
+    offset: int = 0  # where in the text the signature starts
+    weak: bool = False  # the line fits other failures too
+    follows: str | None = None  # the id of another finding that explains this one
+
+
+@functools.cache
+def failures() -> Mapping[str, Failure]:
+    text = Path(__file__).with_name("failures.yaml").read_text(encoding="utf-8")
+    data = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return {entry["id"]: _failure(entry) for entry in data["failures"]}
+
+
+def lookup(id: str) -> Failure:
+    return failures()[id]
+
+
+def fold(text: str) -> str:
+    """Lower case with every offset kept: str.lower() alone makes two letters of a dotted capital I."""
+    return text.replace("\u0130", "i").lower()
+
+
+def diagnose(text: str) -> list[Finding]:
+    """The failures that `text` shows, the first cause first; empty where nothing is recognised."""
+    lower = fold(text)
+    found = []
+    for failure in failures().values():
+        matches = [
+            (signature.weak, *span)
+            for signature in failure.signatures
+            if (span := signature.locate(lower))
+            and (not signature.needs or any(need in lower for need in signature.needs))
+        ]
+        if matches:
+            weak, offset, start, end = min(matches)
+            found.append(Finding(id=failure.id, evidence=text[start:end].strip(), offset=offset, weak=weak))
+    # Words that two failures share show only the more exact one.
+    distinct: dict[int, Finding] = {}
+    for finding in first_cause_first(found):
+        distinct.setdefault(finding.offset, finding)
+    return list(distinct.values())
+
+
+def first_cause_first(findings: list[Finding]) -> list[Finding]:
+    """Order by place in the text, but weak evidence last and each consequence after its cause."""
+    waiting = sorted(findings, key=lambda finding: (finding.weak, finding.offset))
+    ordered: list[Finding] = []
+    while waiting:
+        causes = {finding.id for finding in waiting if not finding.weak}
+        chosen = next((f for f in waiting if causes.isdisjoint(lookup(f.id).follows)), waiting[0])
+        waiting.remove(chosen)
+        cause = next((f.id for f in ordered if f.id in lookup(chosen.id).follows), None)
+        ordered.append(replace(chosen, follows=cause))
+    return ordered
+
+
+def _line_around(lower: str, start: int, end: int) -> tuple[int, int]:
+    left, right = max(0, start - _REACH), min(len(lower), end + _REACH)
+    left = max(left, lower.rfind("\n", left, start) + 1)
+    newline = lower.find("\n", end, right)
+    right = right if newline < 0 else newline
+    # Never show part of a word: it may be the tail of a credential whose name was cut off.
+    if left and not lower[left - 1].isspace():
+        left = lower.find(" ", left, start) + 1 or start
+    following = _RECORD.search(lower, end, right)
+    return left, following.start() if following else right
+
+
+def _in_order(parts: tuple[str, ...], line: str) -> bool:
+    at = 0
+    for part in parts:
+        at = line.find(part, at)
+        if at < 0:
+            return False
+        at += len(part)
+    return True
+
+
+def _failure(entry: dict[str, Any]) -> Failure:
+    harmless = entry.pop("unless", [])
+    signatures = []
+    for item in entry.pop("signatures", []):
+        rule = item if isinstance(item, dict) else {"text": item}
+        signatures.append(
+            Signature(
+                parts=tuple(rule["text"].lower().split("*")),
+                unless=tuple(word.lower() for word in (*harmless, *rule.get("unless", ()))),
+                needs=tuple(word.lower() for word in rule.get("needs", ())),
+                weak=rule.get("weak", False),
+            )
+        )
+    return Failure(**{**entry, "follows": tuple(entry.get("follows", ()))}, signatures=tuple(signatures))

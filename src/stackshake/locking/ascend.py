@@ -1,0 +1,132 @@
+"""Ascend's recipes: the vLLM, torch, torch_npu and CANN that go with one another."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from packaging.version import Version
+
+from stackshake.errors import Unbuildable
+from stackshake.locking.conflicts import Conflict
+from stackshake.locking.resolver import Request, Resolver
+from stackshake.util.versions import specifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    versions: Mapping[str, str]
+    overrides: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@cache
+def data() -> dict[str, Any]:
+    return dict(
+        yaml.load((Path(__file__).parents[1] / "catalogue/recipes.yaml").read_text(), yaml.BaseLoader)
+    )
+
+
+def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> Recipe:
+    """Fill in what `given` leaves out. Its vllm_ascend, if any, is an exact release."""
+    versions, notes = dict(given), []
+    listed: dict[str, Any] = {}
+    if plugin := versions.get("vllm_ascend"):
+        listed = data()["vllm_ascend"].get(plugin) or _derived(plugin, resolver)
+        if plugin not in data()["vllm_ascend"] and "cann" not in given:
+            notes.append(
+                f"vllm-ascend {plugin} has no recipe; CANN {listed['cann']} is that of a release near it"
+            )
+        if plugin not in data()["vllm_ascend"] and listed["overrides"]:
+            notes.append(f"torch-npu {listed['torch_npu']} stands in for the dev build that vllm-ascend pins")
+        versions.setdefault("vllm", listed["vllm"])
+        torch = Version(listed["torch_npu"]).base_version
+        if not _fits(versions.get("torch"), torch):
+            if not force:
+                raise Unbuildable(f"vllm-ascend {plugin} needs torch {torch}, not {versions['torch']}")
+        else:
+            versions.setdefault("torch_npu", listed["torch_npu"])
+        versions.setdefault("cann", listed["cann"])
+
+    by_cann: dict[str, list[str]] = data()["torch_npu_by_cann"]
+    if "torch_npu" not in versions:
+        torch = versions.get("torch", "latest").partition("+")[0]
+        series = versions.get("cann", "").split(".")[:2]
+        rows = [row for cann, row in by_cann.items() if cann.split(".")[:2] == series]
+        made = [npu for row in rows for npu in row if _fits(torch, Version(npu).base_version)]
+        wanted = "torch-npu" if torch == "latest" else f"torch-npu=={torch}.*"
+        versions["torch_npu"] = made[-1] if made else resolver.release(wanted).pin.version
+    else:
+        versions["torch_npu"] = resolver.release(specifier("torch-npu", versions["torch_npu"])).pin.version
+    npu = Version(versions["torch_npu"])
+    if _fits(versions.get("torch"), npu.base_version):
+        versions["torch"] = npu.base_version
+    elif not force:
+        raise Unbuildable(f"torch-npu {npu} needs torch {npu.base_version}, not {versions['torch']}")
+    if "cann" not in versions:
+        same_torch = {
+            Version(made): cann
+            for cann, row in by_cann.items()
+            for made in row
+            if Version(made).release == npu.release
+        }
+        nearest = max((made for made in same_torch if made <= npu), default=min(same_torch, default=None))
+        versions["cann"] = same_torch[nearest] if nearest else list(by_cann)[-1]
+        if nearest != npu:
+            notes.append(
+                f"torch-npu {npu} has no recipe; CANN {versions['cann']} is that of a release near it"
+            )
+    return Recipe(versions=versions, overrides=tuple(listed.get("overrides", ())), notes=tuple(notes))
+
+
+def with_leader(given: Mapping[str, str]) -> dict[str, str]:
+    """Ascend's packages trail vLLM and torch. Where only those are named, name the one that they follow."""
+    versions = dict(given)
+    if {"vllm_ascend", "torch_npu"} & set(versions):
+        return versions
+    if versions.get("torch") == "latest" and "cann" not in versions:
+        versions["torch_npu"] = "latest"
+    elif "vllm" in versions and "torch" not in versions:
+        vllm = versions["vllm"].partition("+")[0]
+        if vllm == "latest" or vllm.count(".") < 2:
+            versions["vllm_ascend"] = vllm
+            del versions["vllm"]
+        else:
+            # Many releases of vLLM have only a release candidate of the plugin.
+            listed = (plugin for plugin, row in data()["vllm_ascend"].items() if row["vllm"] == vllm)
+            versions["vllm_ascend"] = next(listed, f"{Version(vllm).base_version}.*")
+    return versions
+
+
+def _fits(asked: str | None, release: str) -> bool:
+    public = (asked or "latest").partition("+")[0]
+    return public == "latest" or f"{release}.".startswith(f"{public}.")
+
+
+def _derived(plugin: str, resolver: Resolver) -> dict[str, Any]:
+    request = Request(
+        requirements=(f"vllm-ascend=={plugin}",),
+        dropped=frozenset({"torch", "torchvision", "torchaudio", *data()["dropped_on_ascend"]}),
+    )
+    try:
+        pinned = resolver.resolve(request)
+    except Conflict as conflict:
+        # Some releases pin a dev build of torch-npu that only Huawei's own index ever had.
+        if not (dev := re.match(r"no index has torch-npu ([\d.]+\d)\.?(?:dev|rc)", str(conflict))):
+            raise
+        request = replace(request, overrides=(f"torch-npu=={dev[1]}",))
+        pinned = resolver.resolve(request)
+    if "torch-npu" not in pinned:
+        raise Unbuildable(f"vllm-ascend {plugin} pins no torch-npu, and has no recipe")
+    releases = sorted(data()["vllm_ascend"], key=Version)
+    release = Version(plugin).release
+    before = [listed for listed in releases if Version(listed).release <= release] or releases[:1]
+    return {
+        "vllm": Version(plugin).base_version,
+        "torch_npu": pinned["torch-npu"].pin.version,
+        "overrides": request.overrides,
+        "cann": data()["vllm_ascend"][before[-1]]["cann"],
+    }

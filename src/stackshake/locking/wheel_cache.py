@@ -1,0 +1,247 @@
+"""The wheel cache: each file is fetched once, with the user's credentials, and kept under its hash."""
+
+import hashlib
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import requests
+from filelock import FileLock, Timeout
+from requests.auth import HTTPBasicAuth
+
+from stackshake.errors import RunnerError
+from stackshake.locking.indexes import Indexes
+from stackshake.locking.lockfile import Lock, Pin
+from stackshake.locking.resolver import Release, Resolver
+from stackshake.settings import GB, cache_folder, size_setting
+from stackshake.util import owners
+from stackshake.util.files import link_or_copy
+from stackshake.util.progress import Progress
+from stackshake.util.redact import redact
+
+DEFAULT_LIMIT = 15 * GB
+_ATTEMPTS = 4  # in a row that bring nothing new
+_PAUSE = 0.5
+_THREADS = 4
+# Python is the bottleneck with small chunks, but a cut connection loses the one that it was in.
+_CHUNK, _SMALL_CHUNK = 1 << 20, 1 << 16
+_TIMEOUT = (20, 180)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+class WheelCache:
+    def __init__(self, indexes: Indexes, progress: Progress) -> None:
+        self._indexes = indexes
+        self._progress = progress
+        self._folder = cache_folder("wheels")
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        """End the downloads of every thread."""
+        self._stopped.set()
+
+    def missing(self, pins: Sequence[Pin]) -> list[Pin]:
+        return [pin for pin in pins if not (self._folder / pin.sha256).exists()]
+
+    def described(self, release: Release) -> Pin:
+        """The release's pin with its hash and size, found out where the index does not state them."""
+        if not release.pin.sha256 or (not release.pin.size and release.url.startswith("file:")):
+            path = self.fetch(release)
+            return replace(release.pin, sha256=path.name, size=path.stat().st_size)
+        if not release.pin.size:
+            with (
+                suppress(requests.RequestException, ValueError),
+                self._request("HEAD", release.url, 0) as reply,
+            ):
+                return replace(release.pin, size=int(reply.headers.get("Content-Length", 0)))
+        return release.pin
+
+    def fetch(self, release: Release) -> Path:
+        return self._fetch(release.pin, release.url, lambda size: None)
+
+    def download(self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None = None) -> None:
+        """Bring `pins` into the cache and, as hard links that outlive any trimming, `into` a folder."""
+
+        def keep(pin: Pin) -> bool:
+            try:
+                os.utime(self._folder / pin.sha256)
+                if into:
+                    link_or_copy(self._folder / pin.sha256, into / pin.filename)
+            except FileNotFoundError:
+                return False
+            return True
+
+        if into:
+            into.mkdir(parents=True, exist_ok=True)
+        wanted = sorted((pin for pin in pins if not keep(pin)), key=lambda pin: -pin.size)
+        if not wanted:
+            return
+        failed = threading.Event()
+        total = sum(pin.size for pin in wanted)
+        with self._progress.task(f"download {len(wanted)} files for {title}", total) as task:
+            urls = Resolver(self._indexes, lock.target).locate(wanted, lock.torch_build)
+
+            def advance(size: int) -> None:
+                if failed.is_set():
+                    raise RunnerError("the download was stopped")
+                task.advance(size)
+
+            def get(pin: Pin) -> None:
+                while not failed.is_set() and not keep(pin):
+                    self._fetch(pin, urls[pin.filename], advance)
+
+            try:
+                self._for_each(get, wanted)
+            finally:
+                failed.set()
+
+    def _for_each(self, work: Callable[[Pin], None], pins: Sequence[Pin]) -> None:
+        """In threads that nobody waits for, so that a stalled server holds up neither an error nor Ctrl-C."""
+        waiting = queue.SimpleQueue[Pin | None]()
+        outcomes = queue.SimpleQueue[Exception | None]()
+
+        def serve() -> None:
+            try:
+                for pin in iter(waiting.get, None):
+                    work(pin)
+                outcomes.put(None)
+            except Exception as error:
+                outcomes.put(error)
+
+        for pin in (*pins, *[None] * _THREADS):
+            waiting.put(pin)
+        for _ in range(_THREADS):
+            threading.Thread(target=serve, daemon=True).start()
+        running = _THREADS
+        while running:
+            if self._stopped.is_set():
+                raise RunnerError("the download was stopped")
+            with suppress(queue.Empty):
+                if error := outcomes.get(timeout=0.2):
+                    raise error
+                running -= 1
+
+    @contextmanager
+    def staged(self, title: str, lock: Lock, pins: Sequence[Pin]) -> Iterator[Path]:
+        """A folder that holds the files of `pins` for as long as an install needs them."""
+        with owners.scratch_folder() as folder:
+            self.download(title, lock, pins, folder)
+            yield folder
+
+    def size(self) -> int:
+        return sum(stat.st_size for _, stat in self._entries())
+
+    def trim(self, limit: int | None = None, keep: Sequence[Pin] = ()) -> int:
+        """Remove the least recently used files until the cache is within `limit`. Returns the bytes freed."""
+        if limit is None:
+            configured = size_setting("CACHE_LIMIT")
+            limit = DEFAULT_LIMIT if configured is None else configured
+        entries = sorted(self._entries(), key=lambda entry: entry[1].st_mtime)
+        size, freed, kept = sum(stat.st_size for _, stat in entries), 0, {pin.sha256 for pin in keep}
+        for path, stat in entries:
+            if size - freed > limit and path.stem not in kept and stat.st_nlink == 1:
+                with suppress(Timeout), self._lock(path.stem, timeout=0):
+                    path.unlink(missing_ok=True)
+                    freed += stat.st_size
+        return freed
+
+    def _entries(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                yield path, path.stat()
+
+    def _lock(self, name: str, timeout: float = -1) -> FileLock:
+        # Three digits of the hash, so that lock files do not pile up without bound.
+        return FileLock(cache_folder("held") / f"wheel-{name[:3]}", timeout=timeout)
+
+    def _fetch(self, pin: Pin, url: str, advance: Callable[[int], None]) -> Path:
+        name = pin.sha256 or hashlib.sha256(url.encode()).hexdigest()
+        with self._lock(name):
+            if pin.sha256 and (self._folder / name).exists():
+                return self._folder / name
+            part = self._folder / f"{name}.part"
+            if not pin.sha256:
+                part.unlink(missing_ok=True)  # nothing would show that it is of another file
+            # Bytes left by an earlier run may be the wrong ones, so they earn a second try from the start.
+            for _ in range(1 + part.exists()):
+                found = self._complete(pin, url, part, advance)
+                if found == (pin.sha256 or found):
+                    return part.replace(self._folder / found)
+                part.unlink()
+        raise RunnerError(f"{pin.filename} is refused: its hash differs from the one in the lock")
+
+    def _complete(self, pin: Pin, url: str, part: Path, advance: Callable[[int], None]) -> str:
+        """Transfer until the file is whole, for as long as the attempts get further. Returns its hash."""
+        furthest, failures = 0, 0
+        while True:
+            try:
+                return self._transfer(url, part, advance)
+            except requests.RequestException as error:
+                status = error.response.status_code if error.response is not None else None
+                failures = 1 if _size(part) > furthest else failures + 1
+                furthest = max(furthest, _size(part))
+                if status == 416:
+                    part.unlink(missing_ok=True)
+                if failures == _ATTEMPTS or (status and status < 500 and status not in (408, 416, 429)):
+                    why = f"it answered {status}" if status else redact(str(error), self._indexes.secrets())
+                    raise RunnerError(f"the package index failed for {pin.filename}: {why[:300]}") from None
+            if self._stopped.wait(_PAUSE * 2 ** (failures - 1)):
+                raise RunnerError("the download was stopped")
+
+    def _transfer(self, url: str, part: Path, advance: Callable[[int], None]) -> str:
+        """Go on from what `part` holds, if the server allows it. Returns the whole file's hash."""
+        sha256 = hashlib.sha256()
+        with (
+            self._chunks(url, _size(part)) as (resumed, chunks),
+            part.open("a+b" if resumed else "w+b") as file,
+        ):
+            file.seek(0)
+            while earlier := file.read(_CHUNK):
+                sha256.update(earlier)
+            for chunk in chunks:
+                if self._stopped.is_set():
+                    raise RunnerError("the download was stopped")
+                file.write(chunk)
+                sha256.update(chunk)
+                advance(len(chunk))
+        return sha256.hexdigest()
+
+    @contextmanager
+    def _chunks(self, url: str, offset: int) -> Iterator[tuple[bool, Iterator[bytes]]]:
+        if url.startswith("file:"):
+            with open(unquote(urlsplit(url).path), "rb") as file:
+                yield False, iter(lambda: file.read(_CHUNK), b"")
+        else:
+            with self._request("GET", url, offset) as reply:
+                length = reply.headers.get("Content-Length", "")
+                large = length.isdecimal() and int(length) > 16 * _CHUNK
+                yield reply.status_code == 206, reply.iter_content(_CHUNK if large else _SMALL_CHUNK)
+
+    def _request(self, method: str, url: str, offset: int) -> requests.Response:
+        indexes, parts = self._indexes, urlsplit(url)
+        insecure = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(indexes.insecure_hosts)
+        login = indexes.credentials(url)
+        proxy = None if requests.utils.should_bypass_proxies(url, indexes.no_proxy) else indexes.proxy
+        reply = requests.request(
+            method,
+            url,
+            headers={"Accept-Encoding": "identity", **({"Range": f"bytes={offset}-"} if offset else {})},
+            auth=login and HTTPBasicAuth(login[0].encode(), login[1].encode()),
+            verify=False if insecure else indexes.ca_bundle or True,
+            cert=indexes.client_cert,
+            proxies={"http": proxy, "https": proxy} if proxy else None,
+            stream=True,
+            timeout=_TIMEOUT,
+        )
+        if not reply.ok:
+            reply.close()
+            reply.raise_for_status()
+        return reply

@@ -1,0 +1,140 @@
+"""Making each cell's record, storing it, and finding the one that an earlier run stored."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from stackshake import __version__
+from stackshake.errors import RunnerError
+from stackshake.matrix.model import Matrix, Stack
+from stackshake.pipeline.keys import joined
+from stackshake.pipeline.known import with_known
+from stackshake.pipeline.obstacles import Obstacle
+from stackshake.pipeline.planning import PlannedStack
+from stackshake.probing.values import Outcome, ProbeOptions
+from stackshake.results.masking import masked
+from stackshake.results.model import MEASURED, Cell, Hardware, Side, now
+from stackshake.results.store import load_cell, save_cell
+from stackshake.util.files import digest
+
+Sides = tuple[PlannedStack, ...]  # a stack, or a trainer and a server
+
+
+def blank_cell(stacks: Sequence[Stack], hardware: Hardware, again: Sequence[str]) -> Cell:
+    """`again` is the command that runs this matrix."""
+    name, pair = "+".join(stack.id for stack in stacks), len(stacks) == 2
+    return Cell(
+        kind="pair" if pair else "stack",
+        id=name,
+        verdict="untested",
+        accelerator=stacks[0].accelerator,
+        trainer=stacks[0].id if pair else None,
+        server=stacks[1].id if pair else None,
+        hardware=hardware,
+        command=shlex.join([*again, "--only", name, "--force"]),
+        time=now(),
+    )
+
+
+class CellRecorder:
+    def __init__(self, folder: Path, matrix: Matrix, options: ProbeOptions, again: Sequence[str]) -> None:
+        self._folder = folder
+        self._matrix = matrix
+        self._again = again
+        self._probes = options.fingerprint()
+
+    def key(self, sides: Sides) -> str:
+        places = [
+            (side.inputs, side.runtime.name, side.runtime.hardware.label, side.plan and side.plan.name)
+            for side in sides
+        ]
+        extras = [
+            (side.plan and side.plan.host_folders, getattr(side.runtime, "host_address", None))
+            for side in sides
+        ]
+        return digest(places, extras, self._probes, __version__)[:32]
+
+    def reusable(self, sides: Sides) -> Cell | None:
+        blank = self._blank(sides)
+        cell = load_cell(self._folder, blank.kind, blank.id, blank.hardware)
+        if not cell or cell.verdict not in MEASURED or cell.key != self.key(sides):
+            return None
+        judged = with_known(cell, self._matrix.known_failures)
+        if judged != cell:
+            self.save(judged)
+        return replace(judged, cached=True)
+
+    def blocked(self, sides: Sides, obstacle: Obstacle) -> Cell:
+        cell = replace(
+            self._described(sides, [None] * len(sides)),
+            verdict=obstacle.verdict,
+            detail=obstacle.detail,
+            log=obstacle.log,
+            known=obstacle.known,
+            key=self.key(sides) if obstacle.lasting else "",
+        )
+        return self._finished(cell)
+
+    def probed(self, sides: Sides, images: Sequence[str | None], outcome: Outcome, seconds: float) -> Cell:
+        cell = self._described(sides, images)
+        across = len({id(side.runtime) for side in sides}) > 1
+        # The host's toolkit can change under an unchanged image.
+        reusable = outcome.reusable and not any(side.plan and side.plan.host_folders for side in sides)
+        notes = [f"the server ran on another engine, with {sides[-1].runtime.hardware.label}"] * across
+        cell = replace(
+            cell,
+            verdict=outcome.verdict,
+            detail=outcome.detail,
+            probes=outcome.probes,
+            predictions=outcome.predictions,
+            notes=(*cell.notes, *notes, *outcome.notes),
+            versions=outcome.versions.get("stack", {}),
+            sides={
+                role: replace(side, versions=outcome.versions.get(role, {}))
+                for role, side in cell.sides.items()
+            },
+            topology="two-engines" if across else outcome.topology,
+            # A firewall between two hosts is no part of any key.
+            key=self.key(sides) if reusable and not across else "",
+            seconds=round(seconds, 2),
+        )
+        return self._finished(cell)
+
+    def save(self, cell: Cell) -> None:
+        """An error does not take the place of a measurement of the same inputs."""
+        if cell.verdict == "error":
+            earlier = load_cell(self._folder, cell.kind, cell.id, cell.hardware)
+            if earlier and earlier.verdict in MEASURED and earlier.inputs == cell.inputs:
+                return
+        try:
+            save_cell(self._folder, cell)
+        except OSError as error:
+            raise RunnerError(f"cannot write a result to {self._folder}: {error.strerror}") from None
+
+    def _blank(self, sides: Sides) -> Cell:
+        return blank_cell([side.stack for side in sides], sides[0].runtime.hardware, self._again)
+
+    def _described(self, sides: Sides, images: Sequence[str | None]) -> Cell:
+        roles = ("stack",) if len(sides) == 1 else ("trainer", "server")
+        described, notes = {}, []
+        for role, side, image in zip(roles, sides, images, strict=True):
+            plan, alone = side.plan, role == "stack"
+            lock = plan.lock if plan else None
+            described[role] = Side(
+                stack=side.stack.id,
+                entry=side.stack.entry(),
+                packages=lock.packages if lock and alone else {},
+                runtime=side.runtime.name,
+                lock=lock.hash if lock else None,
+                image=image,
+                base=plan.base if plan else None,
+                replaced=plan.replaced if plan and alone else {},
+            )
+            if plan and (alone or plan.emulated):
+                notes += [*(lock.notes if lock and alone else ()), *plan.notes]
+        inputs = joined(side.inputs for side in sides)
+        return replace(self._blank(sides), sides=described, inputs=inputs, notes=tuple(dict.fromkeys(notes)))
+
+    def _finished(self, cell: Cell) -> Cell:
+        return masked(with_known(cell, self._matrix.known_failures))

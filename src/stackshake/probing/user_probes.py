@@ -1,0 +1,72 @@
+"""The rungs, built in and the user's own, and what each depends on."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from stackshake.catalogue.probes import MOST_RANKS, PROBE_NAMES, ProbeSpec
+from stackshake.errors import InputError
+
+
+def probe_name(path: Path) -> str:
+    return path.stem
+
+
+def read_user_probes(paths: Sequence[Path]) -> tuple[ProbeSpec, ...]:
+    """Read each file's settings without running it: it is written for the stack's Python, not this one."""
+    rungs = tuple(_read(path, index) for index, path in enumerate(paths))
+    names = [*PROBE_NAMES]
+    for rung, path in zip(rungs, paths, strict=True):
+        if rung.name in names:
+            raise InputError(f"{path}: there is already a probe named {rung.name!r}; rename the file")
+        names.append(rung.name)
+    return rungs
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "KIND": ('"stack", "pair" or "both"', lambda value: value in ("stack", "pair", "both")),
+    "RUNS_ON": ('"cpu", "cards" or "either"', lambda value: value in ("cpu", "cards", "either")),
+    "RANKS": (
+        f"a number from 1 to {MOST_RANKS}",
+        lambda value: type(value) is int and 0 < value <= MOST_RANKS,
+    ),
+    "DEADLINE": ("seconds, up to 86400", lambda value: type(value) in (int, float) and 0 < value <= 86400),
+    "NEEDS_VLLM": ("True or False", lambda value: type(value) is bool),
+}
+
+
+def _read(path: Path, index: int) -> ProbeSpec:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", probe_name(path), re.A):
+        raise InputError(f"{path}: a probe is named after its file; use letters, digits, '-' and '_'")
+    try:
+        tree = ast.parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path}:{getattr(error, 'lineno', None) or 1}: {error.args[0]}") from None
+    if not any(isinstance(node, ast.FunctionDef) and node.name == "run" for node in tree.body):
+        raise InputError(f"{path}: a probe file must define `def run(rank):`")
+    given = {}
+    for node in tree.body:
+        if not isinstance(node, ast.Assign | ast.AnnAssign):
+            continue
+        name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+        if name in _SETTINGS:
+            expected, is_valid = _SETTINGS[name]
+            if not isinstance(node.value, ast.Constant) or not is_valid(node.value.value):
+                raise InputError(f"{path}:{node.lineno}: {name} must be {expected}")
+            given[name] = ast.literal_eval(node.value)
+    kind = given.get("KIND", "stack")
+    runs_on = given.get("RUNS_ON", "cpu")
+    return ProbeSpec(
+        name=probe_name(path),
+        code=f"file:{index}",
+        runs_on=runs_on,
+        needs=() if runs_on == "cpu" else ("device",),
+        kinds=("stack", "pair") if kind == "both" else (kind,),
+        ranks=given.get("RANKS"),
+        vllm=given.get("NEEDS_VLLM", False),
+        deadline=given.get("DEADLINE"),
+    )

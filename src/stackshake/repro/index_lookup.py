@@ -1,0 +1,95 @@
+"""What the user's index has of the versions in a report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from packaging.version import Version
+
+from stackshake.catalogue.release_index import pinned, pythons_of, releases
+from stackshake.locking.conflicts import Conflict
+from stackshake.locking.indexes import Indexes
+from stackshake.locking.lockfile import Target
+from stackshake.locking.resolver import Release, Request, Resolver
+from stackshake.matrix.stacks import DEFAULT_PYTHON
+from stackshake.matrix.values import OLDEST_PYTHON
+from stackshake.repro.pins import CORE
+from stackshake.util.versions import numbers, specifier
+
+
+@dataclass(frozen=True)
+class IndexLookup:
+    """The wheels for one Python and architecture. Nothing is built to answer."""
+
+    indexes: Indexes
+    python: str
+    arch: str
+
+    @property
+    def _resolver(self) -> Resolver:
+        return Resolver(self.indexes, Target(python=".".join(self.python.split(".")[:2]), arch=self.arch))
+
+    def newest(self, requirement: str) -> Release | None:
+        try:
+            return self._resolver.release(requirement)
+        except Conflict:
+            return None
+
+    def has(self, name: str, version: str) -> bool:
+        return self.newest(specifier(name, version)) is not None
+
+    def nearest(self, name: str, version: str) -> str | None:
+        """Another build of the same release, else the nearer of its neighbours; the older in a tie."""
+        wanted = Version(version)
+        below = self.newest(f"{name}<={wanted}")
+        if below and Version(below.pin.version).release == wanted.release:
+            return Version(below.pin.version).public
+        found = [Version(below.pin.version)] if below else []
+        found += self._next_after(name, wanted)
+
+        def distance(other: Version) -> list[int]:
+            return [abs(a - b) for a, b in zip_longest(other.release, wanted.release, fillvalue=0)]
+
+        return min(found, key=distance).public if found else None
+
+    def _next_after(self, name: str, version: Version) -> list[Version]:
+        """The resolver names only the newest that fits, so this starts near and walks down."""
+        major, minor = (*version.release, 0)[:2]
+        floor = f"{name}>={version.base_version}"
+        for limit in (f",=={version.base_version}", f",<{major}.{minor + 2}", f",<{major + 1}", ""):
+            lowest = []
+            while release := self.newest(floor + limit):
+                lowest = [Version(release.pin.version)]
+                limit = f",<={lowest[0].public},!={lowest[0].public}"
+            if lowest:
+                return lowest
+        return []
+
+    def absent(self, requirements: Sequence[str]) -> list[str]:
+        """By halving, so that a long list with few gaps takes few questions."""
+        if not requirements:
+            return []
+        try:
+            self._resolver.resolve(Request(requirements=tuple(requirements), dependencies=False))
+        except Conflict:
+            if len(requirements) == 1:
+                return list(requirements)
+            half = len(requirements) // 2
+            return self.absent(requirements[:half]) + self.absent(requirements[half:])
+        return []
+
+
+def pythons_to_try(versions: Mapping[str, str]) -> list[str]:
+    """The report's Python, then the others by nearness, less those that a pinned release has no wheel for."""
+    asked = versions.get("python", DEFAULT_PYTHON)
+    minor = numbers(asked)[1]
+    newest = max(numbers(python)[1] for release in releases("torch").values() for python in release.pythons)
+    minors = sorted({minor, *range(OLDEST_PYTHON, newest + 1)}, key=lambda other: (abs(other - minor), other))
+    named = {key: versions[key] for key in CORE if key in versions}
+    for key in ("torch_npu", "torch"):
+        pins = (pinned(name, version, key) for name, version in named.items())
+        if key not in named and (pin := next(filter(None, pins), None)):
+            named[key] = pin
+    limits = [known for name, version in named.items() if (known := pythons_of(name, version))]
+    fitting = [each for each in minors if all(f"3.{each}" in known for known in limits)]
+    return [asked if each == minor else f"3.{each}" for each in fitting or minors]

@@ -1,0 +1,286 @@
+"""What a reading asks for, one side at a time. Offline; `settle` then asks the index."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from packaging.version import InvalidVersion
+from packaging.version import Version as Parsed
+
+from stackshake.catalogue.release_index import matching, pinned, releases
+from stackshake.errors import InputError
+from stackshake.locking.ascend import data
+from stackshake.matrix import values
+from stackshake.reports.model import ASK, KEYS, Reading, Version
+from stackshake.repro.corrections import BY_HAND
+from stackshake.repro.pins import CORE, FOLLOWERS, TRAINERS, distribution
+from stackshake.util.versions import numbers
+
+_ASCEND_KEYS = ("vllm_ascend", "torch_npu", "cann")
+_OTHER_HARDWARE = re.compile(r"rocm|corex|maca|metax|musa|das|dtk|ppu|xpu|hpu|gaudi|mlu|tpu|neuron")
+_INTERFACE = re.compile(r"\w+_SOCKET_IFNAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackRequest:
+    """One side, with every value checked. Its versions may still be ones that no index has."""
+
+    accelerator: str
+    arch: str
+    chip: str | None
+    versions: Mapping[str, str]  # by the keys of a stack, but nccl
+    nccl: str | None  # as stated; it is forced only where torch brings another
+    packages: Mapping[str, str]
+    env: Mapping[str, str]
+    notes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # the parts of the stack itself that have no equivalent
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The packages beyond the known stack."""
+        known = set(map(distribution, TRAINERS))
+        return {name: version for name, version in self.packages.items() if name not in known}
+
+
+def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, StackRequest]:
+    """By role: "trainer" and "server", or "stack". With `worked`, what the report says was fine."""
+    sides = {role: _versions_of(reading, role) for role in ("trainer", "server") if reading.roles}
+    sides = sides or {"stack": dict(reading.versions)}
+    found = {}
+    for role, versions in sides.items():
+        packages = reading.role_packages.get(role) or reading.packages
+        notes = []
+        if role != "stack" and not _names_a_stack(reading.roles[role]):
+            notes.append(f"the report gives no versions for the {role}, so it has those of the other side")
+        if worked:
+            good = {key: value for key, value in reading.worked.items() if _is_meant(key, versions, sides)}
+            versions = _as_it_worked(versions, good)
+            packages = {} if set(good) & {*CORE, "python"} else packages
+        found[role] = _wish(reading, role, versions, packages, notes)
+    return found
+
+
+def _names_a_stack(versions: Mapping[str, Version]) -> bool:
+    return any(key in versions for key in (*CORE, "nccl"))
+
+
+def _versions_of(reading: Reading, role: str) -> dict[str, Version]:
+    own = reading.roles[role]
+    shared = {key: value for key, value in reading.versions.items() if key in ("python", "cann")}
+    return {**(shared if _names_a_stack(own) else reading.versions), **own}
+
+
+def _is_meant(key: str, side: Mapping[str, Version], sides: Mapping[str, Mapping[str, Version]]) -> bool:
+    """What worked goes to the sides that state that package, else to those that have it, else to both."""
+
+    def claim(versions: Mapping[str, Version]) -> int:
+        return 1 + (versions[key].origin == "stated") if key in versions else 0
+
+    return claim(side) == max(map(claim, sides.values()))
+
+
+def _as_it_worked(versions: Mapping[str, Version], good: Mapping[str, str]) -> dict[str, Version]:
+    """Installing another vLLM brings its own torch; the machine's CANN stays."""
+    gone = {follower for key in good for follower in FOLLOWERS.get(key, ())}
+    gone |= {key for key in CORE if key in versions and versions[key].origin != "stated" and gone}
+    kept = {
+        key: version
+        for key, version in versions.items()
+        if key not in gone or (key == "cann" and version.origin == "stated")
+    }
+    return kept | {key: Version(value=value, origin="stated", evidence="") for key, value in good.items()}
+
+
+def _wish(
+    reading: Reading, role: str, read: Mapping[str, Version], listed: Mapping[str, str], notes: list[str]
+) -> StackRequest:
+    accelerator = reading.accelerator or ("ascend" if set(_ASCEND_KEYS) & set(read) else "cuda")
+    ascend = accelerator == "ascend"
+    foreign = ("nccl", "cuda") if ascend else _ASCEND_KEYS
+    read = {key: version for key, version in read.items() if key not in foreign}
+    left_out = [
+        f"{key} {read[key].value}"
+        for key in CORE
+        if key in read and _OTHER_HARDWARE.search(read[key].value.partition("+")[2])
+    ]
+    notes += [f"{name} is a vendor's build for other hardware, which is not rebuilt" for name in left_out]
+
+    versions = {}
+    for key in (*CORE, "python", "cann", "nccl", *TRAINERS):
+        if key in read:
+            try:
+                versions[key] = _release(key, read[key].value, ascend, notes)
+            except ValueError as error:
+                notes.append(f"{key} is left out: {error}")
+    if ascend and "vllm" in versions and "vllm_ascend" not in versions:
+        if plugins := matching("vllm_ascend", ".".join(map(str, numbers(versions["vllm"])))):
+            versions["vllm_ascend"] = plugins[-1]
+            notes.append(f"vllm-ascend {plugins[-1]} is added, as the plugin for vllm {versions['vllm']}")
+        elif versions["vllm"] == "latest":
+            versions["vllm_ascend"] = versions.pop("vllm")
+        else:
+            del versions["vllm"]
+            left_out.append(f"vllm {read['vllm'].value}")
+            notes[:] = [note for note in notes if not note.startswith(f"{left_out[-1]} ")]
+            notes.append(f"{left_out[-1]} is left out: a vendor's fork that no vllm-ascend release matches")
+
+    nccl = versions.pop("nccl", None) if "nccl" in read and read["nccl"].origin == "stated" else None
+    versions.pop("nccl", None)
+    packages = _packages(listed, nccl, reading.full_freeze, notes)
+    packages |= {distribution(key): versions.pop(key) for key in TRAINERS if key in versions}
+    _fill_in(versions, nccl, packages, ascend, notes)
+    _choose_build(versions, read.get("cuda"), notes)
+    guessed = {key for key, version in read.items() if version.origin != "stated"}
+    if "cann" in guessed and "vllm_ascend" in versions:  # its recipe knows better
+        versions.pop("cann", None)
+    if shown := [f"{key} {versions[key]}" for key in versions if key in guessed]:
+        notes.append(f"inferred, not stated: {', '.join(shown)}")
+    if reading.skipped_packages:
+        notes.append(f"given only as a URL or path, and left out: {', '.join(reading.skipped_packages)}")
+    env = dict(_settings(reading, role, notes))
+    return StackRequest(
+        accelerator=accelerator,
+        arch=values.arch(reading.arch or "x86_64"),
+        chip=_chip(reading.chip, notes) if ascend else None,
+        versions={key: v for key, v in versions.items() if not (key in guessed and _follows(key, versions))},
+        nccl=nccl,
+        packages=packages,
+        env=env,
+        notes=tuple(notes),
+        left_out=tuple(left_out),
+    )
+
+
+def _release(key: str, text: str, ascend: bool, notes: list[str]) -> str:
+    """A dev or local build becomes the release that it is named after."""
+    if key == "python" and numbers(text)[:2] < (3, values.OLDEST_PYTHON):
+        notes.append(f"the probes need Python 3.{values.OLDEST_PYTHON} or later, and the report has {text}")
+        return f"3.{values.OLDEST_PYTHON}"
+    if key not in (*CORE, *TRAINERS) or text == "latest":
+        return values.version(key, text)
+    public, _, local = text.partition("+")
+    try:
+        parsed = Parsed(public)
+    except InvalidVersion:
+        parsed = Parsed(".".join(map(str, numbers(public))))
+        local = local or "unknown"
+    release = str(parsed).partition(".dev")[0]
+    if parsed.pre and parsed.pre[0] == "a":  # as NVIDIA's images and builds from source call theirs
+        release = parsed.base_version
+    build = re.match(r"(cpu|cu1\d\d)\b", local)
+    tag = f"+{build[1]}" if build and key == "torch" and not ascend else ""
+    tag = "+empty" if key == "vllm" and ascend and local.endswith("empty") else tag
+    if release != str(parsed) or (local and tag != f"+{local}" and not (ascend and local == "cpu")):
+        notes.append(f"{key} {text} is a dev or local build; the nearest release is used, {release}{tag}")
+    return values.version(key, release + tag)
+
+
+def _packages(listed: Mapping[str, str], nccl: str | None, whole: bool, notes: list[str]) -> dict[str, str]:
+    """Those of a listing that no key of the stack stands for."""
+    packages, local = {}, []
+    for name, version in listed.items():
+        by_key = name.startswith("nvidia-nccl-") and (not whole or version == nccl)
+        if by_key or name.replace("-", "_") in KEYS:
+            continue
+        try:
+            public = Parsed(version).public
+            packages[values.package_name(values.requirement(f"{name}=={public}"))] = public
+        except ValueError:
+            notes.append(f"{name} {version} is left out: not a name and version that an index could have")
+            continue
+        if "+" in version and name not in ("torchvision", "torchaudio"):  # those follow torch's build
+            local.append(f"{name} {version}")
+    if local:
+        notes.append(f"local builds, for which the release is used: {', '.join(local)}")
+    return packages
+
+
+def _fill_in(
+    versions: dict[str, str], nccl: str | None, packages: Mapping[str, str], ascend: bool, notes: list[str]
+) -> None:
+    """Give a stack that names no torch the likeliest one."""
+    if set(CORE) & set(versions):
+        return
+    series = numbers(versions.get("cann", ""))[:2]
+    made = [row for cann, row in data()["torch_npu_by_cann"].items() if numbers(cann)[:2] == series]
+    older = [
+        name
+        for name, release in releases("torch").items()
+        if nccl and () < numbers(release.pins.get("nccl", "")) <= numbers(nccl)
+    ]
+    key = "torch_npu" if ascend else "torch"
+    if made:
+        versions[key], why = made[0][-1], f"it was made for CANN {versions['cann']}"
+    elif older:
+        versions[key], why = older[-1], f"its NCCL is the nearest to {nccl}"
+    elif any(distribution(name) in packages for name in TRAINERS):
+        versions[key], why = "latest", "that is, the newest when the report's packages were released"
+    else:
+        raise InputError(
+            f"the report gives no version of torch, vLLM, NCCL or torch_npu that can be built. {ASK}"
+            " If you know one, add it as in --set torch=2.8.0."
+        )
+    notes.append(f"the report names no torch, so {key} {versions[key]} is a guess: {why}")
+
+
+def _choose_build(versions: dict[str, str], cuda: Version | None, notes: list[str]) -> None:
+    """A report's CUDA is often the host's toolkit, so only torch's tag or the caller picks a build."""
+    if not cuda or cuda.origin != "stated":
+        return
+    series = ".".join(map(str, numbers(cuda.value)[:2]))
+    public, _, tag = versions.get("torch", "").partition("+")
+    if cuda.evidence == BY_HAND:
+        versions.update({"cuda": series} | ({"torch": public} if tag else {}))
+        return
+    own = next((pinned(key, versions[key], "cuda") for key in ("torch", "vllm") if key in versions), None)
+    if not tag and own and own != series:
+        notes.append(
+            f"CUDA {cuda.value} may be the host's toolkit, so torch is its usual build, for CUDA {own};"
+            f" --set cuda={series} asks for that build"
+        )
+
+
+def _follows(key: str, versions: Mapping[str, str]) -> bool:
+    """Whether the resolver gives this version anyway. Naming it would only tie its hands."""
+    if "vllm_ascend" in versions and key == "vllm":
+        return numbers(versions[key]) == numbers(versions["vllm_ascend"])
+    leader = next((name for name in CORE if name in versions), None)
+    pin = pinned(leader, versions[leader], key) if leader and leader != key else None
+    return pin is not None and pin.partition(".dev")[0] == versions[key]
+
+
+def _chip(text: str | None, notes: list[str]) -> str | None:
+    try:
+        return values.chip(text) if text else None
+    except ValueError as error:
+        notes.append(f"the chip is left out: {error}")
+        return None
+
+
+def _settings(reading: Reading, role: str, notes: list[str]) -> Iterator[tuple[str, str]]:
+    """An interface of the reporter's machine would fail here for a reason of our own making.
+
+    It is kept where it can work, and where the report shows that it did not work there either.
+    """
+    missing_there = bool(reading.failures) and reading.failures[0].id == "network-interface"
+    foreign = []
+    for name, value in reading.role_env.get(role, reading.env).items():
+        if _INTERFACE.fullmatch(name):
+            usable = value.lstrip("=") == "lo" and role == "stack"
+            usable |= value.startswith("^") and not re.search(r"[\^=,](e|lo)", value)
+            usable |= missing_there and value.lstrip("=") != "lo"
+        else:
+            usable = name != "NCCL_IB_HCA" and (name, value.lower()) != ("NCCL_NET", "ib")
+        if usable:
+            yield values.env_name(name), values.env_value(value)
+        else:
+            foreign.append(f"{name}={value}")
+    if foreign:
+        notes.append(
+            f"{' '.join(foreign)} is not set: it describes the reporter's network, not that of a sandbox"
+        )
+
+
+def without_notes(wish: StackRequest) -> StackRequest:
+    """Equal for two sides that need one stack."""
+    return replace(wish, notes=())

@@ -1,9 +1,0 @@
-"""Where the templates, probes and default matrix are: inside an installed wheel, or at a checkout's top."""
-
-from pathlib import Path
-
-_PACKAGE = Path(__file__).resolve().parent
-ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
-IMAGES = ROOT / "images"
-PROBES = ROOT / "probes"
-MATRIX = ROOT / "matrix.yaml"

@@ -1,0 +1,1 @@
+"""The `docker` runtime: an image for each stack, and a container for each sandbox."""

@@ -1,0 +1,136 @@
+"""Base images: the usual one where a registry answers, else one bootstrapped from package mirrors."""
+
+import io
+import ssl
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackshake.dockerfiles import names
+from stackshake.errors import RunnerError, Untestable
+from stackshake.locking.indexes import user_indexes
+from stackshake.matrix import values
+from stackshake.runtimes import conda
+from stackshake.runtimes.docker import debian
+from stackshake.runtimes.docker.engine import Engine, build_turn
+from stackshake.util import owners
+from stackshake.util.progress import Progress
+
+_DEBIAN = f"{names.BASE_REPOSITORY}:debian"
+_CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Base:
+    name: str
+    id: str
+
+
+class Bases:
+    def __init__(self, engine: Engine, progress: Progress) -> None:
+        self._engine = engine
+        self._progress = progress
+        self._refused: dict[tuple[str, str], str] = {}
+        self._failed: RunnerError | None = None
+
+    def local(self, name: str, arch: str | None = None) -> Base | None:
+        image = self._engine.image(name)
+        if image is None or (arch and arch_of(image["Architecture"]) != arch):
+            return None
+        return Base(name=name, id=image["Id"])
+
+    def named(self, name: str, arch: str) -> Base:
+        """An image that the user named: here already, or pulled."""
+        base = self.local(name) or self._pulled(name, arch)
+        if base is None:
+            raise RunnerError(
+                f"the image {name} is not here and cannot be pulled: {self._refused[name, arch]}"
+            )
+        return base
+
+    def first_of(self, usual: list[str], python: str, arch: str, *, prefer_pull: bool = False) -> Base:
+        """The first of `usual` that can be had, else a bootstrapped one.
+
+        A bootstrapped base shows that no registry answered, so none is asked again unless `prefer_pull`.
+        """
+        mirrored = [names.through_mirror(name) for name in usual]
+        if not prefer_pull:
+            for name in (mirrored[0], names.bootstrapped_base(python)):
+                if base := self.local(name, arch):
+                    return base
+        for name in mirrored:
+            if base := self.local(name, arch) or self._pulled(name, arch):
+                return base
+        if arch != self._engine.arch:
+            raise Untestable(f"this engine is {self._engine.arch}, and no base for {arch} can be pulled")
+        return self.bootstrap(python)
+
+    def _pulled(self, name: str, arch: str) -> Base | None:
+        if (name, arch) not in self._refused:
+            refusal = self._engine.pull(name, arch, self._progress)
+            if refusal is None and (base := self.local(name, arch)):
+                return base
+            self._refused[name, arch] = refusal or f"it has no build for {arch}"
+        return None
+
+    def bootstrap(self, python: str) -> Base:
+        name = names.bootstrapped_base(python)
+        with build_turn(self._engine, self._progress):
+            if not self.local(name):
+                if self._failed:
+                    raise self._failed
+                try:
+                    self._bootstrap(name, python)
+                except RunnerError as error:
+                    self._failed = error
+                    raise
+        return self.named(name, self._engine.arch)
+
+    def _bootstrap(self, name: str, python: str) -> None:
+        from stackshake.runtimes.docker.builder import run_build
+
+        engine = self._engine
+        self._progress.say(f"{name} is made from package mirrors: about 0.2 GB to download, 0.7 GB to store")
+        with self._progress.task(f"bootstrap {name}") as task, owners.scratch_folder() as scratch:
+            if not self.local(_DEBIAN):
+                with (
+                    debian.bootstrap(engine.arch, scratch, task).open("rb") as archive,
+                    engine.errors("import a base"),
+                ):
+                    repository, tag = _DEBIAN.split(":")
+                    changes = [f"LABEL {names.LABEL}=base", 'CMD ["bash"]']
+                    reply = engine.api.import_image_from_data(archive, repository, tag, changes)
+                if not self.local(_DEBIAN):
+                    raise RunnerError(f"the Docker engine could not import a base: {reply[-300:]}")
+            if python == debian.PYTHON:
+                install = "RUN python3 -m venv /opt/python"
+            else:
+                conda.install_python(python, engine.arch, scratch / "python", "/opt/python")
+                install = "COPY python /opt/python"
+            # The host's certificates let a plain `docker build` pass a proxy that signs with its own CA.
+            (scratch / "ca.crt").write_bytes(_host_certificates())
+            dockerfile = [f"FROM {_DEBIAN}", install, "COPY ca.crt /usr/local/share/ca-certificates/host.crt"]
+            dockerfile += [f"RUN cat /usr/local/share/ca-certificates/host.crt >> {_CA_BUNDLE}"]
+            dockerfile += [f"ENV PATH=/opt/python/bin:$PATH PIP_CERT={_CA_BUNDLE}"]
+            (scratch / "Dockerfile").write_text("\n".join(dockerfile) + "\n")
+            context = io.BytesIO()
+            with tarfile.open(fileobj=context, mode="w") as tar:
+                for item in ("Dockerfile", "ca.crt", "python"):
+                    if (scratch / item).exists():
+                        tar.add(scratch / item, item)
+            run_build(engine, context.getvalue(), name, task, network_mode="none")
+
+
+def arch_of(docker_name: str) -> str:
+    try:
+        return values.arch(docker_name)
+    except ValueError:
+        return docker_name
+
+
+def _host_certificates() -> bytes:
+    """Certificates alone: a bundle may also hold a private key."""
+    path = user_indexes().ca_bundle or ssl.get_default_verify_paths().cafile
+    text = Path(path).read_text(errors="replace") if path and Path(path).is_file() else ""
+    blocks = (block.partition(ssl.PEM_FOOTER)[0] for block in text.split(ssl.PEM_HEADER)[1:])
+    return "".join(f"{ssl.PEM_HEADER}{block}{ssl.PEM_FOOTER}\n" for block in blocks).encode()

@@ -1,0 +1,44 @@
+"""Running one build, and telling whose fault it is when it fails."""
+
+import io
+import re
+from collections import deque
+from typing import Any
+
+from stackshake.errors import RunnerError
+from stackshake.runtimes.docker.engine import Engine
+from stackshake.runtimes.install_errors import install_failure
+from stackshake.util.progress import Task
+
+_STEP = re.compile(r"Step (\d+/\d+) : (.*)")
+_HASH = re.compile(r" --hash=sha256:\w+")
+
+
+def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: Any) -> None:
+    output: deque[str] = deque(maxlen=200)
+    with engine.errors(f"build {tag}"):
+        events = engine.api.build(
+            fileobj=io.BytesIO(context),
+            custom_context=True,
+            tag=tag,
+            decode=True,
+            rm=True,
+            forcerm=True,
+            **options,
+        )
+        finished, step = False, ""
+        for event in events:
+            text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
+            if begun := _STEP.match(text):
+                output.clear()
+                step = text = f"step {begun[1]}: {' '.join(_HASH.sub('', begun[2]).split())[:100]}\n"
+            elif "---> Running in" in text and ": RUN " in step:  # not one that the engine has cached
+                task.update(step, always=True)
+            output.append(text[-2000:])
+            finished = finished or "ID" in event.get("aux", {})
+            if "error" in event:
+                # The engine repeats the command, whose pins would crowd out the cause.
+                error = re.sub(r"The command '.*' returned", "The step returned", event["error"])
+                raise install_failure("".join(output) + error, f"build {tag}")
+    if not finished:
+        raise RunnerError(f"the Docker engine at {engine.endpoint} went away while building {tag}")

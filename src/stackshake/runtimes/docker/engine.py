@@ -1,0 +1,219 @@
+"""One Docker engine: the connection, its errors as the runner's, and the labels on all that we make."""
+
+import os
+import re
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import docker
+import docker.errors
+import requests
+import urllib3
+from filelock import FileLock, Timeout
+
+from stackshake.dockerfiles.names import LABEL, OWNER_LABEL, may_pull
+from stackshake.errors import InputError, RunnerError
+from stackshake.matrix import values
+from stackshake.settings import cache_folder
+from stackshake.util import owners
+from stackshake.util.files import digest
+from stackshake.util.progress import Progress
+
+ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
+PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+# Removing or committing a large layer can keep an engine silent for minutes.
+_TIMEOUT = 900
+
+
+class Engine:
+    def __init__(self, where: str | None = None) -> None:
+        """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
+        self.endpoint = where or os.environ.get("DOCKER_HOST") or _context_host(None)
+        if "://" not in self.endpoint:
+            self.endpoint = _context_host(self.endpoint)
+        options: dict[str, Any] = {"timeout": 20, "max_pool_size": 32}
+        options["use_ssh_client"] = self.endpoint.startswith("ssh://")
+        try:
+            if where and "://" not in where:
+                client = docker.DockerClient.from_context(where, **options)
+            else:
+                client = docker.from_env(
+                    environment={**os.environ, **({"DOCKER_HOST": where} if where else {})}, **options
+                )
+            self.api = client.api
+            self.info: dict[str, Any] = self.api.info()
+        except (*ENGINE_ERRORS, OSError) as error:
+            raise RunnerError(f"no Docker engine answers at {self.endpoint}: {_reason(error)}") from None
+        self.api.timeout = _TIMEOUT
+        self._networks: dict[bool, str] = {}
+        self._lock = threading.Lock()
+
+    @cached_property
+    def arch(self) -> str:
+        try:
+            return values.arch(self.info["Architecture"])
+        except ValueError:
+            raise RunnerError(
+                f"the engine's architecture, {self.info['Architecture']}, is not supported"
+            ) from None
+
+    @property
+    def identity(self) -> str:
+        """Two engines on one host may report one ID."""
+        return f"{self.info['ID']} {self.info['DockerRootDir']}"
+
+    @property
+    def is_local(self) -> bool:
+        return self.endpoint.startswith(("unix:", "npipe:"))
+
+    @contextmanager
+    def errors(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except docker.errors.APIError as error:
+            raise RunnerError(f"the Docker engine could not {doing}: {_reason(error)}") from None
+        except (*ENGINE_ERRORS, ConnectionError) as error:
+            raise RunnerError(
+                f"the Docker engine at {self.endpoint} went away while trying to {doing}: {_reason(error)}"
+            ) from None
+
+    def image(self, name: str) -> dict[str, Any] | None:
+        with self.errors(f"inspect {name}"):
+            try:
+                return dict(self.api.inspect_image(name))
+            except docker.errors.NotFound:
+                return None
+
+    def own_images(self, repository: str) -> list[str]:
+        """Tags, newest first. A user's image that is built on ours has the label too, but not the name."""
+        with self.errors("list images"):
+            images = self.api.images(filters={"label": LABEL})
+        return [
+            tag for image in images for tag in image["RepoTags"] or () if tag.startswith(f"{repository}:")
+        ]
+
+    def remove_image(self, tag: str) -> bool:
+        """False where it is in use."""
+        with self.errors(f"remove {tag}"):
+            try:
+                # The engine would let one of two tags go from under a run that still needs it.
+                if self.api.containers(all=True, filters={"ancestor": tag}):
+                    return False
+                self.api.remove_image(tag)
+            except docker.errors.APIError:
+                return False
+        return True
+
+    def prune(self) -> None:
+        """Remove what our interrupted builds left."""
+        with self.errors("remove unused layers"), suppress(docker.errors.APIError):
+            self.api.prune_images({"label": LABEL, "dangling": True})
+
+    def pull(self, name: str, arch: str, progress: Progress) -> str | None:
+        """Returns why the image cannot be had, or None once it is here."""
+        if not may_pull():
+            return "STACKSHAKE_REGISTRY is none"
+        with progress.task(f"pull {name}") as task, self.errors(f"pull {name}"):
+            try:
+                for event in self.api.pull(name, stream=True, decode=True, platform=PLATFORMS[arch]):
+                    if "no space left" in event.get("error", "").lower():
+                        raise RunnerError(f"the disk is full: {event['error']}")
+                    if "error" in event:
+                        return str(event["error"])
+                    task.update(f"{event.get('status', '')} {event.get('progress', '')}")
+            except docker.errors.APIError as error:
+                return _reason(error)
+        return None
+
+    def create(self, image: str, role: str, host: dict[str, Any] | None = None, **options: Any) -> str:
+        """A labelled container with a name of its own, which takes no proxy settings from the client."""
+        with self.errors(f"create a container of {image[:60]}"):
+            created = self.api.create_container(
+                image,
+                name=f"stackshake-{role}-{uuid.uuid4().hex[:10]}",
+                labels={LABEL: role, OWNER_LABEL: owners.this_run()},
+                host_config=self.api.create_host_config(**(host or {})),
+                healthcheck={"test": ["NONE"]},
+                use_config_proxy=False,
+                **options,
+            )
+        return str(created["Id"])
+
+    def remove(self, container: str) -> None:
+        with suppress(*ENGINE_ERRORS, OSError):
+            self.api.remove_container(container, v=True, force=True)
+
+    def network(self, *, internal: bool) -> str:
+        """This run's network for probes, which has no way out, or for builds."""
+        with self._lock, self.errors("create a network"):
+            if internal not in self._networks:
+                name = f"stackshake-{uuid.uuid4().hex[:10]}"
+                # A new network does not inherit the MTU that the engine was given for the host's uplink.
+                bridge = [net.get("Options") or {} for net in self.api.networks(names=["bridge"])]
+                mtu = {
+                    key: value for options in bridge for key, value in options.items() if key.endswith(".mtu")
+                }
+                labels = {LABEL: "network", OWNER_LABEL: owners.this_run()}
+                self.api.create_network(name, driver="bridge", internal=internal, labels=labels, options=mtu)
+                self._networks[internal] = name
+            return self._networks[internal]
+
+    def sweep(self, *, own: bool = False) -> int:
+        """Remove the containers and networks of runs that are gone and, with `own`, of this one."""
+
+        def is_left_over(item: dict[str, Any]) -> bool:
+            owner = item["Labels"].get(OWNER_LABEL, "")
+            return owners.is_gone(owner) or (own and owner == owners.this_run())
+
+        ours = {"label": OWNER_LABEL}
+        with self.errors("list containers"):
+            containers = list(filter(is_left_over, self.api.containers(all=True, filters=ours)))
+            for container in containers:
+                self.remove(container["Id"])
+            for network in filter(is_left_over, self.api.networks(filters=ours)):
+                with suppress(docker.errors.APIError):
+                    self.api.remove_network(network["Id"])
+        if own:
+            self._networks.clear()
+        return len(containers)
+
+    def close(self) -> None:
+        with suppress(RunnerError):
+            self.sweep(own=True)
+        self.api.close()
+
+
+def _context_host(name: str | None) -> str:
+    try:
+        context = docker.ContextAPI.get_context(name or os.environ.get("DOCKER_CONTEXT"))
+    except docker.errors.DockerException as error:
+        raise RunnerError(f"cannot read Docker's contexts: {error}") from None
+    if context is None:
+        raise InputError(
+            f"{name or 'DOCKER_CONTEXT'!r} is neither a Docker context nor a URL such as ssh://user@host"
+        )
+    return str(context.Host)
+
+
+def _reason(error: BaseException) -> str:
+    text = str(getattr(error, "explanation", None) or error)
+    innermost = re.findall(r"(?:Error\(\d+, '|\[Errno -?\d+\] )([^'\")]+)", text)
+    return " ".join((innermost[-1] if innermost else text).split())[:400]
+
+
+@contextmanager
+def build_turn(engine: Engine, progress: Progress) -> Iterator[None]:
+    lock = FileLock(cache_folder("held") / f"engine-{digest(engine.identity)[:12]}")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        with progress.task("wait for another run's build"):
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of stacks: files, text, versions, secrets and progress."""

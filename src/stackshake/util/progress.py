@@ -1,0 +1,110 @@
+"""What a run is doing, on standard error: live bars on a terminal, plain lines anywhere else."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from stackshake.settings import show_size
+from stackshake.util.redact import redact
+from stackshake.util.text import line
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_LINE_EVERY = 15  # seconds between two plain lines about one task
+_COUNT_EVERY = 0.2  # and between two counts of its bytes
+_LONGEST_LINE = 4000
+
+
+def printable(message: str) -> str:
+    """One line with no credential in it, and no command for a terminal or a CI runner."""
+    return line(redact(message), _LONGEST_LINE)
+
+
+class Task:
+    def __init__(self, progress: "Progress", title: str, total: int | None) -> None:
+        self._progress = progress
+        self.title = printable(title)
+        self.total = total
+        self.done = 0
+        self.status = ""
+        self._last_line = self._last_count = time.monotonic()
+
+    def update(self, status: str, *, always: bool = False) -> None:
+        self.status = printable(status)[:110]
+        if self._progress.show(self):
+            return
+        if always or time.monotonic() - self._last_line > _LINE_EVERY:
+            self._last_line = time.monotonic()
+            self._progress.say(f"  {self.title}: {self.status}")
+
+    def advance(self, size: int) -> None:
+        self.done += size
+        if time.monotonic() - self._last_count > _COUNT_EVERY:
+            self._last_count = time.monotonic()
+            self.update(show_size(self.done) + (f" of {show_size(self.total)}" if self.total else ""))
+
+
+class Progress:
+    """May be used from any thread."""
+
+    def __init__(self, *, silent: bool = False) -> None:
+        self._silent = silent
+        self._lock = threading.RLock()
+        self._bars: rich.progress.Progress | None = None
+        self._ids: dict[Task, rich.progress.TaskID] = {}
+
+    def say(self, line: str) -> None:
+        line = " " * (len(line) - len(line.lstrip(" "))) + printable(line)
+        with self._lock:
+            if self._bars:
+                self._bars.console.print(line, markup=False, highlight=False, emoji=False)
+            elif not self._silent:
+                print(line, file=sys.stderr, flush=True)
+
+    def show(self, task: Task) -> bool:
+        """Redraw a task's bar, if it has one."""
+        with self._lock:
+            if self._bars and task in self._ids:
+                self._bars.update(self._ids[task], completed=task.done, status=task.status)
+            return task in self._ids
+
+    @contextmanager
+    def task(self, title: str, total: int | None = None) -> Iterator[Task]:
+        task = Task(self, title, total)
+        with self._lock:
+            if self._silent or not sys.stderr.isatty():
+                self.say(task.title)
+            else:
+                self._bars = self._bars or _start_bars()
+                self._ids[task] = self._bars.add_task(task.title, total=total or None, status="")
+        try:
+            yield task
+        finally:
+            with self._lock:
+                if self._bars and task in self._ids:
+                    self._bars.remove_task(self._ids.pop(task))
+                    if not self._ids:
+                        self._bars.stop()
+                        self._bars = None
+
+
+def _start_bars() -> "rich.progress.Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(12),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[status]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
+    bars.start()
+    return bars

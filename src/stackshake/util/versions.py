@@ -1,0 +1,30 @@
+"""Comparing versions as people and tools write them."""
+
+import re
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """(2, 8, 0) from 2.8.0.post1+cpu."""
+    found = re.match(r"\d{1,9}(?:\.\d{1,9})*", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether one is the other told in less detail: 3.10 and 3.10.12, or 2.4.0 and 2.4.0+cu121."""
+    short, long = sorted((one.lower(), other.lower()), key=len)
+    rest = long.removeprefix(short)
+    if not long.startswith(short) or not rest:
+        return not rest
+    return rest[0] == "+" or (rest[0] == "." and (rest[1:2].isdigit() or short.count(".") < 2))
+
+
+def specifier(name: str, version: str) -> str:
+    """`2.8` means the newest 2.8.x. A local suffix such as +cu126 picks a build, not a release."""
+    public = version.partition("+")[0]
+    if public == "latest":
+        return name
+    return (
+        f"{name}=={public}.*"
+        if public.count(".") < 2 and public.replace(".", "").isdigit()
+        else f"{name}=={public}"
+    )

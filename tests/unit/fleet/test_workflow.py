@@ -1,0 +1,84 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from made_up_results import stack, write
+from stackshake.fleet.workflow import own_workflow, user_workflow
+from stackshake.results.store import load_results
+from stackshake.util import resources
+
+WORKFLOW = yaml.safe_load(user_workflow())
+MATRIX = "version: 1\nstacks:\n- {name: a, torch: 2.8.0}\n- {name: b, torch: 2.6.0}\n"
+
+
+def run_step(folder, job, name, **env):
+    """Run one step's script as a runner does."""
+    script = next(step["run"] for step in WORKFLOW["jobs"][job]["steps"] if name in step.get("name", ""))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "RUNNER_TEMP": str(folder / "temp"), **env}
+    return subprocess.run(["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
+@pytest.mark.parametrize("workflow", [user_workflow, own_workflow])
+def test_actionlint_passes(workflow):
+    done = subprocess.run(["actionlint", "-"], input=workflow(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_this_repositorys_workflow_is_the_templates():
+    assert (resources.ROOT / ".github/workflows/matrix.yml").read_text() == own_workflow()
+
+
+def test_no_fork_can_start_it_and_only_pages_may_write():
+    assert set(WORKFLOW[True]) == {"schedule", "workflow_dispatch", "push"}  # YAML reads `on` as true
+    assert WORKFLOW["permissions"] == {"contents": "read"}
+    assert [name for name, job in WORKFLOW["jobs"].items() if "permissions" in job] == ["pages"]
+
+
+def test_no_expression_is_pasted_into_a_script():
+    scripts = [step.get("run", "") for job in WORKFLOW["jobs"].values() for step in job["steps"]]
+    assert not [script for script in scripts if "${{" in script]
+
+
+def test_every_option_that_it_uses_exists(cli):
+    commands = re.findall(r"^ +(?:run: )?stackshake (\w+)(.*)", user_workflow(), re.M)
+    assert {name for name, _ in commands} == {"lock", "fleet", "matrix", "merge", "publish", "diff"}
+    for name, arguments in commands:
+        usage = cli(name, "--help").stdout
+        assert usage
+        assert [option for option in re.findall(r"--[\w-]+", arguments) if option not in usage] == []
+
+
+@pytest.mark.parametrize(
+    ("labels", "busy", "idle"), [("", "hosted", "hardware"), ("gpu", "hardware", "hosted")]
+)
+def test_only_labelled_runners_are_waited_for(tmp_path, labels, busy, idle):
+    (tmp_path / "matrix.yaml").write_text(MATRIX)
+    env = {"GPU_LABELS": labels, "NPU_LABELS": "npu", "SHARDS": "3", "GITHUB_OUTPUT": "outputs"}
+    assert run_step(tmp_path, "plan", "Divide", **env).returncode == 0
+    outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
+    assert outputs[idle] == "[]"
+    assert [job["shard"] for job in json.loads(outputs[busy])] == ["1/3", "2/3", "3/3"]
+    assert sum(job["pairs"] for job in json.loads(outputs[busy])) == 4
+
+
+def test_a_missing_shard_is_published_as_untested_and_fails_the_diff(tmp_path):
+    (tmp_path / "matrix.yaml").write_text(MATRIX)
+    write(tmp_path / "temp/shards/shard-1/a.json", stack("a"))
+    write(tmp_path / "temp/baseline.json", stack("a"), stack("b"))
+    for step in ("Merge", "Publish"):
+        done = run_step(tmp_path, "report", step)
+        assert done.returncode == 0, done.stderr
+    published = load_results([tmp_path / "temp/site/compatibility.json"]).cells
+    untested = dict.fromkeys(["b", "a+a", "a+b", "b+a", "b+b"], "untested")
+    assert {cell.id: cell.verdict for cell in published} == {"a": "pass", **untested}
+    assert run_step(tmp_path, "report", "Compare", GITHUB_STEP_SUMMARY="summary").returncode == 1
+    assert "| b | pass → untested | no shard reported this cell" in (tmp_path / "summary").read_text()
