@@ -1,5 +1,6 @@
 # /// script
 # dependencies = [
+#   "charset-normalizer>=3.4",
 #   "docker[ssh]>=7.2",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",

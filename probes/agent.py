@@ -153,7 +153,7 @@ class Agent:
     def _reap(self) -> None:
         for pid, code in system.reap():
             for child in [child for child in self.children.values() if child.pid == pid]:
-                # A fork comes to the agent only once the resident that made it is dead.
+                # A fork comes to the agent only once the fork server that made it is dead.
                 self._bury(child.parent or child, None if child.parent else code)
             self._kill_orphans()
 
@@ -164,7 +164,7 @@ class Agent:
             self._hear(child, message)
         for descriptor in (child.channel.fileno(), child.log_pipe, child.stack_pipe):
             self._forget(descriptor)
-        # A resident's end is told before its forks', so that the host asks it for no more.
+        # A fork server's end is told before its forks', so that the host asks it for no more.
         self._report(child.id, child.last_words(code))
         for fork in [fork for fork in self.children.values() if fork.parent is child]:
             self._bury(fork, None)

@@ -1,4 +1,4 @@
-"""One rank of one probe, or the resident process that imports once and forks the ranks of CPU rungs."""
+"""One rank of one probe, or the fork server, which imports once and forks the ranks of CPU probes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -37,6 +38,7 @@ def work(descriptor: int, stack: int) -> NoReturn:
         channel = Channel(descriptor)
         spec = channel.receive()
         _apply_settings(spec)
+        _add_modules(spec.get("modules", {}))
         rank = Rank(spec, channel)
         _run(rank, spec, channel)
         # Stay until killed: peers may still need this rank's store, and would blame its exit.
@@ -56,15 +58,25 @@ def _apply_settings(spec: Message) -> None:
             os.environ[name] = value
 
 
+def _add_modules(sources: dict[str, str]) -> None:
+    """Make importable, under inside/, the accelerators and frameworks that are not stackshake's own."""
+    for name, source in sources.items():
+        if f"inside.{name}" not in sys.modules:
+            module = sys.modules[f"inside.{name}"] = types.ModuleType(f"inside.{name}")
+            exec(compile(source, name, "exec"), vars(module))
+
+
 def _run(rank: Rank, spec: Message, channel: Channel) -> None:
     pid = os.getpid()
     try:
-        inventory.load(rank, spec["imports"])
+        inventory.load(rank, spec["imports"], spec.get("frameworks"))
         if spec["probe"] == "resident":
-            channel.send("resident", data=inventory.take())
+            channel.send(
+                "resident", data=inventory.take(rank.arguments.get("packages"), spec.get("frameworks"))
+            )
             _serve_forks(channel)
         probe = _find_probe(spec)
-        channel.send("ready", identity=rank.claim_device(), cumem=os.environ.get("NCCL_CUMEM_ENABLE"))
+        channel.send("ready", identity=rank.claim_device(), settings=inventory.settings())
         channel.receive()
         if rank.world > 1:
             print(HANDSHAKE_MARK)

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from stackshake.runtimes.choose import venv_runtime
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -27,13 +29,12 @@ def stack_python():
     from stackshake.locking.store import LockStore
     from stackshake.locking.wheel_cache import WheelCache
     from stackshake.matrix.load import load_matrix
-    from stackshake.runtimes.venv import VenvRuntime
     from stackshake.util import resources
     from stackshake.util.progress import Progress
 
     matrix, progress = load_matrix(resources.MATRIX), Progress()
     stack = next(stack for stack in matrix.stacks if stack.id == "cuda-py3.11-vllm0.8.5.post1")
-    runtime = VenvRuntime(progress)
+    runtime = venv_runtime(progress)
     plan = runtime.plan(stack, LockStore(matrix.folder).ensure(stack, runtime.target(stack), progress))
     with runtime.turn():
         runtime.install(plan, [], WheelCache(user_indexes(), progress))

@@ -13,19 +13,12 @@ from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
 _TORCH = {"torch": ("lib/libtorch*.so", "lib/libc10*.so")}
-_CUDA = {"vllm": ("*.so", "vllm_flash_attn/*.so")}
-_ASCEND = {"torch_npu": ("lib/libtorch_npu.so",), "vllm_ascend": ("vllm_ascend_C*.so",)}
-# These come with the driver, so a healthy stack lacks them on a machine without one.
-_DRIVER_LIBRARY = re.compile(r"libcuda\.so|libnvidia-")
-_DRIVER_SYMBOL = re.compile(r"cu[A-Z]|nvml[A-Z]")
-_TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(?:3c10|4c10d|2at|5torch|6caffe2)")
 
 
 def probe(rank: Rank) -> Message:
-    ascend = rank.arguments["ascend"]
     libraries = [
         path
-        for package, patterns in {**_TORCH, **(_ASCEND if ascend else _CUDA)}.items()
+        for package, patterns in {**_TORCH, **rank.accelerator.libraries}.items()
         if (folder := folder_of(package))
         for pattern in patterns
         for path in sorted(folder.glob(pattern))
@@ -41,18 +34,11 @@ def probe(rank: Rank) -> Message:
     undefined = set(re.findall(r"undefined symbol: ([^\s,]+).*\t\((.*)\)", output))
     undefined |= set(re.findall(r"symbol (\S+?),? version \S+ not defined in .*\t\((.*)\)", output))
     undefined |= set(re.findall(r"version `(\S+)' not found \(required by (.*)\)", output))
-    if ascend:  # CANN may be absent, so only what these libraries take from torch can be judged
-        absent = set()
-        undefined = {
-            (name, path) for name, path in undefined if "/torch/" in path or _TORCH_SYMBOL.match(name)
-        }
-    absent = {name for name in absent if not _DRIVER_LIBRARY.match(name)}
+    absent, undefined = rank.accelerator.excuse_symbols(absent, undefined)
     # Others' libraries, such as a system MPI that torch links, may leave symbols for their plugins.
     ours = {path.name for path in libraries}
     broken = sorted(
-        (os.path.basename(path), name)
-        for name, path in undefined
-        if os.path.basename(path) in ours and not _DRIVER_SYMBOL.match(name)
+        (os.path.basename(path), name) for name, path in undefined if os.path.basename(path) in ours
     )
     for file, name in broken[:200]:
         print(f"{file}: undefined symbol: {name}")

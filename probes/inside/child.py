@@ -104,7 +104,7 @@ class Child:
             system.send_signal(-self.pid, signal.SIGKILL)
 
     def last_words(self, code: int | None) -> Message:
-        """`code` is None where the worker was lost with its parent, or could not be killed."""
+        """Its `ended` message. `code` is None where it was lost with its parent, or could not be killed."""
         if self.process:
             self.process.returncode = code or 0  # reaped by the agent, not by Popen
         if self.pid:

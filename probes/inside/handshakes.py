@@ -1,4 +1,4 @@
-"""torch.distributed's rungs. Each takes its backend from the rank, so CPU and cards run the same lines."""
+"""torch.distributed's probes. Each takes its backend from the rank, so CPU and cards run the same lines."""
 
 from __future__ import annotations
 

@@ -10,38 +10,29 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from inside import faults, system
+from inside import accelerator, faults, system
+from inside.errors import ProbeFailure as ProbeFailure
+from inside.errors import RunnerFault as RunnerFault
+from inside.errors import Skipped as Skipped
 from inside.wire import Channel, Message
 
 # Deadlines are held from outside. A library's own would end the rank before its stack is taken.
 LIBRARY_TIMEOUT = timedelta(hours=1)
 
 
-class ProbeFailure(Exception):
-    """A fault that the probe itself can name, by its id in the catalogue."""
-
-    def __init__(self, failure: str, detail: str) -> None:
-        super().__init__(detail)
-        self.failure = failure
-
-
-class RunnerFault(Exception):
-    """The machine is to blame, not the stack."""
-
-
-class Skipped(Exception):
-    """The probe cannot run here."""
-
-
 class Rank:
+    """One process of a probe."""
+
     def __init__(self, spec: Message, channel: Channel) -> None:
         self.rank: int = spec["rank"]
         self.world: int = spec["world"]
         self.role: str = spec["role"]  # "stack", "trainer" or "server"
-        self.backend: str = spec["backend"]  # "gloo", "nccl" or "hccl"
+        self.backend: str = spec["backend"]  # torch's: "gloo" on CPU, else the accelerator's
+        self.on_cards = self.backend != "gloo"
+        self.accelerator = accelerator.load(spec.get("accelerator"))  # the stack's, even on CPU
         self.host: str = spec["host"]  # the address of rank 0
         self.card: int = spec["card"]
-        self.device = {"gloo": "cpu", "nccl": f"cuda:{self.card}", "hccl": f"npu:{self.card}"}[self.backend]
+        self.device = f"{self.accelerator.device_type}:{self.card}" if self.on_cards else "cpu"
         self.arguments: dict[str, Any] = spec.get("arguments", {})
         self._channel = channel
         self._fault = spec.get("fault")
@@ -50,14 +41,16 @@ class Rank:
         self._kept: list[object] = []
 
     @contextlib.contextmanager
-    def phase(self, name: str, hang: str | None = None, patience: float = 1) -> Iterator[None]:
+    def phase(
+        self, name: str, hang: str | None = None, patience: float = 1, package: str | None = None
+    ) -> Iterator[None]:
         """Tell the host where this rank is. A hang in here is the failure `hang`.
 
-        The deadline starts anew at each phase, multiplied by `patience`.
+        The deadline starts anew at each phase, multiplied by `patience`. `package` is what it imports.
         """
         faults.before_phase(self._fault, name)
         depth = self._depth
-        self._channel.send("enter", phase=name, hang=hang, patience=patience, depth=depth)
+        self._channel.send("enter", phase=name, hang=hang, patience=patience, depth=depth, package=package)
         self._depth += 1
         try:
             yield
@@ -68,18 +61,16 @@ class Rank:
 
     def load(self, module: str) -> Any:
         """Import in mid-handshake, with time allowed for it."""
-        with self.phase(f"import {module}", "import-error", patience=10):
+        with self.phase(f"import {module}", "import-error", patience=10, package=module):
             return importlib.import_module(module)
 
     @contextlib.contextmanager
     def collective(self, name: str) -> Iterator[None]:
         """A numbered phase that lasts until the device has finished. The first builds the communicator."""
-        lazy = self.backend != "gloo" and not self._counts[name]
-        hang = "collective-timeout"
-        if self.backend == "hccl":
-            hang = "hccl-timeout" if self._counts else "hccl-connect"
+        hardware = self.accelerator if self.on_cards else accelerator.Accelerator()
+        hang, patience = hardware.collective_limits(not self._counts, name not in self._counts)
         self._counts[name] += 1
-        with self.phase(f"{name} #{self._counts[name]}", hang, 3 if lazy and self.backend == "nccl" else 1):
+        with self.phase(f"{name} #{self._counts[name]}", hang, patience):
             yield
             self.synchronize()
 
@@ -139,15 +130,11 @@ class Rank:
 
     def claim_device(self) -> str | None:
         """Make this rank's card the current one, and return what identifies it."""
-        if self.backend == "gloo":
+        if not self.on_cards:
             return None
-        from inside import devices
-
         with self.phase("open the device"):
-            return devices.open_gpu(self.card) if self.backend == "nccl" else devices.open_npu(self.card)
+            return self.accelerator.open(self.card)
 
     def synchronize(self) -> None:
-        if self.backend != "gloo":
-            import torch
-
-            (torch.cuda if self.backend == "nccl" else torch.npu).synchronize()
+        if self.on_cards:
+            self.accelerator.synchronize()

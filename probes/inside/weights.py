@@ -1,4 +1,4 @@
-"""vLLM's rungs: its stateless group, and the two ways in which a trainer sends weights to it."""
+"""vLLM's probes: its stateless group, and the two ways in which a trainer sends weights to it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def stateless_group(rank: Rank) -> None:
 
 
 def weight_sync(rank: Rank) -> None:
-    """As TRL and ms-swift: the server hosts the store, and the trainer is the last rank."""
+    """As ms-swift, and TRL up to 1.10: the server hosts the store, and the trainer is the last rank."""
     communicator = _communicator(rank, _join(rank))
     trainer = rank.world - 1
     for name, tensor, expected in _weights(rank, trainer):
@@ -49,7 +49,8 @@ def weight_sync(rank: Rank) -> None:
 
 def weight_transfer(rank: Rank) -> Message:
     """vLLM's own transfer: the trainer is rank 0 and hosts the store, and no barrier follows a tensor."""
-    if rank.backend != "hccl" and rank.load(_NATIVE) and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
+    native = rank.accelerator.vllm_package == "vllm"
+    if native and rank.load(_NATIVE) and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
         common = rank.load(f"{_NATIVE}.nccl_common")
         with rank.phase("create the communicator", patience=3):
             communicator = common.stateless_init_process_group(
@@ -62,9 +63,10 @@ def weight_transfer(rank: Rank) -> Message:
         with rank.collective("broadcast"):
             communicator.broadcast(tensor, src=0)
         rank.check_equal(tensor.cpu(), expected, name)
-    if rank.backend == "nccl":
+    packed = native and rank.on_cards
+    if packed:
         _packed_broadcast(rank, communicator)
-    return {"packed": rank.backend == "nccl"}
+    return {"packed": packed}
 
 
 def _packed_broadcast(rank: Rank, communicator: Any) -> None:
@@ -108,14 +110,10 @@ def _join(rank: Rank) -> Any:
 
 
 def _communicator(rank: Rank, group: Any) -> Any:
-    if rank.backend == "hccl":
-        pyhccl = rank.load("vllm_ascend.distributed.device_communicators.pyhccl")
-        with rank.phase("create the communicator", "hccl-connect"):
-            communicator = pyhccl.PyHcclCommunicator(group, device=rank.device)
-    else:
-        pynccl = rank.load("vllm.distributed.device_communicators.pynccl")
-        with rank.phase("create the communicator", patience=3):
-            communicator = pynccl.PyNcclCommunicator(group, device=rank.device)
+    own, (module, name) = rank.accelerator, rank.accelerator.vllm_communicator
+    kind = getattr(rank.load(f"{own.vllm_package}.distributed.device_communicators.{module}"), name)
+    with rank.phase("create the communicator", own.connect_hang, own.connect_patience):
+        communicator = kind(group, device=rank.device)
     _require_enabled(communicator)
     return rank.keep(communicator)
 

@@ -1,4 +1,4 @@
-"""Handing out distinct, idle cards on a machine that others use too."""
+"""Leasing distinct, idle cards on a machine that others use too."""
 
 import contextlib
 import fcntl
@@ -7,11 +7,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
-from stackshake.accelerators.base import Device
-from stackshake.accelerators.discovery import Card, list_cards
+from stackshake.accelerators import ACCELERATORS, list_cards
+from stackshake.accelerators.base import Card, Device
 from stackshake.errors import InputError, RunnerError
 
 # Not TMPDIR: all users of the machine must meet at the same files.
@@ -22,7 +24,7 @@ SETTLING = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceLease:
-    """The cards that one cell may use."""
+    """The cards that one cell may use, for as long as it holds the lease."""
 
     devices: tuple[Device, ...] = ()
     shared: bool = False  # the only GPU, on which ranks may take turns
@@ -42,112 +44,135 @@ def parse_devices(text: str | None) -> tuple[int, ...] | None:
     return indexes
 
 
-def visible(cards: Sequence[Card], env: Mapping[str, str]) -> list[Card]:
-    """As the runtimes read their variable: the list ends at the first entry that names no card."""
-    ascend = bool(cards) and cards[0].device.accelerator == "ascend"
-    setting = env.get("ASCEND_RT_VISIBLE_DEVICES" if ascend else "CUDA_VISIBLE_DEVICES")
-    if setting is None:
-        return list(cards)
-    found: list[Card] = []
-    for entry in map(str.strip, setting.split(",")):
-        named = [
-            card
-            for position, card in enumerate(cards)
-            if entry == str(position if ascend else card.device.index)
-            or (entry.startswith("GPU-") and card.device.identity.startswith(entry))
-        ]
-        if len(named) != 1 or named[0] in found:
-            break
-        found += named
-    return found
+@dataclass(frozen=True, kw_only=True)
+class LeaseRequest:
+    """The cards that a cell asks a launcher for."""
+
+    count: int
+    named: Sequence[int] | None = None  # only these, by index
+    taken: tuple[Device, ...] = ()  # by the cell's other side, which may be on the same machine
+    stopped: threading.Event = field(default_factory=threading.Event)  # ends any wait
+
+
+class CardSource(Protocol):
+    """Whatever leases cards: a pool, or the launcher of a runtime."""
+
+    def lease(self, request: LeaseRequest) -> AbstractContextManager[DeviceLease]:
+        """Up to `request.count` cards. A lease with fewer says why."""
 
 
 def why_busy(card: Card, named: bool) -> str:
+    """Why a card cannot be leased, or nothing."""
     if card.fault or card.has_processes:
         return card.fault or "a process is using it"
-    # Processes in other containers may not be listed, so memory counts too. An idle NPU holds some GiB,
-    # and a GPU that was named may be driving a display.
-    allowance = 256
-    if card.device.accelerator == "ascend" or named:
-        allowance = max(allowance, card.total_mib // 8)
+    # Processes in other containers may not be listed, so memory counts too. A card that was named may be
+    # driving a display.
+    allowance = max(ACCELERATORS[card.device.accelerator].idle_mib(card), card.total_mib // 8 * named)
     return f"{card.used_mib} MiB are in use" if card.used_mib > allowance else ""
 
 
-class CardPool:
-    def __init__(self, named: Sequence[int] | None, closed: threading.Event) -> None:
-        self._named = named
-        self._closed = closed
+class LocalCards:
+    """This machine's cards, locked against other runs. One cell of this run holds cards at a time."""
+
+    def __init__(self) -> None:
         self._turn = threading.Lock()
         self._settled_at = 0.0
 
     @contextlib.contextmanager
-    def take(self, wanted: int) -> Iterator[DeviceLease]:
-        """Up to `wanted` cards, locked against other runs. One cell of this run holds cards at a time."""
+    def lease(self, request: LeaseRequest) -> Iterator[DeviceLease]:
         with self._turn:
             while True:
                 with contextlib.ExitStack() as locks:
-                    hand = self._deal(wanted, locks)
-                    if not hand.contended or time.monotonic() > self._settled_at or self._closed.is_set():
+                    lease = _lock_idle_cards(request, locks)
+                    if not lease.contended or time.monotonic() > self._settled_at or request.stopped.is_set():
                         try:
-                            yield hand
+                            yield lease
                         finally:
-                            if hand.devices:
+                            if lease.devices:
                                 self._settled_at = time.monotonic() + SETTLING
                         return
-                self._closed.wait(1)
+                request.stopped.wait(1)
+
+
+class RemoteCards:
+    """Another machine's cards, which no lock of ours reaches. `idle` lists them, given any that are named."""
+
+    def __init__(self, idle: Callable[[Sequence[int] | None], Sequence[Device]]) -> None:
+        self._idle = idle
+        self._turn = threading.Lock()
+        self._settled_at = 0.0
 
     @contextlib.contextmanager
-    def take_elsewhere(
-        self, sides: Sequence[Callable[[], Sequence[Device]]], wanted: int
-    ) -> Iterator[DeviceLease]:
-        """An equal share of distinct cards from each side's machine, where no lock of ours reaches."""
+    def lease(self, request: LeaseRequest) -> Iterator[DeviceLease]:
         with self._turn:
-            self._closed.wait(self._settled_at - time.monotonic())
-            taken: list[Device] = []
-            for idle_cards in sides:
-                taken += [card for card in idle_cards() if card not in taken][: wanted // len(sides)]
-            shortage = f"needs {wanted} cards, {len(taken)} are idle" if len(taken) < wanted else ""
+            request.stopped.wait(self._settled_at - time.monotonic())
+            idle = [card for card in self._idle(request.named) if card not in request.taken][: request.count]
+            shortage = _too_few(request.count, len(idle))
             try:
-                yield DeviceLease(devices=tuple(taken), shortage=shortage)
+                yield DeviceLease(devices=tuple(idle), shortage=shortage, contended=bool(shortage))
             finally:
-                if taken:
+                if idle:
                     self._settled_at = time.monotonic() + SETTLING
 
-    def _deal(self, wanted: int, locks: contextlib.ExitStack) -> DeviceLease:
-        cards = self._candidates()
-        taken: list[Card] = []
-        refusals = []
-        for card in cards:
-            if len(taken) == wanted:
-                break
-            reason = why_busy(card, self._named is not None) or _lock(card.device, locks)
-            if reason:
-                refusals.append(f"card {card.device.index}: {reason}")
-            else:
-                taken.append(card)
-        shortage = ""
-        if len(taken) < wanted:
-            count = (
-                f"{len(taken)} of the {len(cards)} visible are idle" if refusals else f"{len(cards)} visible"
-            )
-            shortage = "; ".join([f"needs {wanted} cards, {count}", *refusals[:8]])
-        return DeviceLease(
-            devices=tuple(sorted((card.device for card in taken), key=lambda device: device.index)),
-            shared=len(cards) == len(taken) == 1 and taken[0].shareable,
-            shortage=shortage,
-            # Which cards are visible is no part of a result's key.
-            contended=bool(shortage) and bool(refusals),
-        )
 
-    def _candidates(self) -> list[Card]:
-        cards = list_cards()
-        if self._named is None:
-            return visible(cards, os.environ)
-        by_index = {card.device.index: card for card in cards}
-        for index in self._named:
-            if index not in by_index:
-                raise InputError(f"--devices: there is no card {index}; this machine has {sorted(by_index)}")
-        return [by_index[index] for index in self._named]
+@contextlib.contextmanager
+def lease_from_each(sources: Sequence[CardSource], request: LeaseRequest) -> Iterator[DeviceLease]:
+    """An equal share of distinct cards from each source, in their order."""
+    if len(sources) == 1:
+        with sources[0].lease(request) as lease:
+            yield lease
+        return
+    with contextlib.ExitStack() as leases:
+        taken: tuple[Device, ...] = ()
+        for source in sources:
+            share = replace(request, count=request.count // len(sources), taken=taken)
+            taken += leases.enter_context(source.lease(share)).devices
+        shortage = _too_few(request.count, len(taken))
+        yield DeviceLease(devices=taken, shortage=shortage, contended=bool(shortage))
+
+
+def _too_few(wanted: int, idle: int) -> str:
+    return f"needs {wanted} cards, {idle} are idle" if idle < wanted else ""
+
+
+def _lock_idle_cards(request: LeaseRequest, locks: contextlib.ExitStack) -> DeviceLease:
+    cards = _candidates(request.named)
+    taken: list[Card] = []
+    refusals = []
+    for card in cards:
+        if len(taken) == request.count:
+            break
+        reason = why_busy(card, request.named is not None) or _lock(card.device, locks)
+        if reason:
+            refusals.append(f"card {card.device.index}: {reason}")
+        else:
+            taken.append(card)
+    shortage = ""
+    if len(taken) < request.count:
+        found = f"{len(taken)} of the {len(cards)} visible are idle" if refusals else f"{len(cards)} visible"
+        shortage = "; ".join([f"needs {request.count} cards, {found}", *refusals[:8]])
+    return DeviceLease(
+        devices=tuple(sorted((card.device for card in taken), key=lambda device: device.index)),
+        shared=len(cards) == len(taken) == 1 and taken[0].shareable,
+        shortage=shortage,
+        contended=bool(shortage) and bool(refusals),
+    )
+
+
+def visible(cards: Sequence[Card], env: Mapping[str, str]) -> list[Card]:
+    """Those of a machine's cards that the variables in `env` leave visible."""
+    return ACCELERATORS[cards[0].device.accelerator].visible(cards, env) if cards else []
+
+
+def _candidates(named: Sequence[int] | None) -> list[Card]:
+    cards = list_cards()
+    if named is None:
+        return visible(cards, os.environ)
+    by_index = {card.device.index: card for card in cards}
+    for index in named:
+        if index not in by_index:
+            raise InputError(f"--devices: there is no card {index}; this machine has {sorted(by_index)}")
+    return [by_index[index] for index in named]
 
 
 def _lock(device: Device, locks: contextlib.ExitStack) -> str:

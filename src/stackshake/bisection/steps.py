@@ -25,6 +25,8 @@ from stackshake.util.progress import Progress
 
 @dataclass(frozen=True, kw_only=True)
 class BisectTask:
+    """What to bisect: a cell, a package, and a release at each end."""
+
     stacks: Mapping[str, Stack]  # by role
     package: str  # as `variants.package_key` gives it
     good: str
@@ -35,12 +37,16 @@ class BisectTask:
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """One release that was probed."""
+
     version: str
     judgement: Judgement
     cell: Cell
 
 
 class Bisection:
+    """The search for the release at which a cell turns."""
+
     def __init__(
         self,
         task: BisectTask,
@@ -63,7 +69,7 @@ class Bisection:
         self._watched: set[str] = set()  # the probes that failed at the bad end
 
     def run(self) -> Boundary:
-        """Raises InputError where an end is not what it was said to be. `steps` then shows why."""
+        """Find the boundary. Raises InputError where an end is not as was said; `steps` then shows why."""
         task = self._task
         self._locks = {role: self._lock(stack) for role, stack in task.stacks.items()}
         side = task.side or variants.side_to_vary(self._locks, task.package, (task.good, task.bad))
@@ -93,7 +99,7 @@ class Bisection:
             write_atomic(store.path(stack, target.arch), own.text())
         try:
             return store.ensure(
-                stack, target, self._progress, on_npu=runtime.hardware.accelerator == "ascend"
+                stack, target, self._progress, on_npu=runtime.hardware.accelerator == stack.accelerator
             )
         except (Unbuildable, Untestable):  # another release may be just what mends it
             return None

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.probes import roles_of
 from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix import values
 from stackshake.matrix.model import Matrix, Stack
 from stackshake.util.text import did_you_mean
-
-# The keys of a stack that name a package, in the order in which they date it.
-_DATING = ("vllm_ascend", "vllm", "torch_npu", "torch")
-_ONLY_FOR = {"nccl": "cuda", "vllm_ascend": "ascend", "torch_npu": "ascend"}
 
 
 def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
@@ -28,8 +28,7 @@ def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
             )
     if len({by_id[each].accelerator for each in ids}) > 1:
         raise InputError("the two sides of a pair must use one accelerator")
-    roles = ("stack",) if len(ids) == 1 else ("trainer", "server")
-    return {role: by_id[each] for role, each in zip(roles, ids, strict=True)}
+    return {role: by_id[each] for role, each in zip(roles_of(len(ids)), ids, strict=True)}
 
 
 def package_key(text: str) -> str:
@@ -37,24 +36,29 @@ def package_key(text: str) -> str:
     name = values.requirement(text)
     if name != values.package_name(name):
         raise ValueError(f"{text[:80]!r} is not a bare name; --good and --bad give the versions")
-    if name in ("python", "cuda", "cann"):
+    if name in components.axes() and name not in _variable_keys():
         raise ValueError(f"{name} is not a package on an index; make it an axis of the matrix instead")
-    key = "nccl" if re.fullmatch(r"nvidia-nccl-cu\d+", name) else name.replace("-", "_")
-    return key if key in (*_DATING, "nccl") else name
+    key = next((key for key, each in COMPONENTS.items() if each.wheels_among([name])), name.replace("-", "_"))
+    return key if key in _variable_keys() else name
+
+
+def _variable_keys() -> tuple[str, ...]:
+    """The keys of a stack that stand for a package on an index."""
+    return (*components.core(), *(key for key, each in COMPONENTS.items() if each.replaceable))
 
 
 def check_can_vary(stack: Stack, key: str) -> None:
     if stack.image:
         raise InputError(f"{stack.id} is an image, which is probed as it is; `base` installs over one")
-    if _ONLY_FOR.get(key, stack.accelerator) != stack.accelerator:
-        raise InputError(f"{key} is for accelerator: {_ONLY_FOR[key]}, and {stack.id} is not")
+    if key in components.foreign_to(stack.accelerator):
+        raise InputError(f"{key} is for accelerator: {COMPONENTS[key].accelerator}, and {stack.id} is not")
 
 
 def index_name(key: str, lock: Lock | None) -> str:
-    if key != "nccl":
-        return key.replace("_", "-")
-    locked = (name for name in (lock.packages if lock else ()) if name.startswith("nvidia-nccl-cu"))
-    return max(locked, default="nvidia-nccl-cu12")
+    """The name on an index of a stack's key, or of a package."""
+    if key not in COMPONENTS or not (usual := COMPONENTS[key].usual_wheel):
+        return distribution(key)
+    return max(COMPONENTS[key].wheels_among(lock.packages if lock else ()), default=usual)
 
 
 def side_to_vary(locks: Mapping[str, Lock | None], key: str, ends: tuple[str, str]) -> str:
@@ -66,7 +70,7 @@ def side_to_vary(locks: Mapping[str, Lock | None], key: str, ends: tuple[str, st
 
 
 def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Stack:
-    """`lock` is the stack's own. What it settled, the date and `latest`, stays settled."""
+    """The stack with one package at `release`. Its date and each `latest` stay as its `lock` has them."""
     versions, packages = dict(stack.versions), list(stack.packages)
     for name, version in stack.versions.items():
         locked = lock and lock.packages.get(index_name(name, lock))
@@ -74,11 +78,11 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
             versions[name] = locked.partition("+")[0]
 
     as_of = stack.as_of
-    dating = next((name for name in _DATING if name in versions or name == key), None)
+    dating = next((name for name in components.core() if name in versions or name == key), None)
     if lock and lock.as_of != "undated" and (as_of == "today" or (not as_of and dating == key)):
         as_of = lock.as_of[:10]
 
-    if key in (*_DATING, "nccl"):
+    if key in _variable_keys():
         versions[key] = release + "".join(versions.get(key, "").partition("+")[1:])
     own = next((each for each in packages if values.package_name(each) == key.replace("_", "-")), None)
     packages = [each for each in packages if each != own]
@@ -86,8 +90,11 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
         extras = ",".join(sorted(Requirement(own or key).extras))
         packages.append(f"{key}[{extras}]=={release}" if extras else f"{key}=={release}")
 
+    accelerator = ACCELERATORS[stack.accelerator]
     # vLLM pins its torch, so no other would ever resolve.
-    under_a_pin = key in ("torch", "torch_npu") and bool({"vllm", "vllm_ascend"} & set(versions))
+    under_a_pin = key in ("torch", accelerator.torch_plugin) and bool(
+        {"vllm", accelerator.vllm_plugin} & set(versions)
+    )
     label = re.sub(r"[^\w.-]", "-", f"{key}{release}")
     return replace(
         stack,

@@ -9,9 +9,11 @@
 # follows      Failures that lead to this one. Where both are seen, the other comes first.
 # check        The one check that separates the causes that fit.
 # setting      The cause is in the user's machine or launch, and no rebuild will show it.
+# The other keys are the traits that the class Failure in signatures.py describes.
 # A failure without signatures is named from what a probe observed or a script shows, never from a log's wording.
 failures:
   - id: duplicate-device
+    no_switch_helps: true
     setting: true
     cause: Two ranks of one communicator are on the same card, which NCCL and HCCL refuse.
     fix: >-
@@ -30,6 +32,8 @@ failures:
       - because the device is used. ret is -8020
 
   - id: nccl-version-mismatch
+    between_sides: true
+    no_switch_helps: true
     accelerator: cuda
     cause: The ranks load different NCCL versions, and NCCL talks only to its own version.
     fix: >-
@@ -45,6 +49,7 @@ failures:
       - is neither AF_INET(2) nor AF_INET6
 
   - id: cumem-mismatch
+    between_sides: true
     accelerator: cuda
     cause: >-
       The sides share GPU buffers in different ways, because NCCL_CUMEM_ENABLE differs between them. vLLM before
@@ -103,6 +108,8 @@ failures:
       - {text: Bus error, needs: [nccl, /dev/shm], weak: true}
 
   - id: network-interface
+    cpu_probes: [gloo]
+    before_communicator: true
     setting: true
     follows: [nccl-version-mismatch, out-of-memory]
     cause: A rank has no usable network interface, or offers an address that its peers cannot reach.
@@ -133,6 +140,8 @@ failures:
       - {text: "socketPollConnect*Connection refused", weak: true}
 
   - id: port-in-use
+    cpu_probes: [store]
+    before_communicator: true
     setting: true
     cause: Another process, often one left by an earlier run, listens on the port that this job needs.
     fix: >-
@@ -153,6 +162,8 @@ failures:
       - 地址已经被使用
 
   - id: driver-too-old
+    depends_on: driver
+    no_switch_helps: true
     accelerator: cuda
     cause: The NVIDIA driver is older than this build's CUDA needs (525 for CUDA 12, 580 for CUDA 13).
     fix: Upgrade the driver, or install torch and vLLM builds for a CUDA no newer than the one that nvidia-smi shows.
@@ -170,6 +181,8 @@ failures:
       - "unsatisfied condition: cuda>="
 
   - id: unsupported-gpu-arch
+    depends_on: model of card
+    no_switch_helps: true
     accelerator: cuda
     cause: This build holds no kernels for the card's architecture.
     fix: Install builds that cover the card. Blackwell (sm_100, sm_120) needs torch 2.7 or later, built for CUDA 12.8 or later.
@@ -188,6 +201,8 @@ failures:
       - {text: "CUDA error: invalid device function", weak: true}
 
   - id: abi-mismatch
+    cpu_probes: [imports, abi]
+    no_switch_helps: true
     cause: A compiled library was built against another version of torch, NCCL, CUDA or CANN than the one it finds.
     fix: >-
       Install the versions that the library's wheel pins, together, in a clean environment, and keep other copies
@@ -212,6 +227,8 @@ failures:
       - "aclnn*not in libopapi.so"
 
   - id: library-missing
+    cpu_probes: [imports, abi]
+    no_switch_helps: true
     follows: [abi-mismatch]
     cause: A shared library that the stack needs is not installed, or not on the loader's path.
     fix: >-
@@ -234,6 +251,7 @@ failures:
       - 无法打开共享对象文件
 
   - id: out-of-memory
+    no_switch_helps: true
     setting: true
     cause: A card ran out of memory. Its peers then wait for it, or lose their connection.
     fix: >-
@@ -282,6 +300,7 @@ failures:
       - {text: "HCCL error: *", needs: [HcclCommInitRank, HcclCommInitRootInfo, init_communicator], weak: true}
 
   - id: hccl-timeout
+    only_a_hang: true
     accelerator: ascend
     follows: [hccl-connect, out-of-memory]
     cause: A running HCCL collective waited for a peer that never joined it.
@@ -296,6 +315,7 @@ failures:
       - {text: error code is 507048, weak: true}
 
   - id: cann-version-mismatch
+    between_sides: true
     accelerator: ascend
     cause: The ranks run different CANN versions, and HCCL refuses the mix.
     fix: Install one CANN version on every side.
@@ -317,6 +337,7 @@ failures:
       - {text: "Environment variable [HCCL_*] is invalid"}
 
   - id: gloo-connect
+    cpu_probes: [gloo]
     follows: [network-interface, port-in-use, out-of-memory, duplicate-device]
     cause: >-
       A gloo group could not form. A member never made the call, or the host's name resolves to an address that
@@ -345,6 +366,8 @@ failures:
       - {text: "gloo*Connection reset by peer", weak: true}
 
   - id: rendezvous-timeout
+    cpu_probes: [store, gloo]
+    before_communicator: true
     follows: [gloo-connect, duplicate-device, network-interface, port-in-use, out-of-memory,
               driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure]
     cause: >-
@@ -392,6 +415,7 @@ failures:
       - EI0005
 
   - id: collective-timeout
+    only_a_hang: true
     follows: [collective-mismatch, out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
               duplicate-device, hccl-timeout, hccl-connect]
     cause: >-
@@ -418,6 +442,9 @@ failures:
       - {text: NCCL timeout, weak: true, unless: ["timeout=", "timeout to", increas]}
 
   - id: barrier-mismatch
+    cpu_probes: [stateless-group]
+    between_sides: true
+    no_switch_helps: true
     cause: >-
       vLLM changed the protocol of StatelessProcessGroup.barrier() in 0.9.0, so a side before it and a side after it
       wait for each other. A weight sync calls it after every tensor.
@@ -440,6 +467,7 @@ failures:
       - {text: remote process exited or there was a network error, weak: true}
 
   - id: variable-not-exported
+    cpu_probes: []
     setting: true
     cause: A variable is set on a line of its own, so it stays in the shell and the command never sees it.
     fix: Put export before it, or end its line with a backslash so that it joins the command.
@@ -447,6 +475,8 @@ failures:
     source: POSIX, Shell Command Language, "Simple Commands"
 
   - id: import-error
+    cpu_probes: [imports]
+    no_switch_helps: true
     cause: A package of the stack raises an error when it is imported.
     fix: Install the versions that were current when that package was released; the traceback's last frame names the one that does not fit.
     source: the imports probe
@@ -457,6 +487,7 @@ failures:
     source: the probes, which check every value
 
   - id: communicator-disabled
+    no_switch_helps: true
     cause: >-
       vLLM's communicator switched itself off, because its library did not load or VLLM_DISABLE_PYNCCL is set.
       Broadcasts then do nothing, with no error, and the weights never arrive.

@@ -21,6 +21,8 @@ _RECORD = re.compile(r" (?=traceback \(|(?:\w+\.)*\w{2,40}error: (?<!last error:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
+    """Text by which a failure is recognised."""
+
     parts: tuple[str, ...]  # lower case, in order, on one line
     unless: tuple[str, ...] = ()  # on that line, any of these makes it harmless or something else
     needs: tuple[str, ...] = ()  # one of these must be somewhere in the text
@@ -44,6 +46,8 @@ class Signature:
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
+    """A known way in which a stack or pair breaks."""
+
     id: str
     cause: str
     fix: str
@@ -53,10 +57,18 @@ class Failure:
     accelerator: str | None = None  # the only kind on which it happens
     follows: tuple[str, ...] = ()  # failures that lead to this one
     signatures: tuple[Signature, ...] = ()
+    no_switch_helps: bool = False  # so none is tried
+    before_communicator: bool = False  # it comes before the two sides' libraries have met
+    only_a_hang: bool = False  # an exception in a phase whose hang is this failure is not this failure
+    between_sides: bool = False  # it takes two environments
+    depends_on: str | None = None  # the part of the reporter's machine without which it does not show
+    cpu_probes: tuple[str, ...] | None = None  # the probes that meet it, if they need no card
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """A failure as seen in one text."""
+
     id: str
     evidence: str  # the line that shows it; not redacted
     offset: int = 0  # where in the text the signature starts
@@ -73,6 +85,11 @@ def failures() -> Mapping[str, Failure]:
 
 def lookup(id: str) -> Failure:
     return failures()[id]
+
+
+def traits(id: str | None) -> Failure:
+    """The failure with this id or, for one that the catalogue lacks, a failure with no traits."""
+    return failures().get(id or "") or Failure(id=id or "", cause="", fix="", source="")
 
 
 def fold(text: str) -> str:
@@ -149,4 +166,7 @@ def _failure(entry: dict[str, Any]) -> Failure:
                 weak=rule.get("weak", False),
             )
         )
-    return Failure(**{**entry, "follows": tuple(entry.get("follows", ()))}, signatures=tuple(signatures))
+    fields: dict[str, Any] = {
+        key: tuple(item) if isinstance(item, list) else item for key, item in entry.items()
+    }
+    return Failure(**fields, signatures=tuple(signatures))

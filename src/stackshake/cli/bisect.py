@@ -38,8 +38,8 @@ def command(
     """Find the release of a package at which a stack or pair turns, in either direction."""
     from stackshake.bisection import variants
     from stackshake.bisection.steps import Bisection, BisectTask
-    from stackshake.catalogue.probes import PROBE_NAMES
     from stackshake.cli.common import checked, run_options
+    from stackshake.frameworks import probe_names
     from stackshake.matrix import values
     from stackshake.matrix.load import load_matrix
     from stackshake.pipeline.run import runtimes_for
@@ -60,7 +60,7 @@ def command(
         good=checked("--good", partial(values.version, key), good),
         bad=checked("--bad", partial(values.version, key), bad),
         side=one_of("--side", side, ("trainer", "server", "both")),
-        probe=one_of("--probe", probe, (*PROBE_NAMES, *(path.stem for path in matrix.probe_files))),
+        probe=one_of("--probe", probe, (*probe_names(), *(path.stem for path in matrix.probe_files))),
     )
     where, progress = RuntimeOptions(runtime=runtime, engine=engine), Progress()
     with tempfile.TemporaryDirectory(prefix="stackshake-bisect-") as scratch:

@@ -25,12 +25,12 @@ def command(
     fresh: options.Fresh = False,
 ) -> None:
     """Probe an environment that exists, under your own settings, and print its version string."""
-    from stackshake.accelerators.discovery import detect_hardware
+    from stackshake.accelerators import detect_hardware
     from stackshake.accelerators.pool import parse_devices
+    from stackshake.catalogue.components import version_string
     from stackshake.cli import local_env
     from stackshake.probing.prober import Prober, UnfinishedStack
     from stackshake.probing.values import ProbeOptions
-    from stackshake.probing.version_string import version_string
     from stackshake.results.model import Hardware, document
 
     started = time.monotonic()

@@ -23,7 +23,7 @@ def command(
     fresh: options.Fresh = False,
 ) -> None:
     """Cause known faults on purpose, and show that the ordinary probes name them."""
-    from stackshake.accelerators.discovery import detect_hardware
+    from stackshake.accelerators import detect_hardware
     from stackshake.accelerators.pool import parse_devices
     from stackshake.cli import local_env
     from stackshake.probing.drills import DRILLS, Drill

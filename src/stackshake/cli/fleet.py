@@ -25,20 +25,21 @@ def command(
     """
     from dataclasses import asdict
 
+    from stackshake.accelerators import ACCELERATORS
     from stackshake.fleet.jobs import parse_runners, plan_jobs
-    from stackshake.fleet.shards import layer_key
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
     from stackshake.util.text import count
 
+    labels = {"GPU": gpu_labels, "NPU": npu_labels}
     runners = {
-        "cuda": parse_runners(gpu_labels, "--gpu-labels"),
-        "ascend": parse_runners(npu_labels, "--npu-labels"),
+        name: parse_runners(labels.get(each.card, ""), f"--{each.card.lower()}-labels")
+        for name, each in ACCELERATORS.items()
     }
     matrix = load_matrix(file)
     accelerators = dict.fromkeys(stack.accelerator for stack in matrix.stacks)
     selections = {name: select(matrix, (), accelerator=name) for name in accelerators}
-    jobs = plan_jobs(selections, runners, shards, layer_key(matrix))
+    jobs = plan_jobs(selections, runners, shards)
     matrices = {
         "hardware": [asdict(job) for job in jobs if job.self_hosted],
         "hosted": [asdict(job) for job in jobs if not job.self_hosted],

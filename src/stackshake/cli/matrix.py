@@ -48,9 +48,8 @@ def command(
     )
     if shard:
         from stackshake.fleet import shards
-        from stackshake.fleet.shards import layer_key
 
-        selection = shards.shard(selection, *shards.parse_shard(shard), layer_key(matrix))
+        selection = shards.shard(selection, *shards.parse_shard(shard))
 
     from stackshake.cli.common import run_options
     from stackshake.pipeline.known import exit_code

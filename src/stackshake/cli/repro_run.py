@@ -4,17 +4,16 @@ import json
 import platform
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack, closing, redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stackshake.accelerators.discovery import detect_hardware
+from stackshake.accelerators import detect_hardware
 from stackshake.cli.output.reading import print_reading
 from stackshake.dockerfiles.render import render
 from stackshake.errors import InputError, RunnerError, StackshakeError, Unbuildable, Untestable
-from stackshake.locking.indexes import user_indexes
-from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Selection
+from stackshake.pipeline.installer import Installer
 from stackshake.pipeline.known import exit_code
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.planning import PlannedStack
@@ -28,7 +27,6 @@ from stackshake.repro.summary import summary
 from stackshake.results.model import Cell, Hardware, document
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.choose import RuntimeOptions
-from stackshake.runtimes.disk_budget import DiskBudget
 from stackshake.runtimes.docker.standalone import standalone_folder
 from stackshake.util.files import write_atomic
 from stackshake.util.progress import Progress, printable
@@ -38,17 +36,21 @@ _DRY_RUN = Obstacle(verdict="untested", detail="dry run: nothing was built, and 
 
 @dataclass(frozen=True, kw_only=True)
 class ShellRequest:
+    """What --shell or --run asks for."""
+
     command: str | None  # None: a shell
     side: str | None = None
 
 
 class Repro:
+    """One run of the command."""
+
     def __init__(self, reading: Reading, out: Path | None, progress: Progress) -> None:
         """Raises InputError before anything is written."""
         self._reading = reading
         self._progress = progress
-        self._wishes = requests_from_report(reading)
-        self.folder = out or folders.usual_folder(self._wishes)
+        self._requests = requests_from_report(reading)
+        self.folder = out or folders.usual_folder(self._requests)
         folders.claim(self.folder)
 
     def run(
@@ -63,63 +65,63 @@ class Repro:
             raise InputError(
                 f"--side takes {' or '.join(self._places())} for this report, not {visit.side!r}"
             )
-        with ExitStack() as closing:
+        with ExitStack() as opened:
             runtimes: list[Runtime] = []
             idle = _DRY_RUN
             try:
                 if not dry_run:
-                    runtimes = closing.enter_context(runtimes_for(where, options, self._progress))
+                    runtimes = opened.enter_context(runtimes_for(where, options, self._progress))
                 hardware = runtimes[0].hardware if runtimes else detect_hardware()
             except RunnerError as error:  # the folder is still worth having
                 hardware, idle = Hardware(arch=platform.machine()), idle if dry_run else Obstacle.of(error)
-            question = self._announce(hardware)
-            built = rebuild(self._reading, self._wishes, self.folder, self._progress)
+            check = self._announce(hardware)
+            built = rebuild(self._reading, self._requests, self.folder, self._progress)
             folders.write(self.folder, built, render if where.runtime == "venv" else standalone_folder)
 
             matrix = built.matrix(self.folder.resolve())
             if not runtimes:
-                return self._finish(question, built, built.unrun(hardware, options.again, idle), as_json)
+                return self._finish(check, built, built.unrun(hardware, options.again, idle), as_json)
             run = Run(matrix, runtimes, options, self._progress)
             cells = run.execute(Selection(stacks=matrix.stacks, pairs=matrix.pairs))
             if not visit:
-                return self._finish(question, built, cells, as_json)
+                return self._finish(check, built, cells, as_json)
 
             sides = built.worked if visit.side == "worked" and built.worked else built.reported
             side = run.prepared(sides.get(visit.side or "", next(iter(sides.values()))).stack, runtimes[0])
             # A person reads the outcome before the shell opens; a program gets one document, with both.
-            code = 0 if as_json else self._finish(question, built, cells, as_json)
-            status, own = self._visit(side, visit, options, as_json)
+            code = 0 if as_json else self._finish(check, built, cells, as_json)
+            status, own = self._run_inside(side, visit, options, as_json)
             if as_json:
                 ran = {"stack": side.stack.id, "exit_code": status}
-                code = self._finish(question, built, cells, as_json, run=ran)
+                code = self._finish(check, built, cells, as_json, run=ran)
             return max(code, own)
 
     def _places(self) -> list[str]:
-        return [*self._wishes, *(["worked"] if self._reading.worked else [])]
+        return [*self._requests, *(["worked"] if self._reading.worked else [])]
 
     def _announce(self, hardware: Hardware) -> ReproCheck:
         """All that is known before the index is asked anything."""
-        sides = list(self._wishes.values())
-        question = ReproCheck(
+        sides = list(self._requests.values())
+        check = ReproCheck(
             reading=self._reading,
             accelerator=sides[0].accelerator,
             hardware=hardware,
-            left_out=tuple(name for wish in sides for name in wish.left_out),
+            left_out=tuple(name for request in sides for name in request.left_out),
         )
-        if forecast := question.forecast():
+        if forecast := check.forecast():
             self._progress.say(str(forecast))
         print_reading(self._reading, sys.stderr)
-        if extras := {f"{name}=={version}" for wish in sides for name, version in wish.extras.items()}:
+        if extras := {f"{name}=={version}" for request in sides for name, version in request.extras.items()}:
             self._progress.say(
                 f"Beyond the known stack, installed as wheels only: {' '.join(sorted(extras))}"
             )
-        return question
+        return check
 
     def _finish(
-        self, question: ReproCheck, built: Rebuild, cells: Sequence[Cell], as_json: bool, **extra: object
+        self, check: ReproCheck, built: Rebuild, cells: Sequence[Cell], as_json: bool, **extra: object
     ) -> int:
         reported, worked = cells_of(built.reported, cells), cells_of(built.worked, cells)
-        outcome = question.answer(reported)
+        outcome = check.answer(reported)
         outcome = replace(outcome, reason=printable(outcome.reason))
         comparison = compare(reported, worked, worked_versions(self._reading)) if worked else ""
         write_atomic(self.folder / "summary.md", summary(self._reading, built, cells, outcome, comparison))
@@ -148,7 +150,7 @@ class Repro:
             self._progress.say(f"stackshake: {why}")
         return code
 
-    def _visit(
+    def _run_inside(
         self, side: PlannedStack, visit: ShellRequest, options: RunOptions, as_json: bool
     ) -> tuple[int | None, int]:
         """The command's exit code if it ran, and ours."""
@@ -171,20 +173,11 @@ def _enter(
         assert side.obstacle
         raise (Unbuildable if side.obstacle.verdict == "unbuildable" else Untestable)(side.obstacle.detail)
     # Its result may have been reused, or its image evicted for another stack of this run.
-    wheels = WheelCache(user_indexes(), progress)
-    room = DiskBudget(runtime, wheels, budget, progress)
-    with runtime.turn():
-        if not room.make(plan, ()):
-            raise RunnerError("the disk is too full for it")
-        missing = room.missing([plan])
-        room.download(plan, missing)
-        installed = room.install(plan, missing)
-    wheels.trim()
-    try:
+    with closing(Installer([runtime], budget, progress)) as installer:
+        if not installer.install(side):
+            raise installer.too_full(side)
         if command is None:
             progress.say(f"a shell in {side.stack.id}; `exit` leaves it")
         # A runtime sends the command's output to standard error.
         with redirect_stderr(sys.stdout if to_stdout else sys.stderr):
-            return runtime.enter(plan, installed, command)
-    finally:
-        runtime.release(plan)
+            return runtime.enter(plan, installer.installed[side], command)

@@ -1,5 +1,7 @@
 """The names of base images, and of what stackshake makes."""
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.accelerators.ascend import DEFAULT_CHIP
 from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix import values
@@ -10,7 +12,6 @@ LABEL = "org.stackshake"
 OWNER_LABEL = "org.stackshake.owner"
 REPOSITORY = "stackshake"
 BASE_REPOSITORY = "stackshake-base"
-DEFAULT_CHIP = "910b"
 
 
 def bootstrapped_base(python: str) -> str:
@@ -22,11 +23,11 @@ def python_base(python: str) -> str:
 
 
 def usual_base(stack: Stack, lock: Lock, chip: str = DEFAULT_CHIP) -> str:
-    if stack.base:
-        return stack.base
-    if lock.cann:
-        return f"ascendai/cann:{lock.cann.lower()}-{stack.chip or chip}-ubuntu22.04-py{lock.target.python}"
-    return python_base(lock.target.python)
+    """The stack's own base, else the vendor's image with its toolkit, else Python's."""
+    accelerator, python = ACCELERATORS[stack.accelerator], lock.target.python
+    toolkit = lock.cann or stack.versions.get(accelerator.toolkit or "")
+    vendors = toolkit and accelerator.base_image(toolkit, stack.chip or chip, python)
+    return stack.base or vendors or python_base(python)
 
 
 def may_pull() -> bool:

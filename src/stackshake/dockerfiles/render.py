@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from stackshake.accelerators import ACCELERATORS
 from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import layers_of
 from stackshake.errors import InputError
@@ -19,7 +20,6 @@ from stackshake.util.redact import redact_env
 
 # The installer inside images. It changes apart from the resolver, as a change here rebuilds every image.
 UV_IN_IMAGES = "0.13.15"
-_TEMPLATES = {"cuda": "cuda.Dockerfile.j2", "ascend": "cann.Dockerfile.j2"}
 
 
 def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "python3") -> dict[str, str]:
@@ -43,13 +43,13 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         "secret_names": [name for name, value in stack.env.items() if masked[name] != value],
     }
     templates = _templates(stack.template and stack.template.parent)
-    name = f"./{stack.template.name}" if stack.template else _TEMPLATES[stack.accelerator]
+    name = f"./{stack.template.name}" if stack.template else ACCELERATORS[stack.accelerator].template
     try:
         dockerfile = templates.get_template(name).render(variables)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.message}") from None
     except jinja2.TemplateNotFound as error:
-        known = ", ".join(_TEMPLATES.values())
+        known = ", ".join(each.template for each in ACCELERATORS.values())
         raise InputError(f"{stack.template}: no template {error.name!r}; extend one of {known}") from None
     except Exception as error:
         if not stack.template:

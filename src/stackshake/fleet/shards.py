@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from stackshake.catalogue import components
+from stackshake.catalogue.release_index import releases
 from stackshake.errors import InputError
 from stackshake.matrix.model import Matrix, Selection, Stack
 
@@ -17,7 +19,7 @@ LayerKey = Callable[[Stack], str]
 
 
 @dataclass
-class _Work:
+class _Share:
     """Cells, by their place in the selection, and the stacks whose images they need."""
 
     stacks: list[int] = field(default_factory=list)
@@ -46,9 +48,9 @@ def shard(selection: Selection, index: int, count: int, layer_key: LayerKey | No
 
 def split(selection: Selection, count: int, layer_key: LayerKey | None = None) -> list[Selection]:
     """The shards that have work, in order. Those after them, up to `count`, are empty."""
-    groups = _layer_groups(selection, layer_key or _key_from_versions)
+    groups = _layer_groups(selection, layer_key or _layer_key)
     units = _tiles(selection, groups, count) + _stack_cells(selection, groups)
-    shards = [_Work() for _ in range(min(count, len(units)))]
+    shards = [_Share() for _ in range(min(count, len(units)))]
     for unit in sorted(units, key=lambda unit: (-len(unit.images), -unit.size, sorted(unit.images))):
         chosen = min(shards, key=lambda work: _cost(work, unit))
         chosen.stacks += unit.stacks
@@ -64,15 +66,9 @@ def split(selection: Selection, count: int, layer_key: LayerKey | None = None) -
     ]
 
 
-def _cost(work: _Work, unit: _Work) -> tuple[int, int, int]:
+def _cost(work: _Share, unit: _Share) -> tuple[int, int, int]:
     new = len(unit.images - work.images)
     return len(work.images) + new, new, work.size
-
-
-def _key_from_versions(stack: Stack) -> str:
-    heaviest = next((name for name in ("torch", "vllm_ascend", "vllm") if name in stack.versions), "")
-    names = ("python", "cuda", heaviest)
-    return repr((stack.image, stack.base, stack.arch, [(name, stack.versions.get(name)) for name in names]))
 
 
 def _layer_groups(selection: Selection, layer_key: LayerKey) -> list[list[Stack]]:
@@ -84,19 +80,19 @@ def _layer_groups(selection: Selection, layer_key: LayerKey) -> list[list[Stack]
     return list(groups.values())
 
 
-def _stack_cells(selection: Selection, groups: Sequence[Sequence[Stack]]) -> list[_Work]:
+def _stack_cells(selection: Selection, groups: Sequence[Sequence[Stack]]) -> list[_Share]:
     places = {stack.id: place for place, stack in enumerate(selection.stacks)}
     owned = ({stack.id for stack in group if stack.id in places} for group in groups)
-    return [_Work(stacks=[places[name] for name in names], images=names) for names in owned if names]
+    return [_Share(stacks=[places[name] for name in names], images=names) for names in owned if names]
 
 
-def _tiles(selection: Selection, groups: Sequence[Sequence[Stack]], count: int) -> list[_Work]:
+def _tiles(selection: Selection, groups: Sequence[Sequence[Stack]], count: int) -> list[_Share]:
     # The most bins whose k(k-1)/2 two-bin tiles each get a shard of their own.
     bins = (1 + math.isqrt(1 + 8 * count)) // 2
     bin_of: dict[str, int] = {}
     for accelerator in {group[0].accelerator for group in groups}:
         bin_of |= _bins([group for group in groups if group[0].accelerator == accelerator], bins)
-    tiles: defaultdict[tuple[object, ...], _Work] = defaultdict(_Work)
+    tiles: defaultdict[tuple[object, ...], _Share] = defaultdict(_Share)
     for place, pair in enumerate(selection.pairs):
         sides = (pair.trainer.id, pair.server.id)
         tile = tiles[(pair.accelerator, *sorted(bin_of[side] for side in sides))]
@@ -118,19 +114,16 @@ def _bins(groups: Sequence[Sequence[Stack]], count: int) -> dict[str, int]:
     return bin_of
 
 
-def layer_key(matrix: Matrix) -> Callable[[Stack], str]:
-    """Equal for stacks that share their large layers.
+def layer_key(matrix: Matrix) -> LayerKey:
+    """The key that is equal for stacks that share their large layers."""
+    return _layer_key
 
-    It does not read the locks: one shard may write them before the next works out its share.
-    """
-    from stackshake.catalogue.release_index import releases
 
-    def key(stack: Stack) -> str:
-        torch = stack.versions.get("torch")
-        for name in ("vllm_ascend", "torch_npu", "vllm"):
-            if not torch and (version := stack.versions.get(name)):
-                release = releases(name).get(version)
-                torch = (release and release.pins.get("torch")) or f"{name} {version}"
-        return stack.image or f"{stack.accelerator} {stack.base or stack.versions['python']} {torch}"
-
-    return key
+def _layer_key(stack: Stack) -> str:
+    # It does not read the locks: one shard may write them before the next works out its share.
+    torch = stack.versions.get("torch")
+    for name in components.core():
+        if not torch and (version := stack.versions.get(name)):
+            release = releases(name).get(version)
+            torch = (release and release.pins.get("torch")) or f"{name} {version}"
+    return stack.image or f"{stack.accelerator} {stack.base or stack.versions.get('python')} {torch}"

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
-from typing import Any
 
-import yaml
 from packaging.version import Version
 
+from stackshake.catalogue import recipes
+from stackshake.catalogue.recipes import PluginRecipe
 from stackshake.errors import Unbuildable
 from stackshake.locking.conflicts import Conflict
 from stackshake.locking.resolver import Request, Resolver
@@ -18,45 +16,45 @@ from stackshake.util.versions import specifier
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """An Ascend stack's versions, with those filled in that it left out."""
+
     versions: Mapping[str, str]
     overrides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-@cache
-def data() -> dict[str, Any]:
-    return dict(
-        yaml.load((Path(__file__).parents[1] / "catalogue/recipes.yaml").read_text(), yaml.BaseLoader)
-    )
-
-
 def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> Recipe:
     """Fill in what `given` leaves out. Its vllm_ascend, if any, is an exact release."""
     versions, notes = dict(given), []
-    listed: dict[str, Any] = {}
+    listed = None
     if plugin := versions.get("vllm_ascend"):
-        listed = data()["vllm_ascend"].get(plugin) or _derived(plugin, resolver)
-        if plugin not in data()["vllm_ascend"] and "cann" not in given:
-            notes.append(
-                f"vllm-ascend {plugin} has no recipe; CANN {listed['cann']} is that of a release near it"
-            )
-        if plugin not in data()["vllm_ascend"] and listed["overrides"]:
-            notes.append(f"torch-npu {listed['torch_npu']} stands in for the dev build that vllm-ascend pins")
-        versions.setdefault("vllm", listed["vllm"])
-        torch = Version(listed["torch_npu"]).base_version
+        if not (listed := recipes.plugin_recipes().get(plugin)):
+            listed = _derived(plugin, resolver)
+            if "cann" not in given:
+                notes.append(
+                    f"vllm-ascend {plugin} has no recipe; CANN {listed.cann} is that of a release near it"
+                )
+            if listed.overrides:
+                notes.append(
+                    f"torch-npu {listed.torch_npu} stands in for the dev build that vllm-ascend pins"
+                )
+        versions.setdefault("vllm", listed.vllm)
+        torch = Version(listed.torch_npu).base_version
         if not _fits(versions.get("torch"), torch):
             if not force:
                 raise Unbuildable(f"vllm-ascend {plugin} needs torch {torch}, not {versions['torch']}")
         else:
-            versions.setdefault("torch_npu", listed["torch_npu"])
-        versions.setdefault("cann", listed["cann"])
+            versions.setdefault("torch_npu", listed.torch_npu)
+        versions.setdefault("cann", listed.cann)
 
-    by_cann: dict[str, list[str]] = data()["torch_npu_by_cann"]
+    by_cann = recipes.torch_npu_by_cann()
     if "torch_npu" not in versions:
         torch = versions.get("torch", "latest").partition("+")[0]
-        series = versions.get("cann", "").split(".")[:2]
-        rows = [row for cann, row in by_cann.items() if cann.split(".")[:2] == series]
-        made = [npu for row in rows for npu in row if _fits(torch, Version(npu).base_version)]
+        made = [
+            npu
+            for npu in recipes.torch_npu_for(versions.get("cann", ""))
+            if _fits(torch, Version(npu).base_version)
+        ]
         wanted = "torch-npu" if torch == "latest" else f"torch-npu=={torch}.*"
         versions["torch_npu"] = made[-1] if made else resolver.release(wanted).pin.version
     else:
@@ -79,7 +77,7 @@ def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> 
             notes.append(
                 f"torch-npu {npu} has no recipe; CANN {versions['cann']} is that of a release near it"
             )
-    return Recipe(versions=versions, overrides=tuple(listed.get("overrides", ())), notes=tuple(notes))
+    return Recipe(versions=versions, overrides=listed.overrides if listed else (), notes=tuple(notes))
 
 
 def with_leader(given: Mapping[str, str]) -> dict[str, str]:
@@ -96,7 +94,7 @@ def with_leader(given: Mapping[str, str]) -> dict[str, str]:
             del versions["vllm"]
         else:
             # Many releases of vLLM have only a release candidate of the plugin.
-            listed = (plugin for plugin, row in data()["vllm_ascend"].items() if row["vllm"] == vllm)
+            listed = (plugin for plugin, row in recipes.plugin_recipes().items() if row.vllm == vllm)
             versions["vllm_ascend"] = next(listed, f"{Version(vllm).base_version}.*")
     return versions
 
@@ -106,27 +104,31 @@ def _fits(asked: str | None, release: str) -> bool:
     return public == "latest" or f"{release}.".startswith(f"{public}.")
 
 
-def _derived(plugin: str, resolver: Resolver) -> dict[str, Any]:
+def _derived(plugin: str, resolver: Resolver) -> PluginRecipe:
     request = Request(
         requirements=(f"vllm-ascend=={plugin}",),
-        dropped=frozenset({"torch", "torchvision", "torchaudio", *data()["dropped_on_ascend"]}),
+        dropped=frozenset({"torch", "torchvision", "torchaudio", *recipes.dropped_on_ascend()}),
     )
     try:
         pinned = resolver.resolve(request)
     except Conflict as conflict:
         # Some releases pin a dev build of torch-npu that only Huawei's own index ever had.
-        if not (dev := re.match(r"no index has torch-npu ([\d.]+\d)\.?(?:dev|rc)", str(conflict))):
+        missing = conflict.reason.package if conflict.reason.kind == "not-on-index" else None
+        dev = (
+            missing and missing.name == "torch-npu" and re.match(r"([\d.]+\d)\.?(?:dev|rc)", missing.versions)
+        )
+        if not dev:
             raise
         request = replace(request, overrides=(f"torch-npu=={dev[1]}",))
         pinned = resolver.resolve(request)
     if "torch-npu" not in pinned:
         raise Unbuildable(f"vllm-ascend {plugin} pins no torch-npu, and has no recipe")
-    releases = sorted(data()["vllm_ascend"], key=Version)
+    releases = sorted(recipes.plugin_recipes(), key=Version)
     release = Version(plugin).release
     before = [listed for listed in releases if Version(listed).release <= release] or releases[:1]
-    return {
-        "vllm": Version(plugin).base_version,
-        "torch_npu": pinned["torch-npu"].pin.version,
-        "overrides": request.overrides,
-        "cann": data()["vllm_ascend"][before[-1]]["cann"],
-    }
+    return PluginRecipe(
+        vllm=Version(plugin).base_version,
+        torch_npu=pinned["torch-npu"].pin.version,
+        overrides=request.overrides,
+        cann=recipes.plugin_recipes()[before[-1]].cann,
+    )

@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
-from stackshake.errors import RunnerError, Unbuildable
-from stackshake.locking.conflicts import Conflict, is_conflict
+from stackshake.errors import RunnerError
+from stackshake.locking.conflicts import Conflict, NoWheel, is_conflict
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
 from stackshake.matrix.values import package_name
@@ -36,6 +36,8 @@ _CACHE_LIMIT = GB
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """What the resolver is asked to solve."""
+
     requirements: tuple[str, ...]
     overrides: tuple[str, ...] = ()
     dropped: frozenset[str] = frozenset()
@@ -50,6 +52,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
+    """A file on an index."""
+
     pin: Pin  # its hash is empty where the index gives none
     url: str
     uploaded: datetime | None
@@ -80,11 +84,13 @@ def trim_resolver_cache() -> None:
 
 @dataclass(frozen=True)
 class Resolver:
+    """uv, set to the user's indexes and one target."""
+
     indexes: Indexes
     target: Target
 
     def resolve(self, request: Request) -> dict[str, Release]:
-        """Raises Conflict where there is no solution, and RunnerError where an index is at fault."""
+        """Each package's file. Raises Conflict for no solution, and RunnerError for an index's fault."""
         return {
             package["name"]: min(self._files(package, request), key=lambda release: self._rank(release.pin))
             for package in self._compile(request)
@@ -138,9 +144,8 @@ class Resolver:
         from_source = package["name"] in request.sources
         files: list[dict[str, Any]] = [package.get("sdist", {})] if from_source else package.get("wheels", [])
         if not files or not all(files):
-            raise Unbuildable(
-                f"{package['name']} is not a release on an index, so it cannot be pinned by hash"
-            )
+            name = package["name"]
+            raise NoWheel(name, f"{name} is not a release on an index, so it cannot be pinned by hash")
         releases = []
         for file in files:
             url = file.get("url") or Path("/", file["path"]).as_uri()
@@ -185,7 +190,9 @@ class Resolver:
             raise Conflict(log)
         broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
         if broken and "build backend returned an error" in log and "No space left" not in log:
-            raise Unbuildable(f"{broken[1]} has no wheel, and its source does not build", log)
+            raise NoWheel(
+                package_name(broken[1]), f"{broken[1]} has no wheel, and its source does not build", log
+            )
         hint = log.partition("hint: ")[2] if "No solution found" in log else log.removeprefix("error: ")
         raise RunnerError(f"the package index failed: {' '.join(hint.split())[:500]}")
 

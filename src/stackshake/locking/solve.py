@@ -11,9 +11,12 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue import components, recipes
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import RunnerError, Unbuildable, Untestable
-from stackshake.locking.ascend import ascend_recipe, data, with_leader
-from stackshake.locking.conflicts import Conflict
+from stackshake.locking.ascend import ascend_recipe, with_leader
+from stackshake.locking.conflicts import Conflict, IncompleteIndex
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.resolver import (
     TIME_FORMAT,
@@ -29,22 +32,23 @@ from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util.versions import specifier
 
-# The keys that name a package, in the order in which they date a stack.
-_PACKAGES = {"vllm_ascend": "vllm-ascend", "vllm": "vllm", "torch_npu": "torch-npu", "torch": "torch"}
 _JUST_AFTER = timedelta(days=2)
 _BUILD_TOOLS = ("setuptools", "wheel", "packaging")
 
 
 def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, allow_substitute: bool) -> Lock:
-    """Raises Unbuildable for the stack's fault, RunnerError for the index's, Untestable for no such build."""
+    """A stack's lock.
+
+    Raises Unbuildable for the stack's fault, RunnerError for the index's, and Untestable for no such build.
+    """
     try:
         return _Solution(stack, resolver, wheels).lock(inputs, allow_substitute)
     except Conflict as conflict:
         resolver.check_indexes()
         # Only a name that the user typed can be wrong. Any other is missing from the index.
-        typed = set(map(package_name, stack.packages)) - set(_PACKAGES.values())
+        typed = set(map(package_name, stack.packages)) - set(map(distribution, components.core()))
         if conflict.not_on_index and not (conflict.not_on_index & typed and _has_torch(resolver)):
-            raise RunnerError(f"the package index is incomplete or its URL is wrong: {conflict}") from None
+            raise IncompleteIndex(conflict) from None
         raise
     finally:
         trim_resolver_cache()
@@ -118,10 +122,11 @@ class _Solution:
             recipe = ascend_recipe(versions, stack.force, self._resolver)
             versions.update(recipe.versions)
             self._notes += recipe.notes
-            dropped = set(data()["dropped_on_ascend"]) - set(map(package_name, stack.packages))
+            dropped = recipes.dropped_on_ascend() - set(map(package_name, stack.packages))
             request = replace(request, overrides=recipe.overrides, dropped=frozenset(dropped))
 
-        named = {name: specifier(name, versions[key]) for key, name in _PACKAGES.items() if key in versions}
+        keys = [key for key in (*components.core(), *components.add_ons()) if key in versions]
+        named = {distribution(key): specifier(distribution(key), versions[key]) for key in keys}
         overrides = {package_name(override): override for override in request.overrides}
         exempt = {*named, *overrides, *map(package_name, stack.packages)}
         if "torch" in named and (ascend or stack.force):
@@ -152,11 +157,11 @@ class _Solution:
         given = None
         if as_of and as_of != "today":
             given = datetime.fromisoformat(f"{as_of}T23:59:59+00:00")
-        key = next((key for key in _PACKAGES if key in self._versions), None)
+        key = next((key for key in components.core() if key in self._versions), None)
         if key is None:
             return given
         version = self._versions[key]
-        wanted = specifier(_PACKAGES[key], version)
+        wanted = specifier(distribution(key), version)
         release = self._any_release(wanted)
         if release.uploaded is None:
             if as_of != "today":
@@ -246,12 +251,16 @@ class _Solution:
 
     def _loosened(self, request: Request, conflict: Conflict) -> Request:
         blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
-        if gone := (blocked & set(data()["withdrawn"])) - request.dropped:
+        if gone := (blocked & recipes.withdrawn()) - request.dropped:
             self._notes.append(
                 f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
             )
             return replace(request, dropped=request.dropped | gone)
-        sources = conflict.source_only - {*_PACKAGES.values(), *TORCH_FAMILY, *request.sources}
+        sources = conflict.source_only - {
+            *map(distribution, components.core()),
+            *TORCH_FAMILY,
+            *request.sources,
+        }
         if sources and not self._stack.wheels_only:
             needed = (*request.requirements, *_BUILD_TOOLS)
             return replace(request, sources=request.sources | sources, requirements=needed)
@@ -274,8 +283,8 @@ class _Solution:
         return request_today
 
     def _wanted_build(self) -> str | None:
-        if self._stack.accelerator == "ascend":
-            return "cpu"
+        if fixed := ACCELERATORS[self._stack.accelerator].fixed_torch_build:
+            return fixed
         cuda = self._versions.get("cuda")
         return (
             f"cu{cuda.replace('.', '')}"
@@ -316,7 +325,7 @@ class _Solution:
 
     def _with_nccl(self, releases: dict[str, Release]) -> dict[str, Release]:
         """NCCL is swapped after the rest is settled, so that nothing else moves."""
-        names = [name for name in releases if re.fullmatch(r"nvidia-nccl-cu\d+", name)]
+        names = COMPONENTS["nccl"].wheels_among(releases)
         if not names:
             raise Unbuildable(
                 "this build of torch does not take NCCL from a wheel, so `nccl` cannot replace it"

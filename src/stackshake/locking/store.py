@@ -19,13 +19,15 @@ def target_of(stack: Stack, arch: str, python: str | None = None, glibc: str = G
 
 
 def request_hash(stack: Stack, target: Target) -> str:
-    """Of all that a lock depends on. Changing what goes in here would make every stored lock stale."""
+    """A hash of all that a lock depends on. Changing what goes in would make stored locks stale."""
     versions = {key: value for key, value in stack.versions.items() if key != "python"}
     asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
     return digest(asked, target.python, target.arch, target.glibc)[:16]
 
 
 class LockStore:
+    """The locks of one matrix file."""
+
     def __init__(self, folder: Path) -> None:
         """`folder` is that of the matrix file."""
         self._folders = [folder / "locks"]

@@ -4,7 +4,8 @@ import fnmatch
 from functools import cache, partial
 from pathlib import Path
 
-from stackshake.catalogue.probes import PROBE_NAMES
+from stackshake.catalogue.probes import TOPOLOGIES, Topology
+from stackshake.frameworks import probe_names
 from stackshake.matrix import values
 from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
 from stackshake.matrix.nodes import Node, read_tree
@@ -13,7 +14,6 @@ from stackshake.util import resources
 
 FORMAT = 1
 _KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_failures", "topology")
-_TOPOLOGIES = {"one-host": "one-host", "two-hosts": "two-hosts"}
 
 
 def find_matrix(path: Path | None) -> Path:
@@ -21,7 +21,7 @@ def find_matrix(path: Path | None) -> Path:
 
 
 def load_matrix(path: Path | None = None) -> Matrix:
-    """Without a path: ./matrix.yaml, else the one in the package."""
+    """Read a matrix file: by default ./matrix.yaml, else the one in the package."""
     path = find_matrix(path)
     root = read_tree(path)
     # The version is read first, as a newer file may hold keys that this release does not know.
@@ -40,9 +40,7 @@ def load_matrix(path: Path | None = None) -> Matrix:
         probes=probes,
         probe_files=files,
         known_failures=tuple(_known_failure(node, files) for node in known),
-        topology=parsed(topology, "topology", partial(values.choice, spellings=_TOPOLOGIES))
-        if topology
-        else Matrix.topology,
+        topology=_topology(topology) if topology else Matrix.topology,
         pairs=_pairs(top.get("pairs"), stacks),
     )
 
@@ -53,6 +51,11 @@ def _check_version(node: Node) -> None:
         newer = text.isdecimal() and text.strip("0")
         advice = "upgrade stackshake to read it" if newer else f"write version: {FORMAT}"
         raise node.error(f"version {text[:20]!r} is not a format that this release knows; {advice}")
+
+
+def _topology(node: Node) -> Topology:
+    chosen = parsed(node, "topology", partial(values.choice, spellings={each: each for each in TOPOLOGIES}))
+    return next(each for each in TOPOLOGIES if each == chosen)
 
 
 def _probe_name(node: Node, what: str, names: tuple[str, ...]) -> str:
@@ -66,7 +69,7 @@ def _probes(node: Node) -> tuple[tuple[str, ...], tuple[Path, ...]]:
         if item.text("a probe").endswith(".py"):
             files.append(file_beside(item, "probes"))
         else:
-            names.append(_probe_name(item, "probes", PROBE_NAMES))
+            names.append(_probe_name(item, "probes", probe_names()))
     return tuple(dict.fromkeys(names)), tuple(dict.fromkeys(files))
 
 
@@ -81,7 +84,7 @@ def _known_failure(node: Node, probe_files: tuple[Path, ...]) -> KnownFailure:
     texts = {key: value.text(key).strip() for key, value in given.items()}
     if texts["probe"] not in (file.stem for file in probe_files):
         own = tuple(file.stem.replace("_", "-") for file in probe_files)
-        texts["probe"] = _probe_name(given["probe"], "probe", (*PROBE_NAMES, "build", *own))
+        texts["probe"] = _probe_name(given["probe"], "probe", (*probe_names(), "build", *own))
     texts["reason"] = " ".join(texts.get("reason", "").split()) or "listed in the matrix file"
     return KnownFailure(**texts)
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# The keys of a stack that hold a version, in the order that ids and tables show them.
-VERSION_KEYS = ("python", "vllm_ascend", "vllm", "torch", "torch_npu", "cann", "cuda", "nccl")
+from stackshake.catalogue.probes import Topology
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,8 +12,8 @@ class Stack:
     """One environment as it was asked for. What is left out follows from the resolver."""
 
     id: str
-    accelerator: str  # "cuda" or "ascend"
-    versions: Mapping[str, str]  # by VERSION_KEYS; a value may be "latest"
+    accelerator: str  # its name
+    versions: Mapping[str, str]  # by component; a value may be "latest"
     packages: tuple[str, ...] = ()  # normalised requirements, never a URL or an option
     env: Mapping[str, str] = field(default_factory=dict)
     force: bool = False
@@ -62,7 +61,10 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class KnownFailure:
-    """Globs for either `stack`, or `trainer` and `server`. The probe `build` stands for `unbuildable`."""
+    """A failure that the matrix file excuses, by globs for either `stack`, or `trainer` and `server`.
+
+    The probe `build` stands for `unbuildable`.
+    """
 
     probe: str
     reason: str
@@ -73,13 +75,15 @@ class KnownFailure:
 
 @dataclass(frozen=True, kw_only=True)
 class Matrix:
+    """A matrix file, with its axes expanded."""
+
     folder: Path  # locks/ and the user's own probes are found from here
     stacks: tuple[Stack, ...]
     pairs: tuple[Pair, ...] = ()
     probes: tuple[str, ...] = ()  # built-in probes that run only on request
     probe_files: tuple[Path, ...] = ()  # the user's own
     known_failures: tuple[KnownFailure, ...] = ()
-    topology: str = "two-hosts"  # how the sides of a pair look to NCCL: "one-host" or "two-hosts"
+    topology: Topology = "two-hosts"
 
 
 @dataclass(frozen=True, kw_only=True)

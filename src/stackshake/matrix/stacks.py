@@ -8,8 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stackshake.accelerators import ACCELERATORS, DEFAULT, implied_by, owner_of_build
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.matrix import values
-from stackshake.matrix.model import VERSION_KEYS, Stack
+from stackshake.matrix.model import Stack
 from stackshake.matrix.nodes import Node
 from stackshake.util.files import digest
 from stackshake.util.text import did_you_mean
@@ -19,9 +22,8 @@ T = TypeVar("T")
 MAX_STACKS = 1000
 DEFAULT_PYTHON = "3.11"
 
-# The keys at which a list is an axis.
-_AXES: dict[str, Callable[[str], str]] = {
-    **{key: partial(values.version, key) for key in VERSION_KEYS},
+# The keys other than versions at which a list is an axis.
+_CHOICES: dict[str, Callable[[str], str]] = {
     "accelerator": values.accelerator,
     "arch": values.arch,
     "chip": values.chip,
@@ -34,9 +36,17 @@ _SINGLES: dict[str, Callable[[str], object]] = {
     "force": values.flag,
     "wheels_only": values.flag,
 }
-_KEYS = (*_AXES, *_SINGLES, "packages", "env", "template")
-_ONLY_FOR = {"cuda": ("cuda", "nccl"), "ascend": ("vllm_ascend", "torch_npu", "cann", "chip")}
-_NOT_FOR_IMAGES = (*VERSION_KEYS, "base", "as_of", "force", "packages", "template", "wheels_only")
+_NOT_FOR_IMAGES = ("base", "as_of", "force", "packages", "template", "wheels_only")
+
+
+def _axes() -> dict[str, Callable[[str], str]]:
+    """The keys at which a list is an axis, each with its parser."""
+    return {key: partial(values.version, key) for key in components.axes()} | _CHOICES
+
+
+def stack_keys() -> tuple[str, ...]:
+    """Every key that an item under `stacks:` may have."""
+    return (*_axes(), *_SINGLES, "packages", "env", "template")
 
 
 def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
@@ -77,11 +87,13 @@ def file_beside(node: Node, what: str) -> Path:
 
 def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[Stack, ...]:
     _check_count(stacks, defaults)
-    common = _settings(defaults, "defaults", set(_KEYS) - {"name"}) if defaults and defaults.value else {}
+    common = (
+        _settings(defaults, "defaults", set(stack_keys()) - {"name"}) if defaults and defaults.value else {}
+    )
     rules = [_exclusion(node) for node in exclude.sequence("exclude")] if exclude else []
     if len(rules) > MAX_STACKS and exclude:
         raise exclude.key_error(f"over the limit of {MAX_STACKS:,} items in exclude")
-    items = [(node, _settings(node, "a stack", _KEYS)) for node in stacks.sequence("stacks")]
+    items = [(node, _settings(node, "a stack", stack_keys())) for node in stacks.sequence("stacks")]
 
     found: dict[str, Stack] = {}
     for node, own in items:
@@ -89,7 +101,7 @@ def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[S
             if any(all(point.get(key) in options for key, options in rule.items()) for rule in rules):
                 continue
             _check(node, point)
-            stack = _stack(point, [key for key in _AXES if len(own.get(key, common.get(key, ()))) > 1])
+            stack = _stack(point, [key for key in _axes() if len(own.get(key, common.get(key, ()))) > 1])
             if found.setdefault(stack.id.lower(), stack) != stack:
                 raise node.error(f"two different stacks have the id {stack.id!r}; give each its own name")
     if not found:
@@ -99,11 +111,11 @@ def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[S
 
 def _check_count(stacks: Node, defaults: Node | None) -> None:
     """From the lengths of the lists alone, so that a huge file is refused before any value is read."""
-    common = keyed(defaults, "defaults", _KEYS) if defaults and defaults.value else {}
+    common = keyed(defaults, "defaults", stack_keys()) if defaults and defaults.value else {}
     total = 0
     for node in stacks.sequence("stacks"):
-        given = common | keyed(node, "a stack", _KEYS)
-        total += math.prod(len(value.one_or_more()) for key, value in given.items() if key in _AXES)
+        given = common | keyed(node, "a stack", stack_keys())
+        total += math.prod(len(value.one_or_more()) for key, value in given.items() if key in _axes())
         if total > MAX_STACKS:
             raise node.error(f"over the limit of {MAX_STACKS:,} stacks, counted before exclude")
 
@@ -111,9 +123,10 @@ def _check_count(stacks: Node, defaults: Node | None) -> None:
 def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
     """One item's values; those of an axis as a list."""
     result: dict[str, Any] = {}
+    axes = _axes()
     for key, value in keyed(node, what, allowed).items():
-        if key in _AXES:
-            result[key] = list(dict.fromkeys(parsed(item, key, _AXES[key]) for item in value.one_or_more()))
+        if key in axes:
+            result[key] = list(dict.fromkeys(parsed(item, key, axes[key]) for item in value.one_or_more()))
             if not result[key]:
                 raise value.error(f"{key} is an empty list")
         elif key in _SINGLES:
@@ -145,7 +158,7 @@ def _env(node: Node) -> dict[str, str]:
 
 
 def _exclusion(node: Node) -> dict[str, set[str]]:
-    rule = _settings(node, "exclude", (*_AXES, "name"))
+    rule = _settings(node, "exclude", (*_axes(), "name"))
     if not rule:
         raise node.error("an empty item in exclude would exclude every stack")
     return {key: {value} if key == "name" else set(value) for key, value in rule.items()}
@@ -156,57 +169,62 @@ def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator
     settings = common | own
     for key in ("packages", "env"):
         settings[key] = common.get(key, {}) | own.get(key, {})
-    if "accelerator" not in own and any(key in own for key in _ONLY_FOR["ascend"]):
-        settings["accelerator"] = ["ascend"]
-    settings.setdefault("accelerator", ["ascend" if set(_ONLY_FOR["ascend"]) & set(common) else "cuda"])
+    if "accelerator" not in own and (implied := implied_by(own)):
+        settings["accelerator"] = [implied.name]
+    settings.setdefault("accelerator", [(implied_by(common) or DEFAULT).name])
     if "image" in settings:
-        if given := [key for key in _NOT_FOR_IMAGES if key in own]:
+        refused = (*components.axes(), *_NOT_FOR_IMAGES)
+        if given := [key for key in refused if key in own]:
             raise node.error(f"an image is probed as it is and takes no {given[0]}; `base` installs over one")
-        settings = {key: value for key, value in settings.items() if key not in _NOT_FOR_IMAGES}
+        settings = {key: value for key, value in settings.items() if key not in refused}
     elif "base" not in settings:
         settings.setdefault("python", [DEFAULT_PYTHON])
-    for kind, keys in _ONLY_FOR.items():
-        if kind not in settings["accelerator"] and (given := [key for key in keys if key in own]):
+    for kind, accelerator in ACCELERATORS.items():
+        if kind not in settings["accelerator"] and (given := [key for key in accelerator.keys if key in own]):
             raise node.error(f"{given[0]} is for accelerator: {kind}")
 
-    axes = [key for key in settings if key in _AXES]
+    axes = [key for key in settings if key in _axes()]
     for combination in itertools.product(*(settings[key] for key in axes)):
         point = settings | dict(zip(axes, combination, strict=True))
-        for key in _ONLY_FOR["cuda" if point["accelerator"] == "ascend" else "ascend"]:
-            point.pop(key, None)
-        yield point
+        foreign = {
+            key for kind, each in ACCELERATORS.items() if kind != point["accelerator"] for key in each.keys
+        }
+        foreign -= set(ACCELERATORS[point["accelerator"]].keys)
+        yield {key: value for key, value in point.items() if key not in foreign}
 
 
 def _check(node: Node, point: Mapping[str, Any]) -> None:
-    if not any(point.get(key) for key in ("torch", "vllm", "vllm_ascend", "torch_npu", "image", "packages")):
+    if not any(point.get(key) for key in (*components.core(), "image", "packages")):
         raise node.error(
             "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"
         )
-    build = point.get("torch", "").partition("+")[2]
-    if build and "cuda" in point and build != "cu" + point["cuda"].replace(".", ""):
-        raise node.error(f"torch +{build} and cuda {point['cuda']} name different builds")
-    if build.startswith("cu") and point["accelerator"] == "ascend":
-        raise node.error(f"torch +{build} is a CUDA build, and this stack is for Ascend")
-    for key in VERSION_KEYS:
-        if key in point and key.replace("_", "-") in point.get("packages", ()):
+    accelerator, build = ACCELERATORS[point["accelerator"]], point.get("torch", "").partition("+")[2]
+    if problem := accelerator.check_versions(point):
+        raise node.error(problem)
+    if (owner := owner_of_build(build)) and owner is not accelerator:
+        raise node.error(
+            f"torch +{build} is a {owner.title} build, and this stack is for {accelerator.title}"
+        )
+    for key in components.axes():
+        if key in point and distribution(key) in point.get("packages", ()):
             raise node.error(f"{key} is given twice: as a key and in packages")
 
 
 def _stack(point: Mapping[str, Any], varied: list[str]) -> Stack:
     stack = Stack(
         id="",
-        versions={key: point[key] for key in VERSION_KEYS if key in point},
+        versions={key: point[key] for key in components.axes() if key in point},
         packages=tuple(sorted(point.get("packages", {}).values())),
         **{
             key: point[key]
-            for key in _KEYS
-            if key in point and key not in (*VERSION_KEYS, "name", "packages")
+            for key in stack_keys()
+            if key in point and key not in (*components.axes(), "name", "packages")
         },
     )
     if "name" in point:
         words = [point["name"], *(_word(key, point[key]) for key in varied if key in point)]
     else:
-        shown = ("accelerator", *VERSION_KEYS, "image", "base", "chip", "arch", "as_of")
+        shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
@@ -216,7 +234,11 @@ def _stack(point: Mapping[str, Any], varied: list[str]) -> Stack:
 
 
 def _word(key: str, value: str) -> str:
-    label = {"python": "py", "cuda": "cu", "accelerator": "", "arch": "", "chip": ""}.get(key, key)
-    joint = "-" if label and (key not in VERSION_KEYS or value == "latest") else ""
+    label = (
+        COMPONENTS[key].label or key
+        if key in COMPONENTS
+        else key * (key not in ("accelerator", "arch", "chip"))
+    )
+    joint = "-" if label and (key not in components.axes() or value == "latest") else ""
     text = f"{label.replace('_', '-')}{joint}{value}".lower()
     return "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in text)

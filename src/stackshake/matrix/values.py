@@ -5,23 +5,18 @@ with a message for the user.
 """
 
 import re
+from collections.abc import Mapping
 from datetime import date
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from stackshake.accelerators import ACCELERATORS, owner_of_build
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.util.text import did_you_mean
 
 OLDEST_PYTHON = 9
-_ACCELERATORS = {
-    "cuda": "cuda",
-    "gpu": "cuda",
-    "nvidia": "cuda",
-    "ascend": "ascend",
-    "npu": "ascend",
-    "cann": "ascend",
-}
 _ARCHES = {
     "x86_64": "x86_64",
     "amd64": "x86_64",
@@ -29,7 +24,6 @@ _ARCHES = {
     "aarch64": "aarch64",
     "arm64": "aarch64",
 }
-_CHIPS = {"310p": "310p", "910": "910", "910b": "910b", "a2": "910b", "a3": "a3", "910c": "a3", "950": "950"}
 
 
 def _match(pattern: str, text: str, wanted: str) -> re.Match[str]:
@@ -39,7 +33,7 @@ def _match(pattern: str, text: str, wanted: str) -> re.Match[str]:
     return found
 
 
-def choice(text: str, spellings: dict[str, str]) -> str:
+def choice(text: str, spellings: Mapping[str, str]) -> str:
     word = text.strip().lower()
     if word not in spellings:
         raise ValueError(f"{text[:80]!r} is not known{did_you_mean(word, set(spellings.values()))}")
@@ -47,7 +41,9 @@ def choice(text: str, spellings: dict[str, str]) -> str:
 
 
 def accelerator(text: str) -> str:
-    return choice(text, _ACCELERATORS)
+    return choice(
+        text, {word: name for name, each in ACCELERATORS.items() for word in (name, *each.spellings)}
+    )
 
 
 def arch(text: str) -> str:
@@ -55,7 +51,10 @@ def arch(text: str) -> str:
 
 
 def chip(text: str) -> str:
-    return choice(re.sub(r"^ascend ?|(?<=910b)\d|(?<=310p)\d", "", text.strip().lower()), _CHIPS)
+    for each in ACCELERATORS.values():
+        if each.chips:
+            text = each.chip_spelling(text)
+    return choice(text, {word: name for each in ACCELERATORS.values() for word, name in each.chips.items()})
 
 
 def flag(text: str) -> bool:
@@ -81,30 +80,22 @@ def as_of(text: str) -> str:
 
 
 def version(key: str, text: str) -> str:
-    """The value of one of VERSION_KEYS."""
+    """The version of a component or, for any other `key`, of a Python package."""
     if key == "python":
         found = _match(r"(?:python|py|v)? ?(3\.(\d\d?)(\.\d+)?)", text, "a Python version such as 3.11")
         if int(found[2]) < OLDEST_PYTHON:
             raise ValueError(f"the probes need Python 3.{OLDEST_PYTHON} or later, not {found[1]}")
         return found[1]
-    if key == "cuda":
-        found = _match(r"(?:cu(?:da)?|v)? ?(1\d)\.?(\d)(\.\d+)?", text, "a CUDA version such as 12.6")
-        return f"{found[1]}.{found[2]}"
-    if key == "cann":
-        pattern = r"v?(\d+\.\d+)(?:(\.\d+)|[.-]?(rc\d+))((?:\.(?:alpha|beta|rc)?\d+)?)"
-        found = _match(pattern, text, "a CANN version such as 8.2.RC1 or 8.5.0")
-        return found[1] + (found[2] or f".{found[3].upper()}") + found[4].lower()
-    if text.strip().lower() == "latest":
+    component, latest = COMPONENTS.get(key), text.strip().lower() == "latest"
+    if component and (form := component.form) and not (latest and component.replaceable):
+        return form.spell(_match(form.pattern, text, form.example))
+    if latest:
         return "latest"
-    if key == "nccl":
-        return _match(
-            r"v?(\d+\.\d+(\.\d+)?(\.post\d+)?)(-\d)?(\+cu[\w.]+)?", text, "an NCCL version such as 2.27.3"
-        )[1]
     try:
         parsed = Version(_match(r"(?:== ?)?([\w.+-]{1,60})", text, "a version such as 0.11.0, or latest")[1])
     except InvalidVersion:
         raise ValueError(f"{text[:80]!r} is not a version such as 0.11.0, or latest") from None
-    if key == "torch" and parsed.local and not re.fullmatch(r"cpu|cu1\d\d", parsed.local):
+    if key == "torch" and parsed.local not in (None, "cpu") and not owner_of_build(parsed.local or ""):
         raise ValueError(f"{text!r}: the builds of torch are +cpu and those like +cu126")
     return str(parsed)
 

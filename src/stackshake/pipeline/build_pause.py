@@ -10,6 +10,8 @@ _AFTERMATH = 20
 
 
 class BuildPause:
+    """A lock that builds share, and that a retry takes to hold them all back."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._working = 0

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from stackshake.accelerators import ACCELERATORS
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import ARCHES, LockStore
 from stackshake.matrix.model import Matrix, Stack
@@ -12,11 +13,11 @@ _CUDA = re.compile("nvidia-|cuda-")
 
 
 def stack_inputs(stack: Stack, lock: Lock | None) -> str:
-    """What was asked for, the same on every machine. Without a lock, that is the stack's entry."""
+    """A hash of what was asked for, the same on every machine. Without a lock, that is the stack's entry."""
     if lock is None:
         return digest(stack.entry())[:24]
     pins = [pin.requirement for pin in lock.pins]
-    if stack.accelerator == "ascend":
+    if ACCELERATORS[stack.accelerator].fixed_torch_build:
         # A runner with NPUs swaps a substitute for the +cpu build, and still answers the same question.
         pins = [
             f"{pin.name}=={pin.version.partition('+')[0]}" for pin in lock.pins if not _CUDA.match(pin.name)
@@ -26,13 +27,13 @@ def stack_inputs(stack: Stack, lock: Lock | None) -> str:
 
 
 def joined(inputs: Iterable[str]) -> str:
-    """Of a cell, from those of its one or two sides."""
+    """A cell's `inputs`, from those of its one or two sides."""
     first, *rest = inputs
     return digest(first, *rest)[:24] if rest else first
 
 
 def planned_inputs(matrix: Matrix) -> dict[tuple[str, str], set[str]]:
-    """By each cell's kind and id: one value for each architecture that is locked. Offline."""
+    """Each cell's possible `inputs`, by its kind and id: one for each architecture that is locked."""
     store = LockStore(matrix.folder)
     by_arch: dict[str, dict[str, str]] = {}
     for stack in matrix.stacks:

@@ -7,8 +7,6 @@ from fnmatch import fnmatchcase
 from stackshake.matrix.model import KnownFailure
 from stackshake.results.model import MEASURED, Cell
 
-_NOW_PASSES = "is listed as a known failure, and passes"
-
 
 def with_known(cell: Cell, known: Sequence[KnownFailure]) -> Cell:
     """Mark what the matrix file excuses today. The verdict stays as it is."""
@@ -27,8 +25,9 @@ def with_known(cell: Cell, known: Sequence[KnownFailure]) -> Cell:
     )
     passing = {probe.name for probe in probes if probe.status == "pass"}
     passing |= {"build"} if probes else set()
-    notes = [note for note in cell.notes if not note.endswith(_NOW_PASSES)]
-    notes += [f"{name} {_NOW_PASSES}" for name in reasons if name in passing]
+    passes = {name: f"{name} is listed as a known failure, and passes" for name in passing}
+    notes = [note for note in cell.notes if note not in passes.values()]
+    notes += [passes[name] for name in reasons if name in passes]
     excuses = [probe.known for probe in probes if probe.status == "fail"]
     excuse = cell.known if cell.verdict == "untested" else None  # a pair whose broken side is excused
     if cell.verdict == "unbuildable":
@@ -46,7 +45,7 @@ def _names(entry: KnownFailure, cell: Cell) -> bool:
 
 
 def exit_code(cells: Sequence[Cell], require_pass: bool = False) -> tuple[int, str]:
-    """With the reason, where it is not 0."""
+    """A run's exit code and, unless that is 0, its reason."""
     if errors := [cell for cell in cells if cell.verdict == "error"]:
         return 3, f"the runner failed, which says nothing of any stack: {errors[0].detail}"
     if not any(cell.verdict in MEASURED for cell in cells):

@@ -44,5 +44,5 @@ def broken_side(role: str, cell: Cell | None) -> Obstacle | None:
 
 
 def broken_pair(own_cells: Iterable[Cell | None]) -> Obstacle | None:
-    """Given the trainer's own result and the server's."""
+    """Why a pair is not probed, given the trainer's own result and the server's."""
     return next(filter(None, map(broken_side, ("trainer", "server"), own_cells)), None)

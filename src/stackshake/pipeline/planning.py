@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from stackshake.accelerators import ACCELERATORS
 from stackshake.dockerfiles.render import render, write_folder
 from stackshake.errors import Untestable
 from stackshake.locking.store import LockStore
@@ -11,8 +12,6 @@ from stackshake.pipeline.keys import stack_inputs
 from stackshake.pipeline.obstacles import FAULTS, Obstacle
 from stackshake.runtimes.base import InstallPlan, Runtime
 from stackshake.util.progress import Progress
-
-_CARDS = {"cuda": "NVIDIA GPUs", "ascend": "Ascend NPUs"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,16 +28,15 @@ class PlannedStack:
 def plan_stack(
     stack: Stack, runtime: Runtime, locks: LockStore, folders: Path, progress: Progress
 ) -> PlannedStack:
-    """`folders` gets the build folder of a stack that this machine cannot run."""
+    """Lock a stack and plan its install. `folders` gets the build folder of one that cannot run here."""
     lock = None if stack.image else locks.find(stack, stack.arch or runtime.arch)
     cards = runtime.hardware.accelerator
     try:
-        if cards not in (None, stack.accelerator):
-            raise Untestable(
-                f"this runner has {_CARDS[cards]}, and the stack needs {_CARDS[stack.accelerator]}"
-            )
+        if cards and cards != stack.accelerator:
+            has, needs = (ACCELERATORS[name].cards for name in (cards, stack.accelerator))
+            raise Untestable(f"this runner has {has}, and the stack needs {needs}")
         if not stack.image:
-            lock = locks.ensure(stack, runtime.target(stack), progress, on_npu=cards == "ascend")
+            lock = locks.ensure(stack, runtime.target(stack), progress, on_npu=bool(cards))
         try:
             plan = runtime.plan(stack, lock)
         except Untestable as error:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackshake import __version__
+from stackshake.catalogue.probes import roles_of
 from stackshake.errors import RunnerError
 from stackshake.matrix.model import Matrix, Stack
 from stackshake.pipeline.keys import joined
@@ -22,7 +23,7 @@ Sides = tuple[PlannedStack, ...]  # a stack, or a trainer and a server
 
 
 def blank_cell(stacks: Sequence[Stack], hardware: Hardware, again: Sequence[str]) -> Cell:
-    """`again` is the command that runs this matrix."""
+    """An `untested` cell of these stacks. `again` is the command that runs their matrix."""
     name, pair = "+".join(stack.id for stack in stacks), len(stacks) == 2
     return Cell(
         kind="pair" if pair else "stack",
@@ -38,6 +39,8 @@ def blank_cell(stacks: Sequence[Stack], hardware: Hardware, again: Sequence[str]
 
 
 class CellRecorder:
+    """The results of one run, in a results folder."""
+
     def __init__(self, folder: Path, matrix: Matrix, options: ProbeOptions, again: Sequence[str]) -> None:
         self._folder = folder
         self._matrix = matrix
@@ -49,10 +52,7 @@ class CellRecorder:
             (side.inputs, side.runtime.name, side.runtime.hardware.label, side.plan and side.plan.name)
             for side in sides
         ]
-        extras = [
-            (side.plan and side.plan.host_folders, getattr(side.runtime, "host_address", None))
-            for side in sides
-        ]
+        extras = [side.plan and (side.plan.host_folders, side.plan.host_address) for side in sides]
         return digest(places, extras, self._probes, __version__)[:32]
 
     def reusable(self, sides: Sides) -> Cell | None:
@@ -102,7 +102,7 @@ class CellRecorder:
         return self._finished(cell)
 
     def save(self, cell: Cell) -> None:
-        """An error does not take the place of a measurement of the same inputs."""
+        """Store a cell, unless it is an error and a measurement of the same inputs is there."""
         if cell.verdict == "error":
             earlier = load_cell(self._folder, cell.kind, cell.id, cell.hardware)
             if earlier and earlier.verdict in MEASURED and earlier.inputs == cell.inputs:
@@ -116,9 +116,9 @@ class CellRecorder:
         return blank_cell([side.stack for side in sides], sides[0].runtime.hardware, self._again)
 
     def _described(self, sides: Sides, images: Sequence[str | None]) -> Cell:
-        roles = ("stack",) if len(sides) == 1 else ("trainer", "server")
-        described, notes = {}, []
-        for role, side, image in zip(roles, sides, images, strict=True):
+        described: dict[str, Side] = {}
+        notes = []
+        for role, side, image in zip(roles_of(len(sides)), sides, images, strict=True):
             plan, alone = side.plan, role == "stack"
             lock = plan.lock if plan else None
             described[role] = Side(

@@ -10,10 +10,10 @@ from stackshake.errors import RunnerError
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Selection, Stack
 from stackshake.pipeline.keys import stack_inputs
-from stackshake.pipeline.obstacles import broken_pair, broken_side
+from stackshake.pipeline.obstacles import broken_side
 from stackshake.pipeline.planning import PlannedStack, plan_stack
 from stackshake.pipeline.recorder import CellRecorder, Sides, blank_cell
-from stackshake.pipeline.scheduler import Work
+from stackshake.pipeline.scheduler import Scheduler
 from stackshake.probing.values import ProbeOptions
 from stackshake.results.model import Cell, Hardware
 from stackshake.runtimes.base import Runtime
@@ -24,6 +24,8 @@ from stackshake.util.redact import redact
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """Where a run keeps its results, and how it installs and probes."""
+
     results: Path
     force: bool = False
     disk_budget: int | None = None
@@ -32,6 +34,8 @@ class RunOptions:
 
 
 class Run:
+    """What one run has to do: the plan of each stack, and the cells that they make."""
+
     def __init__(
         self, matrix: Matrix, runtimes: Sequence[Runtime], options: RunOptions, progress: Progress
     ) -> None:
@@ -45,38 +49,27 @@ class Run:
         self._locks = LockStore(matrix.folder)
         self._records = CellRecorder(options.results, matrix, self._probing, options.again)
         self._prepared: dict[tuple[str, int], PlannedStack] = {}
-        self._selected: dict[str, None] = {}
-        self._cells: dict[str, Cell] = {}
 
     def execute(self, selection: Selection) -> list[Cell]:
-        """Each cell is stored as soon as it is known. They are returned in the selection's order."""
-        self._selected = dict.fromkeys(
-            [stack.id for stack in selection.stacks] + [pair.id for pair in selection.pairs]
-        )
+        """Run the cells, storing each as soon as it is known, and return them in the selection's order."""
         first, last = self._runtimes[0], self._runtimes[-1]
         stacks = {stack.id: stack for stack in selection.stacks}
         # A pair is judged only between sides that work alone, so those are probed even if a shard owns them.
         stacks |= {side.id: side for pair in selection.pairs for side in (pair.trainer, pair.server)}
-        singles = [(self.prepared(stack, first),) for stack in stacks.values()]
-        pairs = [
+        cells: list[Sides] = [(self.prepared(stack, first),) for stack in stacks.values()]
+        cells += [
             (self.prepared(pair.trainer, first), self.prepared(pair.server, last)) for pair in selection.pairs
         ]
-
-        open_singles = [sides for sides in singles if not self._settle(sides)]
-        open_pairs = [sides for sides in pairs if not self._settle(sides)]
-        needed = {side.stack.id for sides in open_pairs for side in sides} | set(self._selected)
-        open_singles = [sides for sides in open_singles if sides[0].stack.id in needed]
-        # Stacks that share layers are neighbours, so that one is built while the other's layers are there.
-        ranks: dict[str, int] = {}
-        open_singles.sort(key=lambda sides: ranks.setdefault(_lowest_layer(sides[0]), len(ranks)))
-        if work := [*open_singles, *open_pairs]:
-            budget = self._options.disk_budget
-            Work(
-                self._runtimes, self._probing, self._records, self._cells, self._done, budget, self._progress
-            ).run(work)
-        return [self._cells[name] for name in self._selected]
+        selected = dict.fromkeys(
+            [stack.id for stack in selection.stacks] + [pair.id for pair in selection.pairs]
+        )
+        scheduler = Scheduler(
+            self._runtimes, self._probing, self._records, self._options.disk_budget, self._progress
+        )
+        return scheduler.execute(cells, list(selected), self._options.force)
 
     def prepared(self, stack: Stack, runtime: Runtime) -> PlannedStack:
+        """A stack's plan in one runtime, made once."""
         place = (stack.id, id(runtime))
         if place not in self._prepared:
             unlocked = PlannedStack(stack=stack, runtime=runtime, inputs=stack_inputs(stack, None))
@@ -91,36 +84,6 @@ class Run:
                 self._prepared[place] = plan_stack(stack, runtime, self._locks, folders, self._progress)
         return self._prepared[place]
 
-    def _settle(self, sides: Sides) -> bool:
-        """Record the cell if that takes no work."""
-        if len(sides) == 2 and (obstacle := broken_pair(map(self._own_cell, sides))):
-            self._done(self._records.blocked(sides, obstacle))
-            return True
-        if not self._options.force and (cell := self._records.reusable(sides)):
-            self._cells[cell.id] = cell
-        elif sides[0].obstacle:
-            self._done(self._records.blocked(sides, sides[0].obstacle))
-        else:
-            return False
-        return True
-
-    def _own_cell(self, side: PlannedStack) -> Cell | None:
-        """A server on a second engine has no cell of its own, but may have met an obstacle there."""
-        if side.obstacle and side.runtime is not self._runtimes[0]:
-            return self._records.blocked((side,), side.obstacle)
-        return self._cells.get(side.stack.id)
-
-    def _done(self, cell: Cell) -> None:
-        self._cells[cell.id] = cell
-        if cell.id in self._selected:
-            self._records.save(cell)
-            if cell.probes or cell.kind == "stack":
-                self._progress.say(f"{cell.verdict}: {cell.id}")
-
-
-def _lowest_layer(side: PlannedStack) -> str:
-    return next(iter(side.plan.layers), side.plan.name) if side.plan else ""
-
 
 @contextmanager
 def runtimes_for(where: RuntimeOptions, options: RunOptions, progress: Progress) -> Iterator[list[Runtime]]:
@@ -134,7 +97,10 @@ def runtimes_for(where: RuntimeOptions, options: RunOptions, progress: Progress)
 def run_matrix(
     matrix: Matrix, selection: Selection, where: RuntimeOptions, options: RunOptions, progress: Progress
 ) -> list[Cell]:
-    """A runner that cannot even start gives every cell as `error`, and leaves stored results alone."""
+    """Lock, build, probe and record the selected cells.
+
+    A runner that cannot even start gives every cell as `error`, and leaves stored results alone.
+    """
     options.results.mkdir(parents=True, exist_ok=True)
     with ExitStack() as closing:
         try:

@@ -5,12 +5,11 @@ import itertools
 import json
 import queue
 import threading
-from typing import Any
 
 from stackshake.errors import RunnerError
-from stackshake.runtimes.launcher import Sandbox
+from stackshake.probing.messages import Message, Operation, RankSpec
+from stackshake.runtimes.sandbox import Sandbox
 
-Message = dict[str, Any]
 Inbox = queue.SimpleQueue[Message]
 
 # Seconds for which an agent outlives a host that has gone silent. One that holds cards gets less.
@@ -20,7 +19,7 @@ _worker_ids = itertools.count(1)
 
 
 class AgentConnection:
-    """Renews the agent's lease, and sorts its reports into the inbox of each worker's owner."""
+    """A connection to one agent. It renews the lease, and sorts reports into each worker's inbox."""
 
     def __init__(self, sandbox: Sandbox, lease: float) -> None:
         self.sandbox = sandbox
@@ -37,13 +36,18 @@ class AgentConnection:
     def alive(self) -> bool:
         return not self._over.is_set()
 
+    @property
+    def interface(self) -> str:
+        """The network interface at which this sandbox is reached."""
+        return self.interfaces.get(self.sandbox.address) or next(iter(self.interfaces.values()), "lo")
+
     def wait_for_agent(self) -> None:
         if not self._greeted.wait(START_DEADLINE):
             raise RunnerError(f"the probes' agent did not start within {START_DEADLINE:.0f} s")
         if not self.alive:
             raise self.loss()
 
-    def start(self, inbox: Inbox, spec: Message, parent: int | None, seconds: float) -> int:
+    def start(self, inbox: Inbox, spec: RankSpec, parent: int | None, seconds: float) -> int:
         """Start a worker, which the agent kills by itself after `seconds`. Returns its id."""
         worker = next(_worker_ids)
         self._inboxes[worker] = inbox
@@ -55,7 +59,7 @@ class AgentConnection:
     def is_running(self, worker: int) -> bool:
         return self.alive and worker in self._inboxes
 
-    def send(self, op: str, **fields: object) -> None:
+    def send(self, op: Operation, **fields: object) -> None:
         # A broken pipe needs no answer here: the listener meets the same end and tells every inbox.
         with self._writing, contextlib.suppress(OSError):
             self.sandbox.write(json.dumps({"op": op, **fields}).encode() + b"\n")
@@ -94,7 +98,7 @@ class AgentConnection:
 
     def _deliver(self, line: bytes) -> None:
         try:
-            message = json.loads(line)
+            message: Message = json.loads(line)
         except ValueError:
             return  # an entrypoint or a sitecustomize had something to say
         if not isinstance(message, dict):

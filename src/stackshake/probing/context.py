@@ -7,22 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from stackshake.accelerators.pool import CardPool
+from stackshake.accelerators.pool import LocalCards
 from stackshake.errors import RunnerError
 from stackshake.probing.connection import LEASE, LEASE_ON_CARDS, AgentConnection
 from stackshake.probing.diagnosis import judge
 from stackshake.probing.job import Job, Observation, run_job
-from stackshake.probing.settings import EMULATION_FACTOR
 from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
 from stackshake.settings import CORES
 from stackshake.util.redact import secret_values
 
+EMULATION_FACTOR = 10
 Quiet = Callable[[], AbstractContextManager[bool]]
 
 
 class ProbeContext:
+    """What the probes of one run share."""
+
     def __init__(
         self,
         hardware: Hardware,
@@ -34,14 +36,14 @@ class ProbeContext:
         self.options = options
         self.progress = progress or (lambda _: None)
         self._quiet = quiet or (lambda: contextlib.nullcontext(False))
-        self._closed = threading.Event()
+        self.stopped = threading.Event()
         self._links: set[AgentConnection] = set()
-        self.cards = CardPool(options.devices, self._closed)
+        self.cards = LocalCards()  # for stacks whose runtime leases none
         # More imports at once than cores take longer in all, and hold up the pairs that could begin.
         self.importing = threading.Semaphore(max(2, CORES))
 
     def check_open(self) -> None:
-        if self._closed.is_set():
+        if self.stopped.is_set():
             raise RunnerError("probing was stopped")
 
     def open(self, subject: InstalledStack, placement: Placement) -> AgentConnection:
@@ -62,7 +64,7 @@ class ProbeContext:
         self._links.discard(link)
 
     def close(self) -> None:
-        self._closed.set()
+        self.stopped.set()
         with ThreadPoolExecutor(8) as pool:
             pool.map(self.shut, self._links.copy())
 

@@ -4,21 +4,21 @@ import re
 import signal
 from collections.abc import Iterable, Sequence
 
-from stackshake.catalogue.signatures import diagnose
+from stackshake.catalogue.signatures import diagnose, traits
 from stackshake.probing.job import Observation, RankTrace
 from stackshake.results.model import ProbeResult
 from stackshake.util.redact import redact
+from stackshake.util.text import without_controls
 
 LOG_LIMIT = 96 * 1024
 _HANDSHAKE_MARK = "-- all ranks are ready --"
-_SET_UP = "import "  # phases that only freshly started ranks go through
 _CHANGED_INTERFACE = ("TypeError", "AttributeError", "NameError")
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # What torch and NCCL print around the line that tells the cause.
 _CAUSE = re.compile(r"Last error:\s*\n(.+)|\ncaused by (.+)|^(.*\bE[IJ]\d{4}\b.*)$", re.M)
 
 
 def judge(name: str, seen: Observation, secrets: Iterable[str] = ()) -> ProbeResult:
+    """The result of the probe `name`, from what its ranks did."""
     secrets = list(secrets)
     log = redact(_log(seen.ranks), secrets)
     seconds = round(seen.seconds, 3)
@@ -49,13 +49,11 @@ def _fault(seen: Observation) -> tuple[str | None, str] | None:
     ranks = seen.ranks
     if seen.twins:
         twins = [ranks[number] for number in seen.twins]
-        card = (twins[0].ready or {})["identity"]
-        return "duplicate-device", f"{_who(twins)} are on one card, {card}"
+        return "duplicate-device", f"{_who(twins)} are on one card, {twins[0].card}"
     # A death comes first: its peers' errors only follow from it.
     for trace in ranks:
-        end = trace.end or {}
-        died = trace.event == "ended" or (not trace.report and not seen.waited and not end.get("asked"))
-        if died:
+        killed = trace.end and trace.end["asked"]
+        if trace.event == "ended" or not (trace.report or seen.waited or killed):
             return _death(trace, ranks)
     failed = sorted((trace for trace in ranks if trace.event == "error"), key=lambda trace: trace.reported_at)
     if failed:
@@ -64,7 +62,7 @@ def _fault(seen: Observation) -> tuple[str | None, str] | None:
 
 
 def _death(trace: RankTrace, ranks: Sequence[RankTrace]) -> tuple[str, str]:
-    code = (trace.end or {}).get("code") or 0
+    code = (trace.end["code"] if trace.end else None) or 0
     names = {number.value: number.name for number in signal.Signals}
     how = f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
     subject = _who([trace]) if len(ranks) > 1 else "the process"
@@ -77,19 +75,18 @@ def _death(trace: RankTrace, ranks: Sequence[RankTrace]) -> tuple[str, str]:
 
 def _error(failed: Sequence[RankTrace], seen: Observation) -> tuple[str | None, str]:
     # A rank that can name its own fault knows more than a peer that was cut off.
-    trace = next((trace for trace in failed if (trace.report or {})["failure"]), failed[0])
-    report = trace.report or {}
+    reports = [(trace, trace.report) for trace in failed if trace.report]
+    trace, report = next((each for each in reports if each[1]["failure"]), reports[0])
     text = report["text"].strip()
-    failure = report["failure"] or _recognise("\n".join((each.report or {})["text"] for each in failed))
+    failure = report["failure"] or _recognise("\n".join(each["text"] for _, each in reports))
     if _importing(trace):
         failure = failure or "import-error"
     elif not report["failure"] and seen.job.backend != "gloo":
         # NCCL and HCCL raise "unhandled system error", and print the cause.
         failure = _recognise("\n".join([text, *map(_output, seen.ranks)])) or failure
     # An unknown error while connecting is a failure to connect, unless it is a call that no longer fits.
-    of_phase = trace.phases[-1]["hang"] if trace.phases else None
-    if of_phase not in ("collective-timeout", "hccl-timeout") and not text.startswith(_CHANGED_INTERFACE):
-        failure = failure or of_phase
+    if not traits(trace.hang).only_a_hang and not text.startswith(_CHANGED_INTERFACE):
+        failure = failure or trace.hang
     causes = ["".join(groups) for groups in _CAUSE.findall(text)]
     first = text.splitlines()[0] if text else ""
     summary = f"{first[:160]} ... {causes[-1]}" if causes and causes[-1] not in first else first
@@ -110,8 +107,9 @@ def _hang(seen: Observation) -> tuple[str | None, str]:
         return None, f"{who} hung {_place(stuck[0])} for {seen.waited:g} s{stop_note}"
 
     # The earliest phase in which a rank waits is the one to name: later waits follow from it.
-    front = min(waiting, key=lambda trace: sum(not name.startswith(_SET_UP) for name in trace.entered))
-    phase, failure = front.phase, front.phases[-1]["hang"]
+    # Imports do not count, as only freshly started ranks go through them.
+    front = min(waiting, key=lambda trace: len(trace.entered) - len(trace.imported))
+    phase, failure = front.phase, front.hang
     if not going or len(ranks) == 1:
         return failure, f"{phase} did not finish within {seen.waited:g} s{stop_note}"
     if seen.job.backend != "gloo":
@@ -135,13 +133,12 @@ def _recognise(text: str) -> str | None:
 
 
 def _importing(trace: RankTrace) -> bool:
-    return bool(trace.phases) and trace.phases[-1]["hang"] == "import-error"
+    return trace.hang == "import-error"
 
 
 def _output(trace: RankTrace) -> str:
     """What a rank printed after its imports, whose warnings a healthy stack prints too."""
-    log: str = (trace.end or {}).get("log", "")
-    return log.rpartition(_HANDSHAKE_MARK)[2]
+    return trace.log.rpartition(_HANDSHAKE_MARK)[2]
 
 
 def _place(trace: RankTrace) -> str:
@@ -159,14 +156,13 @@ def _log(ranks: Sequence[RankTrace]) -> str:
     parts = []
     share = LOG_LIMIT // len(ranks)
     for trace in ranks:
-        end = trace.end or trace.report or {}
-        output = end.get("log", "").replace(f"{_HANDSHAKE_MARK}\n", "").strip()
+        output = trace.log.replace(f"{_HANDSHAKE_MARK}\n", "").strip()
         if output:
             parts.append(f"--- {_who([trace])}: output ---\n{_both_ends(output, share * 3 // 4)}")
-        if end.get("stack"):
-            stack = _both_ends(end["stack"].strip(), share // 4)
+        if trace.end and trace.end.get("stack"):
+            stack = _both_ends(trace.end["stack"].strip(), share // 4)
             parts.append(f"--- {_who([trace])}: stack, {_place(trace)} ---\n{stack}")
-    return _CONTROL.sub("", "\n".join(parts))
+    return without_controls("\n".join(parts))
 
 
 def _both_ends(text: str, limit: int) -> str:
@@ -174,7 +170,7 @@ def _both_ends(text: str, limit: int) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(_CONTROL.sub("", text).split())
+    line = " ".join(without_controls(text).split())
     return line if len(line) <= 500 else f"{line[:497]}..."
 
 

@@ -9,6 +9,8 @@ from stackshake.results.model import ProbeResult
 
 @dataclass(frozen=True)
 class Drill:
+    """One fault, and the probe that it is put into."""
+
     name: str  # the failure id that the probes must arrive at; they are never told it
     probe: str
     sabotage: FaultInjection

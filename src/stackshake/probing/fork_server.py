@@ -1,29 +1,37 @@
-"""A stack's sandbox for CPU rungs: it sees no card, imports once, and forks each rank."""
+"""A stack's sandbox for CPU probes: it sees no card, imports once, and forks each rank."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from stackshake.accelerators import DEFAULT, implied_by
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.probes import Role
 from stackshake.errors import RunnerError
+from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import ProbeContext
 from stackshake.probing.job import Job, RankPlacement
-from stackshake.probing.settings import CPU_DEFAULTS
+from stackshake.probing.messages import Inventory
 from stackshake.probing.values import InstalledStack
 from stackshake.results.model import ProbeResult
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
+
+# One thread each, as torchrun sets it. torch looks up its peers' names, which must not take long to fail.
+CPU_DEFAULTS = {"OMP_NUM_THREADS": "1", "RES_OPTIONS": "timeout:1 attempts:1"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForkServer:
+    """One side of a cell, with its packages imported and its inventory taken."""
+
     subject: InstalledStack
     link: AgentConnection
     worker: int
     forks: bool
-    imported: tuple[str, ...]
-    broken: Mapping[str, ProbeResult]  # for "torch" and "vllm", why it cannot be used
+    broken: Mapping[str, ProbeResult]  # why a component cannot be used, by its key
     loading: ProbeResult
-    inventory: Mapping[str, Any]  # see probes/inside/inventory.py
+    inventory: Inventory
 
     @property
     def alive(self) -> bool:
@@ -31,68 +39,88 @@ class ForkServer:
 
     @property
     def accelerator(self) -> str:
-        ascend = {"torch_npu", "vllm_ascend"} & set(self.inventory["packages"])
-        return self.subject.accelerator or ("ascend" if ascend else "cuda")
+        return self.subject.accelerator or (implied_by(self.inventory["packages"]) or DEFAULT).name
 
     @property
     def versions(self) -> dict[str, str]:
-        versions = dict(self.inventory["versions"])
-        if self.accelerator == "ascend":  # a stand-in torch brings these along, and nothing uses them
-            versions.pop("nccl", None)
-            versions.pop("cuda", None)
-        return versions
+        """What is loaded or installed, less another accelerator's libraries, which nothing here uses."""
+        unused = set(components.foreign_to(self.accelerator)) - set(components.packages())
+        return {key: version for key, version in self.inventory["versions"].items() if key not in unused}
 
-    @property
-    def has_vllm(self) -> bool:
-        return "vllm" in self.inventory["packages"] or "vllm" in (self.subject.packages or ())
+    def has(self, key: str) -> bool:
+        """Whether a package is there or, by the lock, should be."""
+        return key in self.inventory["packages"] or distribution(key) in (self.subject.packages or ())
 
-    def offers(self, feature: str) -> bool:
-        """A vLLM that is locked but missing is taken to have the rung, which then shows as not run."""
-        missing = self.has_vllm and "vllm" not in self.inventory["packages"]
-        return feature in self.inventory["features"] or (missing and feature != "weight-transfer")
+    def version(self, key: str) -> str:
+        """A component's version, or the lock's where it is missing."""
+        return self.versions.get(key) or (self.subject.packages or {}).get(distribution(key), "")
 
-    def seat(self, role: str, vllm: bool) -> RankPlacement:
-        imports = tuple(name for name in ("torch", "vllm")[: 1 + vllm] if name not in self.broken)
+    def place(self, role: Role, packages: Iterable[str] = ()) -> RankPlacement:
+        """A rank on CPU that has imported torch, and those of `packages` that are loaded beforehand."""
+        keys = (key for key in preloaded(packages) if key not in self.broken)
         parent = self.worker if self.forks else None
-        return RankPlacement(link=self.link, role=role, parent=parent, imports=imports, defaults=CPU_DEFAULTS)
+        return RankPlacement(
+            link=self.link, role=role, parent=parent, imports=modules(keys), defaults=CPU_DEFAULTS
+        )
 
 
-def start_fork_server(bench: ProbeContext, subject: InstalledStack, imports: tuple[str, ...]) -> ForkServer:
-    """Open the sandbox and import. A failed import is left out of a new start, so that forks are clean."""
-    link = bench.open(subject, Placement())
+def preloaded(packages: Iterable[str]) -> tuple[str, ...]:
+    """torch, then those of these components that are imported before a probe's clock starts."""
+    wanted = set(packages)
+    return ("torch", *(key for key, each in FRAMEWORKS.items() if each.preloaded and key in wanted))
+
+
+def modules(keys: Iterable[str]) -> tuple[str, ...]:
+    """The names that import these components."""
+    return tuple(COMPONENTS[key].module or key for key in keys)
+
+
+def start_fork_server(context: ProbeContext, subject: InstalledStack, imports: tuple[str, ...]) -> ForkServer:
+    """Open a sandbox and import these components. After a failure it starts anew, so that forks are clean."""
+    link = context.open(subject, Placement())
     broken: dict[str, ProbeResult] = {}
+    keys = components.packages()
     try:
         while True:
-            seat = RankPlacement(link=link, imports=imports, defaults=CPU_DEFAULTS)
-            patience = bench.options.import_deadline
-            job = Job(probe="resident", seats=[seat], deadline=patience, import_deadline=patience)
-            with bench.importing:
-                result, seen = bench.attempt("imports", job, [subject])
+            job = Job(
+                probe="resident",
+                seats=[RankPlacement(link=link, imports=modules(imports), defaults=CPU_DEFAULTS)],
+                deadline=context.options.import_deadline,
+                import_deadline=context.options.import_deadline,
+                arguments={"packages": dict(zip(keys, modules(keys), strict=True))},
+            )
+            with context.importing:
+                result, seen = context.attempt("imports", job, [subject])
             trace = seen.ranks[0]
             if trace.report and trace.event == "resident":
                 break
             if not imports:
                 raise RunnerError(f"the probes cannot run on the Python of {subject.id}: {result.detail}")
-            culprit = "vllm" if "import vllm" in trace.entered else imports[0]
-            broken[culprit] = result
-            imports = imports[: imports.index(culprit)]
+            last = modules(imports).index(trace.imported[-1]) if trace.imported else 0
+            broken[imports[last]], imports = result, imports[:last]
     except BaseException:
-        bench.shut(link)
+        context.shut(link)
         raise
-    inventory = trace.report["data"]
-    for package in ("vllm", "vllm_ascend", "torch_npu"):
-        if package.replace("_", "-") in (subject.packages or ()) and package not in inventory["packages"]:
-            detail = f"{package} is in the lock, but Python does not find it"
-            broken.setdefault(
-                "vllm", ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
-            )
+    inventory: Inventory = trace.report["data"]
+    for key in components.core():
+        if (
+            key != "torch"
+            and distribution(key) in (subject.packages or ())
+            and key not in inventory["packages"]
+        ):
+            detail = f"{key} is in the lock, but Python does not find it"
+            missing = ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
+            broken.setdefault("vllm", missing)  # which works only with its accelerator's plugins
     return ForkServer(
         subject=subject,
         link=link,
         worker=trace.worker,
-        forks=not bench.options.fresh,
-        imported=imports,
+        forks=not context.options.fresh,
         broken=broken,
         loading=result,
         inventory=inventory,
     )
+
+
+# A cell's sides by role: "stack", or "server" and "trainer".
+Sides = Mapping[Role, ForkServer]

@@ -7,8 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue.probes import Role
 from stackshake.errors import RunnerError
-from stackshake.probing.connection import AgentConnection, Inbox, Message
+from stackshake.frameworks import FRAMEWORKS
+from stackshake.probing.connection import AgentConnection, Inbox
+from stackshake.probing.fingerprint import extension_sources
+from stackshake.probing.messages import Event, Message, Operation, RankSpec
 from stackshake.settings import CORES
 
 # However many phases a probe enters, it ends after this many deadlines.
@@ -22,24 +27,30 @@ class RankPlacement:
     """Where one rank runs."""
 
     link: AgentConnection
-    role: str = "stack"
-    parent: int | None = None  # the resident process that forks it
+    role: Role = "stack"
+    parent: int | None = None  # the fork server that forks it
     imports: tuple[str, ...] = ("torch",)
     card: int = 0
     env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets
     defaults: Mapping[str, str] = field(default_factory=dict)  # only where the stack has no value
     fault: Mapping[str, str] | None = None
+    code: str | None = None  # what it runs, if not the job's own
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    probe: str  # "module:function" under probes/inside, "file:N" for a user's, or "resident"
+    """One run of one probe."""
+
+    probe: (
+        str  # "module:function" under probes/inside, "file:N" for a user's, or "resident" for a fork server
+    )
     seats: Sequence[RankPlacement]
     backend: str = "gloo"
     deadline: float
     import_deadline: float
     arguments: Mapping[str, object] = field(default_factory=dict)
     cards_may_repeat: bool = False
+    accelerator: str | None = None  # the stacks'; by default the one whose backend this is
 
 
 @dataclass(kw_only=True)
@@ -56,18 +67,43 @@ class RankTrace:
     reported_at: float = 0
     state: str | None = None  # the kernel's, when its stack was taken
     end: Message | None = None
+    imported: list[str] = field(default_factory=list)  # the packages that it has begun to import
 
     @property
-    def event(self) -> str | None:
+    def event(self) -> Event | None:
         return self.report["event"] if self.report else None
 
     @property
     def phase(self) -> str | None:
         return self.phases[-1]["phase"] if self.phases else None
 
+    @property
+    def hang(self) -> str | None:
+        """The failure that a hang in its present phase is."""
+        return self.phases[-1]["hang"] if self.phases else None
+
+    @property
+    def card(self) -> str | None:
+        return self.ready["identity"] if self.ready else None
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        return self.ready["settings"] if self.ready else {}
+
+    @property
+    def log(self) -> str:
+        last = self.end or self.report
+        return last.get("log", "") if last else ""
+
+    @property
+    def transports(self) -> Sequence[str]:
+        return self.end.get("transports", ()) if self.end else ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
+    """What all the ranks of a job were seen to do."""
+
     job: Job
     ranks: Sequence[RankTrace]
     seconds: float
@@ -77,11 +113,11 @@ class Observation:
 
 
 def run_job(job: Job) -> Observation:
-    """Leaves no rank behind, but for a resident that has loaded."""
-    return _Handshake(job).run()
+    """Run a job to its end. No rank is left behind, but for a fork server that has loaded."""
+    return _JobRun(job).run()
 
 
-class _Handshake:
+class _JobRun:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._inbox: Inbox = queue.SimpleQueue()
@@ -120,8 +156,15 @@ class _Handshake:
 
     def _start(self, rank: int, seat: RankPlacement) -> None:
         job = self._job
-        spec = {
-            "probe": job.probe,
+        by_backend = (each for each in ACCELERATORS.values() if each.torch_backend == job.backend)
+        accelerator = ACCELERATORS.get(job.accelerator or "") or next(by_backend, None)
+        spec: RankSpec = {
+            "probe": seat.code or job.probe,
+            "accelerator": accelerator.inside if accelerator else None,
+            "frameworks": {
+                each.component.module or key: each.inside for key, each in FRAMEWORKS.items() if each.inside
+            },
+            "modules": extension_sources(),
             "rank": rank,
             "world": len(job.seats),
             "backend": job.backend,
@@ -164,7 +207,7 @@ class _Handshake:
         return min((quiet, self._moved + quiet), (whole, self._started + whole), key=lambda limit: limit[1])
 
     def _go(self) -> None:
-        identities = [(trace.ready or {}).get("identity") for trace in self._ranks]
+        identities = [trace.card for trace in self._ranks]
         if not self._job.cards_may_repeat:
             self._twins = tuple(n for n, card in enumerate(identities) if card and identities.count(card) > 1)
         if self._twins:
@@ -196,6 +239,7 @@ class _Handshake:
         if event == "enter":
             trace.phases[message["depth"] :] = [message]
             trace.entered.append(message["phase"])
+            trace.imported += filter(None, [message["package"]])
         elif event == "leave":
             del trace.phases[message["depth"] :]
         elif event == "ready":
@@ -218,7 +262,7 @@ class _Handshake:
                 peer.seat.link.send("tell", id=peer.worker, message={"values": values})
 
     def _order(
-        self, op: str, ranks: Sequence[RankTrace], answered: Callable[[RankTrace], bool], seconds: float
+        self, op: Operation, ranks: Sequence[RankTrace], answered: Callable[[RankTrace], bool], seconds: float
     ) -> None:
         for trace in ranks:
             trace.seat.link.send(op, id=trace.worker)
@@ -232,7 +276,7 @@ class _Handshake:
 
     def _blame_the_runner(self) -> None:
         for trace in self._ranks:
-            report, end = trace.report or {}, trace.end or {}
+            report, end = trace.report or Message(), trace.end or Message()
             if end.get("oom"):
                 raise RunnerError(
                     f"rank {trace.rank} was killed for memory: this machine has too little free"

@@ -2,27 +2,31 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from stackshake.catalogue.probes import MOST_RANKS, ON_REQUEST, PROBE_NAMES, ProbeSpec, built_in
+from stackshake.accelerators import ACCELERATORS, DEFAULT
+from stackshake.catalogue.pair_rules import PAIR_RULES
+from stackshake.catalogue.probes import MOST_RANKS, TOPOLOGIES, ProbeSpec
 from stackshake.errors import InputError, RunnerError
-from stackshake.probing import static_checks, user_probes
+from stackshake.frameworks import FRAMEWORKS, built_in, probe_names
 from stackshake.probing.cell import CellProbeRun, FaultInjection
 from stackshake.probing.context import ProbeContext, Quiet
-from stackshake.probing.fork_server import ForkServer, start_fork_server
+from stackshake.probing.fork_server import ForkServer, Sides, preloaded, start_fork_server
 from stackshake.probing.predictions import predict
+from stackshake.probing.selection import applies
+from stackshake.probing.static_checks import install, run_static_checks
+from stackshake.probing.user_probes import read_user_probes
 from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult, Verdict
 from stackshake.util.text import did_you_mean
 
 _TWIN = " as trainer"
-_WITHOUT_VLLM = frozenset({"store", "gloo", "device", "nccl", "hccl", "collectives", "subgroups", "abi"})
 
 
 class UnfinishedStack(RunnerError):
-    """The runner failed part of the way up. `outcome` holds what had been seen by then."""
+    """A fault of the runner after some probes had run. `outcome` holds what had been seen by then."""
 
     def __init__(self, message: str, outcome: Outcome) -> None:
         super().__init__(message)
@@ -30,7 +34,7 @@ class UnfinishedStack(RunnerError):
 
 
 class Prober:
-    """`stack` and `pair` may be called from several threads, and `close` from any."""
+    """The prober of stacks and pairs. Any of its methods may be called from several threads."""
 
     def __init__(
         self,
@@ -41,11 +45,11 @@ class Prober:
     ) -> None:
         """`quiet` pauses the caller's builds while it is entered, and yields whether there had been any."""
         self._options = options
-        self._users_own = user_probes.read_user_probes(options.probe_files)
-        self._names = [*PROBE_NAMES, *(rung.name for rung in self._users_own)]
+        self._users_own = read_user_probes(options.probe_files)
+        self._names = [*probe_names(), *(probe.name for probe in self._users_own)]
         _check(options, self._names)
-        self._bench = ProbeContext(hardware, options, quiet, progress)
-        self._residents: dict[str, ForkServer] = {}
+        self._context = ProbeContext(hardware, options, quiet, progress)
+        self._fork_servers: dict[str, ForkServer] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
 
@@ -56,137 +60,143 @@ class Prober:
         self.close()
 
     def close(self) -> None:
-        self._bench.close()
+        self._context.close()
 
     def release(self, subject_id: str) -> None:
-        """Close a stack's resident sandboxes. They start again when they are next needed."""
+        """Close a stack's fork servers. They start again when they are next needed."""
         for place in (subject_id, subject_id + _TWIN):
-            if resident := self._residents.pop(place, None):
-                self._bench.shut(resident.link)
+            if side := self._fork_servers.pop(place, None):
+                self._context.shut(side.link)
 
     def stack(self, subject: InstalledStack) -> Outcome:
-        side = self._resident(subject)
-        sides = {"stack": side}
-        climb = CellProbeRun(self._bench, sides)
-        fault = None
+        """Probe one stack."""
+        side = self._fork_server(subject)
+        sides: Sides = {"stack": side}
+        run, fault = CellProbeRun(self._context, sides), ""
         try:
-            self._bench.progress(f"{subject.id}: imports and abi")
-            climb.results |= static_checks.run_static_checks(
-                self._bench, side, list(filter(self._wanted, self._names))
-            )
-            climb.go(self._rungs(climb))
+            self._context.progress(f"{subject.id}: imports and abi")
+            checks = run_static_checks(self._context, side, list(filter(self._wanted, self._names)))
+            run.run(self._probes(sides), list(checks.values()))
         except RunnerError as error:
-            fault = error
-        kernel_ran = "device" in climb.results and climb.results["device"].status == "pass"
+            fault = str(error)
+        last = []
         # A lock is consistent by construction, or forced on purpose.
         if subject.packages is None and self._wanted("install"):
-            driver = self._bench.hardware.driver if self._bench.hardware.accelerator == "cuda" else ""
-            climb.results["install"] = static_checks.install(side, driver, kernel_ran)
+            hardware = self._context.hardware
+            kernel_ran = "device" in run.results and run.results["device"].status == "pass"
+            last = [install(side, hardware.driver * (hardware.accelerator == side.accelerator), kernel_ran)]
         if fault:
-            raise UnfinishedStack(str(fault), self._outcome(climb, sides, str(fault))) from None
-        return self._outcome(climb, sides)
+            raise UnfinishedStack(fault, self._outcome(run, sides, last, fault))
+        return self._outcome(run, sides, last)
 
     def pair(self, trainer: InstalledStack, server: InstalledStack) -> Outcome:
+        """Probe a trainer against a server."""
         # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
-        place = trainer.id + _TWIN * (trainer.id == server.id)
-        sides = dict(zip(("server", "trainer"), self._both(server, trainer, place), strict=True))
-        climb = CellProbeRun(self._bench, sides)
+        first, second = self._both(server, trainer, trainer.id + _TWIN * (trainer.id == server.id))
+        sides: Sides = {"server": first, "trainer": second}
+        run = CellProbeRun(self._context, sides)
         for role, side in sides.items():
             for result in side.broken.values():
                 detail = f"the {role}, {side.subject.id}, is broken by itself: {result.detail}"
-                return replace(self._outcome(climb, sides), verdict="untested", detail=detail)
-        climb.go(self._rungs(climb))
-        open_rungs = [
-            result.name
-            for result in climb.results.values()
-            if result.status == "untested" or result.failure in ("nccl-version-mismatch", "cumem-mismatch")
+                return replace(self._outcome(run, sides), verdict="untested", detail=detail)
+        run.run(self._probes(sides))
+        outcome, by_rule = self._outcome(run, sides), {rule.failure for rule in PAIR_RULES}
+        unsettled = [
+            each.name for each in outcome.probes if each.status == "untested" or each.failure in by_rule
         ]
-        predictions = (
-            predict(sides["trainer"], sides["server"], open_rungs) if climb.backend == "nccl" else []
-        )
+        predictions = predict(sides["trainer"], sides["server"], unsettled)
         # Where the failure was measured, only the fix is worth saying.
-        measured = [each for each in predictions if climb.results[each.probe].status == "fail"]
-        climb.notes += dict.fromkeys(f"to align the two sides: {each.fix}" for each in measured)
+        measured = [each for each in predictions if run.results[each.probe].status == "fail"]
+        fixes = dict.fromkeys(f"to align the two sides: {each.fix}" for each in measured if each.fix)
         unmeasured = tuple(each for each in predictions if each not in measured)
-        return replace(self._outcome(climb, sides), predictions=unmeasured)
+        return replace(outcome, notes=(*outcome.notes, *fixes), predictions=unmeasured)
 
     def drill(self, subject: InstalledStack, probe: str, sabotage: FaultInjection) -> Outcome:
-        """One ordinary rung with a fault put into it."""
-        side = self._resident(subject)
+        """Run one ordinary probe with a fault put into it. Any accelerator's own probe means the stack's."""
+        side = self._fork_server(subject)
         if "torch" in side.broken:
             raise InputError(f"a drill needs a Python with a working torch: {side.broken['torch'].detail}")
-        sides = {"server": side, "trainer": side} if sabotage.one_card else {"stack": side}
-        climb = CellProbeRun(self._bench, sides, sabotage)
-        name = climb.backend if probe == "nccl" else probe
-        rung = next(rung for rung in built_in(climb.backend) if rung.name == name)
-        climb.go([rung if sabotage.one_card else replace(rung, runs_on="cpu")])
-        return self._outcome(climb, sides)
+        sides: Sides = {"server": side, "trainer": side} if sabotage.one_card else {"stack": side}
+        run, library = CellProbeRun(self._context, sides, sabotage), ACCELERATORS[side.accelerator].library
+        name = library if any(probe == each.library for each in ACCELERATORS.values()) else probe
+        spec = next(spec for spec in built_in(library) if spec.name == name)
+        run.run([spec if sabotage.one_card else replace(spec, runs_on="cpu")])
+        return self._outcome(run, sides)
 
     def _wanted(self, name: str) -> bool:
         if self._options.only:
             return name in self._options.only
-        return name not in ON_REQUEST or name in self._options.requested
+        return name in self._options.requested or not any(each.on_request for each in self._named({name}))
 
-    def _rungs(self, climb: CellProbeRun) -> list[ProbeSpec]:
-        rungs = (*built_in(climb.backend), *self._users_own)
-        return [rung for rung in rungs if self._wanted(rung.name) and climb.applies(rung)]
+    def _named(self, names: Collection[str]) -> list[ProbeSpec]:
+        return [probe for probe in (*built_in(DEFAULT.library), *self._users_own) if probe.name in names]
+
+    def _probes(self, sides: Sides) -> list[ProbeSpec]:
+        library = ACCELERATORS[next(iter(sides.values())).accelerator].library
+        probes = (*built_in(library), *self._users_own)
+        return [probe for probe in probes if self._wanted(probe.name) and applies(probe, sides)]
 
     def _both(self, first: InstalledStack, second: InstalledStack, second_place: str) -> list[ForkServer]:
-        """The two sides import side by side."""
+        """Two fork servers, which import at the same time."""
         pool = ThreadPoolExecutor(1)
         try:
-            other = pool.submit(self._resident, second, second_place)
-            return [self._resident(first), other.result()]
+            other = pool.submit(self._fork_server, second, second_place)
+            return [self._fork_server(first), other.result()]
         finally:
             pool.shutdown(wait=False)
 
-    def _resident(self, subject: InstalledStack, place: str | None = None) -> ForkServer:
+    def _fork_server(self, subject: InstalledStack, place: str | None = None) -> ForkServer:
         place = place or subject.id
         with self._guard:
             turn = self._turns[place]
         with turn:
-            self._bench.check_open()
-            resident = self._residents.get(place)
-            if not resident or not resident.alive or resident.subject.environment is not subject.environment:
-                self._bench.progress(f"{subject.id}: importing")
-                stale, resident = resident, start_fork_server(self._bench, subject, self._imports())
-                self._residents[place] = resident
+            self._context.check_open()
+            side = self._fork_servers.get(place)
+            if not side or not side.alive or side.subject.environment is not subject.environment:
+                self._context.progress(f"{subject.id}: importing")
+                stale, side = side, start_fork_server(self._context, subject, self._imports())
+                self._fork_servers[place] = side
                 if stale and not stale.alive:
-                    self._bench.shut(stale.link)
-            return resident
+                    self._context.shut(stale.link)
+            return side
 
     def _imports(self) -> tuple[str, ...]:
-        """No more than the rungs need."""
+        """The components that a fork server imports: no more than the probes need."""
         only = set(self._options.only)
-        if self._options.fresh and only and not only & {"versions", "imports"}:
-            return ()
-        lean = _WITHOUT_VLLM | {rung.name for rung in self._users_own if not rung.vllm}
-        return ("torch",) if only and only <= lean else ("torch", "vllm")
+        if not only or only & {"versions", "imports"}:
+            return preloaded(FRAMEWORKS)
+        needs = (
+            probe.of_role(role) for probe in self._named(only) for role in ("stack", "trainer", "server")
+        )
+        return () if self._options.fresh else preloaded(key for each in needs for key in each.packages)
 
-    def _outcome(self, climb: CellProbeRun, sides: Mapping[str, ForkServer], fault: str = "") -> Outcome:
+    def _outcome(
+        self, run: CellProbeRun, sides: Sides, more: Sequence[ProbeResult] = (), fault: str = ""
+    ) -> Outcome:
         if not fault:
-            self._bench.check_open()
-        probes = tuple(climb.results[name] for name in self._names if name in climb.results)
-        verdict, detail = verdict_of(probes, climb.crossed and not self._options.only)
-        hardware = self._bench.hardware
-        driver = {"driver": hardware.driver} if hardware.accelerator == climb.accelerator else {}
+            self._context.check_open()
+        results, first = run.results | {result.name: result for result in more}, next(iter(sides.values()))
+        probes = tuple(results[name] for name in self._names if name in results)
+        verdict, detail = verdict_of(probes, run.crossed and not self._options.only)
+        hardware = self._context.hardware
+        driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
         flaky = [f"{probe.name} timed out on a busy machine, then passed" for probe in probes if probe.flaky]
         shared = any(probe.data.get("shared_card") for probe in probes)
         return Outcome(
             verdict="error" if fault else verdict,
             detail=fault or detail,
             probes=probes,
-            notes=(*climb.notes, *flaky),
+            notes=(*run.notes, *flaky),
             versions={role: side.versions | driver for role, side in sides.items()},
             topology=None if "stack" in sides else "two-hosts" if shared else self._options.topology,
-            reusable=climb.reusable and not fault,
-            accelerator=climb.accelerator,
-            arch=next(iter(sides.values())).inventory["arch"],
+            reusable=run.reusable and not fault,
+            accelerator=first.accelerator,
+            arch=first.inventory["arch"],
         )
 
 
 def verdict_of(probes: Sequence[ProbeResult], crossed: bool) -> tuple[Verdict, str]:
-    """`crossed`: checked values went between two distinct physical cards."""
+    """A cell's verdict and its reason. `crossed`: checked values went between two distinct cards."""
     for probe in sorted(probes, key=lambda probe: probe.blocked_by is not None):
         if probe.status == "fail":
             return "fail", f"{probe.name}: {probe.detail}"
@@ -198,7 +208,7 @@ def verdict_of(probes: Sequence[ProbeResult], crossed: bool) -> tuple[Verdict, s
     if not any(probe.status == "pass" for probe in probes):
         return "untested", detail or "no probe applies"
     if left_out or not crossed:
-        return "partial", detail or "not every rung ran between two distinct cards"
+        return "partial", detail or "not every probe ran between two distinct cards"
     return "pass", ""
 
 
@@ -210,5 +220,5 @@ def _check(options: ProbeOptions, names: Sequence[str]) -> None:
         raise InputError(f"--ranks takes a number from 2 to {MOST_RANKS}, not {options.ranks}")
     if options.deadline is not None and not 0 < options.deadline <= 86400:
         raise InputError(f"--deadline takes seconds, above 0 and up to 86400, not {options.deadline}")
-    if options.topology not in ("one-host", "two-hosts"):
+    if options.topology not in TOPOLOGIES:
         raise InputError(f"no topology {options.topology!r}; choose one-host or two-hosts")

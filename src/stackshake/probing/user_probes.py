@@ -1,4 +1,4 @@
-"""The rungs, built in and the user's own, and what each depends on."""
+"""The user's own probes, one file each."""
 
 import ast
 import re
@@ -6,23 +6,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from stackshake.catalogue.probes import MOST_RANKS, PROBE_NAMES, ProbeSpec
+from stackshake.catalogue.probes import MOST_RANKS, ProbeSpec
 from stackshake.errors import InputError
+from stackshake.frameworks import probe_names
 
 
 def probe_name(path: Path) -> str:
+    """The name of the probe in this file."""
     return path.stem
 
 
 def read_user_probes(paths: Sequence[Path]) -> tuple[ProbeSpec, ...]:
-    """Read each file's settings without running it: it is written for the stack's Python, not this one."""
-    rungs = tuple(_read(path, index) for index, path in enumerate(paths))
-    names = [*PROBE_NAMES]
-    for rung, path in zip(rungs, paths, strict=True):
-        if rung.name in names:
-            raise InputError(f"{path}: there is already a probe named {rung.name!r}; rename the file")
-        names.append(rung.name)
-    return rungs
+    """Each file's probe, read without running it: it is written for the stack's Python, not this one."""
+    probes = tuple(_read(path, index) for index, path in enumerate(paths))
+    names = [*probe_names()]
+    for probe, path in zip(probes, paths, strict=True):
+        if probe.name in names:
+            raise InputError(f"{path}: there is already a probe named {probe.name!r}; rename the file")
+        names.append(probe.name)
+    return probes
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {

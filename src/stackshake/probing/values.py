@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from stackshake.accelerators.base import Device
+from stackshake.accelerators.pool import CardSource, RemoteCards
+from stackshake.catalogue.probes import Topology
+from stackshake.probing.fingerprint import code_fingerprint
 from stackshake.results.model import Prediction, ProbeResult, Verdict
-from stackshake.runtimes.launcher import Environment
+from stackshake.runtimes.sandbox import Environment
 from stackshake.util.files import digest
-from stackshake.util.resources import PROBES
 
 
 @dataclass(frozen=True)
@@ -16,21 +19,29 @@ class InstalledStack:
     """An installed stack, to be probed."""
 
     id: str
-    accelerator: str  # "cuda" or "ascend"; empty to go by what is installed
+    accelerator: str  # its name; empty to go by what is installed
     environment: Environment
     env: Mapping[str, str] = field(default_factory=dict)  # the stack's own, already set in the environment
     packages: Mapping[str, str] | None = None  # its lock, if it has one
     substitute: bool = False  # a CUDA torch stands in for Ascend's +cpu build
     emulated: bool = False
     entry: Mapping[str, object] | None = None  # its item in matrix.yaml, from which a fix is written
-    idle_cards: Callable[[], Sequence[Device]] | None = None  # asks the machine of a remote engine
+    idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
+    launcher: CardSource | None = None  # leases its cards; by default they are this machine's
+
+    @cached_property
+    def cards(self) -> CardSource | None:
+        idle = self.idle_cards
+        return self.launcher or (RemoteCards(lambda named: idle()) if idle else None)
 
 
 @dataclass(frozen=True)
 class ProbeOptions:
+    """Which probes run, and on what."""
+
     devices: tuple[int, ...] | None = None
     ranks: int | None = None
-    topology: str = "two-hosts"
+    topology: Topology = "two-hosts"
     requested: tuple[str, ...] = ()
     probe_files: tuple[Path, ...] = ()
     deadline: float | None = None  # seconds without progress in a handshake; by default the backend's
@@ -39,14 +50,15 @@ class ProbeOptions:
     import_deadline: float = 300
 
     def fingerprint(self) -> str:
-        """Changes with anything on the probes' side that could change a result."""
-        code = [*sorted(PROBES.rglob("*.py")), *sorted(Path(__file__).parent.glob("*.py")), *self.probe_files]
-        texts = [(path.name, path.read_text(errors="replace")) for path in code]
-        return digest(texts, asdict(self) | {"probe_files": None})
+        """A hash of these options, the user's probes and stackshake's own code."""
+        own = [(path.name, path.read_text(errors="replace")) for path in self.probe_files]
+        return digest(code_fingerprint(), own, asdict(self) | {"probe_files": None})
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What the probes of one cell came to."""
+
     verdict: Verdict
     detail: str = ""
     probes: tuple[ProbeResult, ...] = ()

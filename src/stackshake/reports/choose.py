@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stackshake.catalogue import release_index
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention
-from stackshake.reports.model import KEYS, Version, VersionDisagreement
+from stackshake.reports.model import Version, VersionDisagreement
 from stackshake.reports.text import Text
 from stackshake.util.versions import agree, numbers
 
 
 def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version], list[VersionDisagreement]]:
     versions, conflicts = {}, []
-    for key in KEYS:
+    for key in COMPONENTS:
         own = [mention for mention in mentions if mention.key == key]
         if not own:
             continue

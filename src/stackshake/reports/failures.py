@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product, starmap
 
+from stackshake.catalogue.pair_rules import PAIR_RULES
 from stackshake.catalogue.signatures import Finding, diagnose, first_cause_first, lookup
 from stackshake.reports.formats import Source
 from stackshake.reports.launch import Unexported, find_shared_card
@@ -11,13 +13,12 @@ from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
-from stackshake.util.versions import agree, numbers
+from stackshake.util.versions import agree
 
 _HANGS = re.compile(
     r"\bhang|\bhung|\bstuck|\bfreez|\bstall|\bdeadlock|never (?:return|finish)|卡[住死在]|挂起|不动", re.I
 )
 _NCCL_ERROR = re.compile(r"NCCL error|NCCL WARN|nccl(?:Internal|System|Remote)Error|ncclInvalidUsage", re.I)
-_BARRIER_CHANGED = (0, 9)
 
 
 def name_failures(
@@ -72,32 +73,32 @@ def _between_sides(
 ) -> Iterator[tuple[Finding, bool]]:
     """What the sides' differences predict, and whether the report shows the symptom that they would give."""
     hangs = bool(_HANGS.search(text.body)) or "collective-timeout" in seen
-    cumem = {side: own["NCCL_CUMEM_ENABLE"] for side, own in env.items() if "NCCL_CUMEM_ENABLE" in own}
-    if len(set(cumem.values())) > 1:
-        evidence = " and ".join(f"the {side} has NCCL_CUMEM_ENABLE={value}" for side, value in cumem.items())
-        finding = Finding(id="cumem-mismatch", evidence=evidence, offset=len(text.body))
-        yield finding, hangs or bool(_NCCL_ERROR.search(text.body))
-    for key, failure in (("nccl", "nccl-version-mismatch"), ("vllm", "barrier-mismatch")):
-        pair = [versions[key] for versions in roles.values() if key in versions]
+    for rule in sorted(PAIR_RULES, key=lambda rule: not rule.is_setting):
+        on_cards = bool(lookup(rule.failure).accelerator)
+        shown = hangs or (on_cards and bool(_NCCL_ERROR.search(text.body)))
+        if rule.is_setting:
+            given = {side: own[rule.key] for side, own in env.items() if rule.key in own}
+            if len(given) == 2 and rule.clashes(*given.values()):
+                evidence = " and ".join(f"the {side} has {rule.key}={value}" for side, value in given.items())
+                yield Finding(id=rule.failure, evidence=evidence, offset=len(text.body)), shown
+            continue
+        pair = [versions[rule.key] for versions in roles.values() if rule.key in versions]
         if len(pair) < 2 or agree(pair[0].value, pair[1].value):
             continue
+        # Whichever of its candidates each side really has, the two must clash.
+        if not all(starmap(rule.clashes, product(*((one.value, *one.candidates) for one in pair)))):
+            continue
         stated = all(version.origin == "stated" for version in pair)
-        if key == "nccl":
-            if any(version.candidates for version in pair):
-                continue
-            shown = hangs or bool(_NCCL_ERROR.search(text.body))
-        else:
-            eras = [{numbers(v) >= _BARRIER_CHANGED for v in (one.value, *one.candidates)} for one in pair]
-            if eras[0] & eras[1]:
-                continue
-            shown = hangs
         sides = " and ".join(
-            f"the {side} has {key} {version.value}{'' if version.origin == 'stated' else ' (inferred)'}"
+            f"the {side} has {rule.key} {version.value}{'' if version.origin == 'stated' else ' (inferred)'}"
             for side, version in zip(roles, pair, strict=True)
         )
         # The communicator is made before the first barrier, unless the log shows that it got that far.
-        at_barrier = key == "vllm" and stated and "barrier" in text.body
-        yield Finding(id=failure, evidence=sides, offset=len(text.body) - at_barrier, weak=not stated), shown
+        at_barrier = not on_cards and stated and "barrier" in text.body
+        yield (
+            Finding(id=rule.failure, evidence=sides, offset=len(text.body) - at_barrier, weak=not stated),
+            shown,
+        )
 
 
 def _named(findings: Sequence[Finding]) -> Iterator[NamedFailure]:

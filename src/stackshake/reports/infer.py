@@ -1,26 +1,16 @@
 """The versions that a report does not state, from its tracebacks and from pins in both directions."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-import yaml
-
-from stackshake.catalogue import release_index
+from stackshake.catalogue import recipes, release_index
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.fingerprint import Clue, best_match
-from stackshake.reports.model import KEYS, Version, VersionDisagreement
+from stackshake.reports.model import Version, VersionDisagreement
 from stackshake.util.versions import agree, numbers
 
+# The packages of the release index, from the bottom of a stack up.
 _INDEXED = ("torch", "vllm", "vllm_ascend", "torch_npu")
-
-
-@functools.cache
-def _recipes() -> dict[str, Any]:
-    # Read as data: the module beside it would bring the resolver with it.
-    path = Path(__file__).parents[1] / "catalogue" / "recipes.yaml"
-    return dict(yaml.load(path.read_text(encoding="utf-8"), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
 
 
 def _base(version: str) -> str:
@@ -135,7 +125,7 @@ def infer(
                 state.preferred[target] = pins[value]
     derived = _cann(versions) if accelerator == "ascend" else _cuda_libraries(versions, state, conflicts)
     versions = derived | versions
-    return {key: versions[key] for key in KEYS if key in versions}, conflicts
+    return {key: versions[key] for key in COMPONENTS if key in versions}, conflicts
 
 
 _Link = tuple[str, str, Mapping[str, Sequence[str]]]
@@ -182,7 +172,7 @@ def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
         if "torch" not in state.stated:
             state.preferred["torch"] = [release for targets in npu_torch.values() for release in targets]
     if state.fitting.get("torch_npu") and (cann := state.stated.get("cann")):
-        made = _recipes()["torch_npu_by_cann"].get(cann.value.upper(), ())
+        made = recipes.torch_npu_by_cann().get(cann.value.upper(), ())
         state.narrow("torch_npu", made, f"made for CANN {cann.value}")
     state.follow("vllm_ascend", "torch_npu", plugin_npu, "pinned by")
     torch_npu = {
@@ -231,10 +221,10 @@ def _cuda_libraries(
 
 def _cann(versions: Mapping[str, Version]) -> dict[str, Version]:
     plugin, npu = versions.get("vllm_ascend"), versions.get("torch_npu")
-    if plugin and (recipe := _recipes()["vllm_ascend"].get(plugin.value)):
+    if plugin and (recipe := recipes.plugin_recipes().get(plugin.value)):
         evidence = f"named by vllm_ascend {plugin.value}"
-        return {"cann": Version(value=recipe["cann"], origin="inferred", evidence=evidence)}
-    by_npu = {made: cann for cann, row in _recipes()["torch_npu_by_cann"].items() for made in row}
+        return {"cann": Version(value=recipe.cann, origin="inferred", evidence=evidence)}
+    by_npu = {made: cann for cann, row in recipes.torch_npu_by_cann().items() for made in row}
     if npu and npu.value in by_npu:
         others = dict.fromkeys(
             by_npu[made]

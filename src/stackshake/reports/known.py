@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.model import Reading, Version
 from stackshake.results.model import MEASURED, Cell
 from stackshake.util.redact import redact
 from stackshake.util.versions import agree
 
 # The versions that make one stack another. Python, the driver and the trainer's libraries do not.
-_COMPARED = ("torch", "vllm", "nccl", "cuda", "torch_npu", "vllm_ascend", "cann")
+_COMPARED = tuple(key for key, each in COMPONENTS.items() if each.core is not None or each.accelerator)
 _MEANING = {
     "pass": "known to pass",
     "partial": "not known to pass: nothing failed, but not every probe could run",

@@ -10,15 +10,17 @@ import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.signatures import Signature, failures, fold
+from stackshake.util.text import ESCAPE_CODES
 
 WHOLE = 512 << 10
 _ENDS = 128 << 10
 _NEAR = 400
 _LISTING = 16_000
-_ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 _LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
-_NAMES = ("torch", "vllm", "nccl", "cuda", "cann", "python", "driver", "trl", "swift", "transformers")
+# A plugin's name starts with that of its host, and the patterns below allow for the rest.
+_NAMES = tuple(dict.fromkeys((each.module or key).partition("_")[0] for key, each in COMPONENTS.items()))
 # Each starts with a literal word, which the regular expression engine finds quickly.
 _PATTERNS = {
     **{
@@ -67,7 +69,7 @@ class _Watch:
 
 
 def excerpt_large_log(chunks: Iterable[str]) -> list[Piece]:
-    plain = (_ESCAPES.sub("", chunk).replace("\r\n", "\n").replace("\r", "\n") for chunk in chunks)
+    plain = (ESCAPE_CODES.sub("", chunk).replace("\r\n", "\n").replace("\r", "\n") for chunk in chunks)
     first, second = next(plain, ""), next(plain, None)
     if second is None and len(first) <= WHOLE:
         return [Piece(1, first)]

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.formats import FORMATS, VALUE, Source
-from stackshake.reports.model import KEYS
 from stackshake.reports.tables import table_cells
 from stackshake.reports.text import Text
 from stackshake.util.versions import numbers
@@ -175,7 +175,7 @@ def _key(found: re.Match[str]) -> str:
 def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
     for line in _DOCTOR.finditer(body):
         for pair in re.compile(r"(\w+)=v?(\d[\w.+!-]*?)\.?(?=\s|$)").finditer(body, *line.span(1)):
-            if pair[1] in KEYS and pair[2].isascii():
+            if pair[1] in COMPONENTS and pair[2].isascii():
                 start, end = pair.span()
                 yield (
                     Mention(key=pair[1], value=pair[2], source=Source.DOCTOR, start=start, end=end),

@@ -6,20 +6,6 @@ from typing import Any, Literal
 
 ASK = "Ask the reporter for the output of `stackshake doctor` or `python -m torch.utils.collect_env`."
 
-KEYS = (
-    "python",
-    "torch",
-    "vllm",
-    "nccl",
-    "cuda",
-    "driver",
-    "cann",
-    "torch_npu",
-    "vllm_ascend",
-    "trl",
-    "ms_swift",
-    "transformers",
-)
 SIDES = ("server", "trainer")
 
 

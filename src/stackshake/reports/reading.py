@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.signatures import fold, lookup
 from stackshake.reports import machine, source
 from stackshake.reports.choose import choose
@@ -15,7 +16,7 @@ from stackshake.reports.large_logs import Piece, excerpt_large_log
 from stackshake.reports.launch import Unexported, command_after, find_unexported
 from stackshake.reports.listings import Listing, find_listings
 from stackshake.reports.mentions import Mention, find_mentions
-from stackshake.reports.model import KEYS, SIDES, Reading, Version, VersionDisagreement
+from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreement
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
 from stackshake.util.versions import agree
@@ -126,7 +127,7 @@ def _fills_in(
 
 def _joined(trainer: Mapping[str, Version], server: Mapping[str, Version]) -> dict[str, Version]:
     joined = {}
-    for key in KEYS:
+    for key in COMPONENTS:
         if seen := [side[key] for side in (trainer, server) if key in side]:
             joined[key] = min(
                 seen, key=lambda version: (version.origin != "stated", _vagueness(version, seen))

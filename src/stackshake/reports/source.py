@@ -8,10 +8,14 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import charset_normalizer
+
 from stackshake.errors import InputError
 
 LIMIT = 1 << 30
 CHUNK = 1 << 20
+# Left to choose among all that it knows, the library misreads short Chinese reports.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030"]
 _NOT_TEXT = {
     b"\x1f\x8b": "a gzip archive; pipe it through zcat to `-`",
     b"PK\x03\x04": "a zip archive; unpack it first",
@@ -83,36 +87,16 @@ def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:
     for magic, what in _NOT_TEXT.items():
         if block.startswith(magic):
             raise InputError(f"{name} is {what}")
-    wide = _wide_encoding(block)
-    decoder = codecs.getincrementaldecoder(wide)("replace") if wide else None
-    size, rest = 0, b""
+    guess = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    decoder = codecs.getincrementaldecoder(guess.encoding if guess else "utf_8")("replace")
+    size, rest = 0, ""
     while block:
         size += len(block)
         if size > LIMIT:
             raise _too_large(name)
-        data = rest + (decoder.decode(block).encode() if decoder else block)
+        data = rest + decoder.decode(block)
         block = stream.read(CHUNK)
         floor = max(0, len(data) - CHUNK // 8)
-        cut = (data.rfind(b"\n", floor) + 1 or data.rfind(b" ", floor) + 1) if block else 0
-        data, rest = (data[:cut], data[cut:]) if cut else (data, b"")
-        yield _narrow_text(data)
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[:4096:2].count(0), start[1:4096:2].count(0)
-    if max(even, odd) > 4 * min(even, odd) + min(len(start), 4096) // 16:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _narrow_text(data: bytes) -> str:
-    for encoding in ("utf-8", "gb18030"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return data.decode(errors="replace")
+        cut = (data.rfind("\n", floor) + 1 or data.rfind(" ", floor) + 1) if block else 0
+        data, rest = (data[:cut], data[cut:]) if cut else (data, "")
+        yield data

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from stackshake.reports.large_logs import Piece
-from stackshake.util.redact import MASK, redact
+from stackshake.util.redact import redact_prose
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _PUNCTUATION = str.maketrans(
@@ -38,21 +38,6 @@ _MARKUP = (
 _PREFIX = re.compile(r"((?:(?:\([^()\n]{0,80}pid=\d+[^()\n]{0,60}\)|\[(?:rank|default)\d+\]:) ?)+)")
 _COMMENT = re.compile(r"<!--[^<]{0,2000}?-->")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#39|#x27);")
-# What redact() leaves, because it is a credential only in the loose forms that people type.
-_LOOSE_SECRETS = (
-    re.compile(
-        r"((?:\b(?:login|token|password|passwd|api[ _-]?key|access[ _-]?key)(?: is)?|密码|密钥"
-        r"|令牌)[是为]?[ :=\"']{1,4})"
-        r"(?=[^\s\"']{0,200}[\d!@#$%])[^\s\"',;]{6,}",
-        re.I,
-    ),
-    re.compile(r"((?:\bkey|_(?:auth|pass|pwd|ak|sk|dsn|cookie))[\"']?=[\"']?)[^\s\"',;]{6,}", re.I),
-    re.compile(
-        r"()\b(?:eyJ[\w-]{8,}[\w.-]*|(?:xox[abps]|glpat|nvapi|pypi|ms)-(?=[\w-]{0,40}\d{2})[\w-]{20,})"
-    ),
-    re.compile(r"()\b(?:hf_(?=[a-z_]{0,40}[A-Z\d])|wandb_v1_|AIza)[\w-]{12,}"),
-    re.compile(r"()(?<![\w+.])(?=[A-Za-z]{0,40}\d)[A-Za-z0-9]{32,}(?!\w)"),
-)
 
 
 class Text:
@@ -97,7 +82,4 @@ def _clean(text: str) -> str:
     text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
-    text = redact(text)
-    for pattern in _LOOSE_SECRETS:
-        text = pattern.sub(rf"\g<1>{MASK}", text)
-    return text
+    return redact_prose(text)

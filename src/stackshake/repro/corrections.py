@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from packaging.version import Version as Parsed
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.release_index import pinned
 from stackshake.errors import InputError
 from stackshake.matrix import values
-from stackshake.matrix.model import VERSION_KEYS
-from stackshake.reports.model import KEYS, SIDES, Reading, Version
-from stackshake.repro.pins import FOLLOWERS
+from stackshake.reports.model import SIDES, Reading, Version
 from stackshake.util.redact import redact_env
 from stackshake.util.text import did_you_mean
 from stackshake.util.versions import numbers
@@ -41,7 +40,7 @@ def _apply(reading: Reading, name: str, value: str) -> Reading:
         reading = _two_sided(reading)
     sides = [side for side in reading.roles if scope in ("", side)]
 
-    if scope == "packages" and key not in KEYS:
+    if scope == "packages" and key not in COMPONENTS:
         package = values.package_name(values.requirement(rest))
         value = value and str(Parsed(value))
         return replace(
@@ -51,8 +50,8 @@ def _apply(reading: Reading, name: str, value: str) -> Reading:
         )
     if key in _MACHINE and not scope:
         return replace(reading, **{key: _MACHINE[key](value) if value else None})  # type: ignore[arg-type]
-    if key in KEYS:
-        value = value and _version(key, value)
+    if key in COMPONENTS:
+        value = value and values.version(key, value)
         if scope == "worked":
             return replace(reading, worked=_put(reading.worked, key, value))
         sides = list(reading.roles) if scope == "packages" else sides
@@ -65,17 +64,7 @@ def _apply(reading: Reading, name: str, value: str) -> Reading:
         role_env = {side: _put(reading.role_env.get(side, {}), rest, value) for side in sides}
         env = reading.env if scope else _put(reading.env, rest, value)
         return replace(reading, env=env, role_env={**reading.role_env, **role_env})
-    raise ValueError(f"no such key{did_you_mean(key, (*KEYS, *_MACHINE))}")
-
-
-def _version(key: str, text: str) -> str:
-    if key in VERSION_KEYS:
-        return values.version(key, text)
-    if key == "driver":
-        if not re.fullmatch(r"\d[\w.]{0,30}", text, re.ASCII):
-            raise ValueError(f"{text[:80]!r} is not a driver version such as 570.86.15")
-        return text
-    return values.version("package", text)
+    raise ValueError(f"no such key{did_you_mean(key, (*COMPONENTS, *_MACHINE))}")
 
 
 def _two_sided(reading: Reading) -> Reading:
@@ -92,15 +81,15 @@ def _put(mapping: Mapping[str, str], key: str, value: str) -> dict[str, str]:
 
 
 def _with_version(versions: Mapping[str, Version], key: str, value: str) -> dict[str, Version]:
-    """Guesses that rested on the old value go with it."""
+    """The versions with one changed, less the guesses that rested on its old value."""
 
     def holds(name: str, version: Version) -> bool:
         if version.origin == "stated" or not value:
             return True
         pin = numbers(pinned(name, version.value, key) or "")
-        return name not in FOLLOWERS.get(key, ()) and pin[: len(numbers(value))] in ((), numbers(value))
+        return name not in COMPONENTS[key].brings and pin[: len(numbers(value))] in ((), numbers(value))
 
     kept = {name: version for name, version in versions.items() if name != key and holds(name, version)}
-    if key == "nccl":  # NCCL is forced over torch's pin, so it says nothing of torch
+    if COMPONENTS[key].replaceable:  # it is forced over torch's pin, so it says nothing of torch
         kept = {name: version for name, version in versions.items() if name != key}
     return kept | ({key: Version(value=value, origin="stated", evidence=BY_HAND)} if value else {})

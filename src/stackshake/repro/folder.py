@@ -7,11 +7,12 @@ from pathlib import Path
 
 import yaml
 
+from stackshake.catalogue import components
+from stackshake.catalogue.components import distribution
 from stackshake.dockerfiles.render import write_folder
 from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
-from stackshake.repro.pins import CORE, distribution
 from stackshake.repro.rebuild import STACK_IDS, Rebuild
 from stackshake.repro.stack_requests import StackRequest, without_notes
 from stackshake.util.files import digest, write_atomic
@@ -23,9 +24,9 @@ _TITLE = "# Written by `stackshake repro`. Run it again with `stackshake matrix 
 def usual_folder(sides: Mapping[str, StackRequest]) -> Path:
     """The same for the same request, so that a second run finds its locks and results."""
     versions = next(iter(sides.values())).versions
-    key = next(key for key in CORE if key in versions)
-    request = digest([asdict(without_notes(wish)) for wish in sides.values()])
-    return Path("repro", f"{distribution(key)}-{versions[key].partition('+')[0]}-{request[:6]}")
+    key = next(key for key in components.core() if key in versions)
+    asked = digest([asdict(without_notes(request)) for request in sides.values()])
+    return Path("repro", f"{distribution(key)}-{versions[key].partition('+')[0]}-{asked[:6]}")
 
 
 def claim(folder: Path) -> None:

@@ -6,6 +6,8 @@ from itertools import zip_longest
 
 from packaging.version import Version
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue import components
 from stackshake.catalogue.release_index import pinned, pythons_of, releases
 from stackshake.locking.conflicts import Conflict
 from stackshake.locking.indexes import Indexes
@@ -13,7 +15,6 @@ from stackshake.locking.lockfile import Target
 from stackshake.locking.resolver import Release, Request, Resolver
 from stackshake.matrix.stacks import DEFAULT_PYTHON
 from stackshake.matrix.values import OLDEST_PYTHON
-from stackshake.repro.pins import CORE
 from stackshake.util.versions import numbers, specifier
 
 
@@ -85,8 +86,8 @@ def pythons_to_try(versions: Mapping[str, str]) -> list[str]:
     minor = numbers(asked)[1]
     newest = max(numbers(python)[1] for release in releases("torch").values() for python in release.pythons)
     minors = sorted({minor, *range(OLDEST_PYTHON, newest + 1)}, key=lambda other: (abs(other - minor), other))
-    named = {key: versions[key] for key in CORE if key in versions}
-    for key in ("torch_npu", "torch"):
+    named = {key: versions[key] for key in components.core() if key in versions}
+    for key in (*filter(None, (each.torch_plugin for each in ACCELERATORS.values())), "torch"):
         pins = (pinned(name, version, key) for name, version in named.items())
         if key not in named and (pin := next(filter(None, pins), None)):
             named[key] = pin

@@ -1,30 +1,32 @@
-"""From a wish to a stack that locks, as near to the report as the index allows. Each step aside is noted."""
+"""From a request to a stack that locks, as near to the report as the index allows. Each change is noted."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, releases
 from stackshake.errors import RunnerError, StackshakeError, Unbuildable
-from stackshake.locking.conflicts import Conflict
+from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import LockStore, target_of
 from stackshake.matrix import values
-from stackshake.matrix.model import VERSION_KEYS, Stack
+from stackshake.matrix.model import Stack
 from stackshake.pipeline.obstacles import FAULTS, Obstacle
 from stackshake.repro.index_lookup import IndexLookup, pythons_to_try
-from stackshake.repro.pins import CORE, TRAINERS, distribution
-from stackshake.repro.stack_requests import StackRequest
+from stackshake.repro.stack_requests import StackRequest, known_add_ons
 from stackshake.util.progress import Progress
 from stackshake.util.versions import numbers, specifier
-
-_KNOWN = frozenset(map(distribution, TRAINERS))
 
 
 @dataclass(frozen=True, kw_only=True)
 class LockedRequest:
+    """The stack that a request came to, with its lock."""
+
     stack: Stack
     lock: Lock | None = None
     obstacle: Obstacle | None = None  # why there is no lock
@@ -37,14 +39,14 @@ def lock_nearest(name: str, wish: StackRequest, locks: LockStore, progress: Prog
 
 
 class _NearestLock:
-    def __init__(self, name: str, wish: StackRequest, locks: LockStore, progress: Progress) -> None:
+    def __init__(self, name: str, request: StackRequest, locks: LockStore, progress: Progress) -> None:
         self._name = name
-        self._wish = wish
+        self._request = request
         self._locks = locks
         self._progress = progress
-        self._pythons = pythons_to_try(wish.versions)
-        self._versions = {**wish.versions, "python": self._pythons[0]}
-        self._packages = dict(wish.packages)
+        self._pythons = pythons_to_try(request.versions)
+        self._versions = {**request.versions, "python": self._pythons[0]}
+        self._packages = dict(request.packages)
         self._stand_ins: dict[str, str] = {}  # for dependencies whose pins cannot be met
         self._force = False
         self._as_of: str | None = None
@@ -55,8 +57,8 @@ class _NearestLock:
         lock = obstacle = None
         try:
             with self._progress.task(f"look up the versions of {self._name}"):
-                self._settle_core()
-                self._settle_packages()
+                self._choose_core()
+                self._choose_packages()
             lock = self._with_nccl(self._lock())
         except FAULTS as error:
             obstacle = Obstacle.of(error)
@@ -71,62 +73,67 @@ class _NearestLock:
     def _stack(self) -> Stack:
         return Stack(
             id=self._name,
-            accelerator=self._wish.accelerator,
-            arch=self._wish.arch,
-            chip=self._wish.chip,
+            accelerator=self._request.accelerator,
+            arch=self._request.arch,
+            chip=self._request.chip,
             versions={
-                key: values.version(key, self._versions[key]) for key in VERSION_KEYS if key in self._versions
+                key: values.version(key, self._versions[key])
+                for key in components.axes()
+                if key in self._versions
             },
             packages=tuple(sorted(_requirements(self._packages | self._stand_ins))),
-            env=self._wish.env,
+            env=self._request.env,
             force=self._force,
             as_of=self._as_of,
-            wheels_only=bool(set(self._packages) - _KNOWN),
+            wheels_only=bool(set(self._packages) - known_add_ons()),
         )
 
-    def _shelf(self, python: str | None = None) -> IndexLookup:
-        return IndexLookup(user_indexes(), python or self._versions["python"], self._wish.arch)
+    def _index(self, python: str | None = None) -> IndexLookup:
+        return IndexLookup(user_indexes(), python or self._versions["python"], self._request.arch)
 
-    def _settle_core(self) -> None:
-        """Python gives way to a release that exists. One that does not becomes the nearest."""
-        # On Ascend, a vLLM without a wheel is built from its source.
-        from_source = self._wish.accelerator == "ascend" and _is_release(
-            "vllm", self._versions.get("vllm", "")
-        )
-        keys = [key for key in CORE if key in self._versions and not (key == "vllm" and from_source)]
+    def _choose_core(self) -> None:
+        """Choose a Python that has the core's releases, and the nearest release for one that no index has."""
+        # Under an accelerator's plugin, a vLLM without a wheel is built from its source.
+        plugin_key = ACCELERATORS[self._request.accelerator].vllm_plugin or ""
+        from_source = plugin_key and _is_release("vllm", self._versions.get("vllm", ""))
+        keys = [
+            key for key in components.core() if key in self._versions and not (key == "vllm" and from_source)
+        ]
         for key in keys:
             name, (version, plus, tag) = distribution(key), self._versions[key].partition("+")
             # Early releases of vllm-ascend have only a source, which needs CANN to build.
-            if version == "latest" or (key != "vllm_ascend" and _is_release(key, version)):
+            if version == "latest" or (key != plugin_key and _is_release(key, version)):
                 continue
-            if not any(self._shelf(python).has(name, version) for python in self._pythons):
-                found = (self._shelf(python).nearest(name, version) for python in self._pythons)
+            if not any(self._index(python).has(name, version) for python in self._pythons):
+                found = (self._index(python).nearest(name, version) for python in self._pythons)
                 if nearest := next(filter(None, found), None):
                     self._versions[key] = nearest + plus + tag
                     self._notes.append(f"no index has a wheel of {key} {version}; the nearest is {nearest}")
-        plugin, asked = (each.get("vllm_ascend", "") for each in (self._versions, self._wish.versions))
+        plugin, asked = (each.get(plugin_key, "") for each in (self._versions, self._request.versions))
         if numbers(plugin) != numbers(asked) and (vllm := self._versions.pop("vllm", None)):
             # Kept, it would make a mismatch that the reporter never had.
-            self._notes.append(f"vllm {vllm} gives way to the release that goes with that vllm-ascend")
+            self._notes.append(
+                f"vllm {vllm} gives way to the release that goes with that {distribution(plugin_key)}"
+            )
         wanted = [specifier(distribution(key), self._versions[key]) for key in keys if key in self._versions]
         pythons = pythons_to_try(
-            {**self._versions, "python": self._wish.versions.get("python", self._pythons[0])}
+            {**self._versions, "python": self._request.versions.get("python", self._pythons[0])}
         )
-        python = next((each for each in pythons if not self._shelf(each).absent(wanted)), pythons[0])
+        python = next((each for each in pythons if not self._index(each).absent(wanted)), pythons[0])
         self._versions["python"] = python
-        if "python" not in self._wish.versions:
+        if "python" not in self._request.versions:
             self._notes.append(f"the report names no Python, so {python} is used")
-        elif python != (asked := self._wish.versions["python"]):
+        elif python != (asked := self._request.versions["python"]):
             self._notes.append(
                 f"these versions have no wheels for Python {asked}; {python} is the nearest that has"
             )
 
-    def _settle_packages(self) -> None:
-        shelf, absent = self._shelf(), []
-        for requirement in shelf.absent(_requirements(self._packages)):
+    def _choose_packages(self) -> None:
+        index, absent = self._index(), []
+        for requirement in index.absent(_requirements(self._packages)):
             name = values.package_name(requirement)
             version = self._packages.pop(name)
-            if name in _KNOWN and version != "latest" and (nearest := shelf.nearest(name, version)):
+            if name in known_add_ons() and version != "latest" and (nearest := index.nearest(name, version)):
                 self._packages[name] = nearest
                 self._notes.append(f"no index has {name} {version}; the nearest release is used, {nearest}")
             else:
@@ -134,9 +141,9 @@ class _NearestLock:
         if absent:
             self._missing += absent
             self._notes.append(f"left out, as no index has a wheel for them: {', '.join(absent)}")
-        if all(self._versions.get(key, "latest") == "latest" for key in CORE):
-            known = {name: version for name, version in self._packages.items() if name in _KNOWN}
-            found = filter(None, map(shelf.newest, _requirements(known)))
+        if all(self._versions.get(key, "latest") == "latest" for key in components.core()):
+            known = {name: version for name, version in self._packages.items() if name in known_add_ons()}
+            found = filter(None, map(index.newest, _requirements(known)))
             if dates := [release.uploaded for release in found if release.uploaded]:
                 self._as_of = (max(dates) + timedelta(days=2)).date().isoformat()
 
@@ -144,32 +151,29 @@ class _NearestLock:
         while True:
             stack = self._stack()
             try:
-                return self._locks.ensure(stack, target_of(stack, self._wish.arch), self._progress)
+                return self._locks.ensure(stack, target_of(stack, self._request.arch), self._progress)
             except (Unbuildable, RunnerError) as error:
                 if not self._give_way(error):
                     raise
 
     def _give_way(self, error: StackshakeError) -> bool:
         """Change the stack so that it may lock. False where nothing is left to change."""
-        words = re.findall(r"[a-z0-9][a-z0-9-]*", str(error))
-        if isinstance(
-            error, RunnerError
-        ):  # the index's fault, unless a listed package asks for what it lacks
-            words = re.findall(r"no index has .*, which (\S+)", str(error))
-        elif isinstance(error, Conflict):
-            words += re.findall(r"([a-z0-9][a-z0-9-]*)\S* depends? on", " ".join(error.log.split()))
-        culprit = next((word for word in words if word in self._packages), None)
-        lacking = re.search("no index has|has no wheel|not a release on an index", str(error))
-        extras = sorted(set(self._packages) - _KNOWN)
+        reason = error.reason if isinstance(error, Conflict) else None
+        culprit = next((name for name in _suspects(error) if name in self._packages), None)
+        no_wheel = isinstance(error, NoWheel) or (reason and reason.kind == "no-wheel")
+        lacking = no_wheel or (reason and reason.kind == "not-on-index")
+        extras = sorted(set(self._packages) - known_add_ons())
         if isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
             self._notes.append(f"the resolver rejects this combination, so it is forced as reported: {error}")
-        elif isinstance(error, Conflict) and (self._replace_withdrawn(error) or self._settle_clash(error)):
+        elif isinstance(error, Conflict) and (
+            self._replace_withdrawn(error) or self._force_one_of_clash(error)
+        ):
             self._force = True
         elif culprit:
             self._missing.append(f"{culprit}=={self._packages.pop(culprit)}")
             self._notes.append(f"{self._missing[-1]} is left out: {error}")
-        elif isinstance(error, Unbuildable) and extras and "has no wheel" in str(error):
+        elif extras and no_wheel:
             self._missing += [f"{name}=={self._packages.pop(name)}" for name in extras]
             self._notes.append(
                 f"left out, as the stack does not install from wheels alone: {', '.join(extras)}"
@@ -179,38 +183,44 @@ class _NearestLock:
         return True
 
     def _replace_withdrawn(self, conflict: Conflict) -> bool:
-        found = re.match(r"no index has (\S+) (\d[\w.]*), which (\S+)", str(conflict))
-        core = set(map(distribution, CORE))
-        if not found or found[3] not in core or found[1] in (*core, *self._packages, *self._stand_ins):
+        """Force the nearest release in place of one that a core package pins, and that no index has."""
+        reason, core = conflict.reason, set(map(distribution, components.core()))
+        gone = reason.package
+        if reason.kind != "not-on-index" or not (gone and gone.exact and reason.needs):
             return False
-        if nearest := self._shelf().nearest(found[1], found[2]):
-            self._stand_ins[found[1]] = nearest
+        if reason.needs[0].by.name not in core or gone.name in (*core, *self._packages, *self._stand_ins):
+            return False
+        if nearest := self._index().nearest(gone.name, gone.exact):
+            self._stand_ins[gone.name] = nearest
             self._notes.append(f"{conflict}; the nearest release is forced in its place, {nearest}")
         return bool(nearest)
 
-    def _settle_clash(self, conflict: Conflict) -> bool:
-        """Two packages pin a third that the report does not show. An installer leaves one of the two."""
-        clash = re.fullmatch(r"(\S+) .*?needs (\S+) (\S+), and (\S+) .*?needs \2 (\S+)", str(conflict))
-        if not clash or clash[2] in (*map(distribution, self._versions), *self._packages, *self._stand_ins):
+    def _force_one_of_clash(self, conflict: Conflict) -> bool:
+        """Force one of two pins of a package that the report does not show, as an installer leaves one."""
+        if conflict.reason.kind != "clash":
             return False
-        name, spec = clash[2], clash[5] if clash[1] in self._packages else clash[3]
-        if release := self._shelf().newest(name + "==" * spec[0].isdigit() + spec):
+        one, other = conflict.reason.needs
+        name = one.of.name
+        if name in (*map(distribution, self._versions), *self._packages, *self._stand_ins):
+            return False
+        spec = (other if one.by.name in self._packages else one).of.spec.rstrip(",")
+        if release := self._index().newest(name + spec):
             self._stand_ins[name] = release.pin.version
             self._notes.append(f"{conflict}; {release.pin.version} is forced")
         return bool(release)
 
     def _with_nccl(self, lock: Lock) -> Lock:
-        if not (stated := self._wish.nccl):
+        if not (stated := self._request.nccl):
             return lock
-        name = max((name for name in lock.packages if name.startswith("nvidia-nccl-cu")), default=None)
+        name = max(COMPONENTS["nccl"].wheels_among(lock.packages), default=None)
         if not name:
             self._notes.append(f"NCCL {stated} is left out: this torch takes no NCCL from a wheel")
             return lock
-        own, shelf = lock.packages[name], self._shelf()
+        own, index = lock.packages[name], self._index()
         if stated != "latest" and numbers(own)[: len(numbers(stated))] == numbers(stated):
             return lock
         chosen = (
-            stated if stated == "latest" or shelf.has(name, stated) else shelf.nearest(name, stated) or own
+            stated if stated == "latest" or index.has(name, stated) else index.nearest(name, stated) or own
         )
         if chosen != stated:
             self._notes.append(f"no index has {name} {stated}; the nearest release is used, {chosen}")
@@ -221,6 +231,17 @@ class _NearestLock:
         return self._lock()
 
 
+def _suspects(error: StackshakeError) -> list[str]:
+    """The packages without which the error might not come, the likeliest first."""
+    if isinstance(error, Conflict):
+        return [*error.reason.names, *error.dependents]
+    if isinstance(
+        error, IncompleteIndex
+    ):  # the index's fault, unless a listed package asks for what it lacks
+        return [need.by.name for need in error.conflict.reason.needs]
+    return [error.package] if isinstance(error, NoWheel) else []
+
+
 def _is_release(key: str, version: str) -> bool:
     public = version.partition("+")[0]
     fitting = matching(key, public) if re.fullmatch(r"\d+\.\d+", public) else [public]
@@ -228,8 +249,8 @@ def _is_release(key: str, version: str) -> bool:
 
 
 def _requirements(packages: Mapping[str, str]) -> list[str]:
-    """People write trl 0.15 for any 0.15.x; a listing's 24.1 is exact."""
+    """The packages as requirements. People write trl 0.15 for any 0.15.x; a listing's 24.1 is exact."""
     return [
-        values.requirement(specifier(name, version) if name in _KNOWN else f"{name}=={version}")
+        values.requirement(specifier(name, version) if name in known_add_ons() else f"{name}=={version}")
         for name, version in packages.items()
     ]

@@ -5,33 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stackshake.catalogue.signatures import lookup
+from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue.signatures import traits
 from stackshake.reports.model import NamedFailure, Reading
 from stackshake.results.model import Cell, Hardware
 
 Name = Literal["reproduced", "different-failure", "not-reproduced", "needs-hardware", "not-covered"]
 
-_CARDS = {"cuda": "NVIDIA GPUs", "ascend": "Ascend NPUs"}
-# The probes that meet each failure without a card. Any other failure takes a cell that passes as a whole.
-_WITHOUT_CARDS = {
-    "abi-mismatch": ("imports", "abi"),
-    "library-missing": ("imports", "abi"),
-    "import-error": ("imports",),
-    "rendezvous-timeout": ("store", "gloo"),
-    "port-in-use": ("store",),
-    "network-interface": ("gloo",),
-    "gloo-connect": ("gloo",),
-    "barrier-mismatch": ("stateless-group",),
-    "variable-not-exported": (),
-}
-_BETWEEN_TWO = ("nccl-version-mismatch", "cumem-mismatch", "cann-version-mismatch", "barrier-mismatch")
 _IDLE = ("unbuildable", "untested", "error")
-_OF_THE_MACHINE = {"driver-too-old": "driver", "unsupported-gpu-arch": "model of card"}
 _SETTING = "its cause is a setting of the reporter's machine or launch, which a rebuild does not carry over"
 
 
 @dataclass(frozen=True)
 class ReproOutcome:
+    """Whether the reported failure showed, and why that is said."""
+
     name: Name | None  # None where the report shows no failure
     reason: str
 
@@ -41,7 +29,7 @@ class ReproOutcome:
 
 @dataclass(frozen=True, kw_only=True)
 class ReproCheck:
-    """Does the report's failure show on this machine?"""
+    """A report's failure, held against what this machine can test."""
 
     reading: Reading
     accelerator: str
@@ -53,8 +41,7 @@ class ReproCheck:
         if not self.reading.failures:
             return None
         failure, cards = self.reading.failures[0], self.hardware
-        if failure.id in _OF_THE_MACHINE:
-            what = _OF_THE_MACHINE[failure.id]
+        if what := traits(failure.id).depends_on:
             return ReproOutcome("needs-hardware", f"{failure.id} shows only with the reporter's {what}.")
         count = cards.count if cards.accelerator == self.accelerator else 0
         if self._takes_cards(failure) and count < 2:
@@ -62,7 +49,8 @@ class ReproCheck:
             also = f" Even with them it may not show: {_SETTING}." * failure.setting
             return ReproOutcome(
                 "needs-hardware",
-                f"{failure.id} takes two {_CARDS[self.accelerator]} to test here, and this machine has {has}."
+                f"{failure.id} takes two {ACCELERATORS[self.accelerator].cards} to test here,"
+                f" and this machine has {has}."
                 f" A clean run says nothing of it.{also}",
             )
         if failure.setting:
@@ -71,7 +59,7 @@ class ReproCheck:
             return ReproOutcome(
                 "not-covered", f"{failure.id} may come from {self.left_out[0]}, which is not rebuilt."
             )
-        if failure.id in _BETWEEN_TWO and not self.reading.roles:
+        if traits(failure.id).between_sides and not self.reading.roles:
             return ReproOutcome(
                 "not-covered",
                 f"{failure.id} is between two environments, and the report describes one;"
@@ -80,7 +68,7 @@ class ReproCheck:
         return None
 
     def answer(self, cells: Sequence[Cell]) -> ReproOutcome:
-        """`cells` are those of the reported environment alone."""
+        """The outcome, given the cells of the reported environment alone."""
         failed = [(cell, probe) for cell in cells for probe in cell.probes if probe.status == "fail"]
         failed.sort(key=lambda each: each[1].blocked_by is not None)
         seen = [f"{probe.name} fails in {cell.id}: {probe.detail}" for cell, probe in failed]
@@ -113,7 +101,7 @@ class ReproCheck:
             return ReproOutcome(name, f"{failure.id} was not fully tested in {short.id}: {short.detail}")
         # A pair's cell comes last, and its result is the one that counts for the rungs that it has.
         status = {probe.name: probe.status for cell in cells for probe in cell.probes}
-        if unmet := [name for name in _WITHOUT_CARDS.get(failure.id, ()) if status.get(name) != "pass"]:
+        if unmet := [name for name in traits(failure.id).cpu_probes or () if status.get(name) != "pass"]:
             return ReproOutcome("not-covered", f"{failure.id} would show in {unmet[0]}, which did not run.")
         rest = " Some other probes could not run here." if short else ""
         return ReproOutcome(
@@ -123,12 +111,13 @@ class ReproCheck:
         )
 
     def _takes_cards(self, failure: NamedFailure) -> bool:
-        """On Ascend, CANN and the HCCL group beside gloo's are part of nearly every failure."""
-        if failure.id not in _WITHOUT_CARDS or lookup(failure.id).accelerator:
+        """Whether only a run on cards can show the failure."""
+        if traits(failure.id).cpu_probes is None or traits(failure.id).accelerator:
             return True
         if failure.id == "network-interface":
             return bool(re.search("[nh]ccl|bootstrap", failure.evidence, re.IGNORECASE))
-        return self.accelerator == "ascend" and not failure.setting
+        # A plugin loads only on its cards, and it is part of nearly every failure.
+        return bool(ACCELERATORS[self.accelerator].torch_plugin) and not failure.setting
 
 
 def compare(reported: Sequence[Cell], worked: Sequence[Cell], versions: str) -> str:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import InputError
 from stackshake.locking.lockfile import Lock
 from stackshake.locking.store import LockStore
+from stackshake.matrix import values
 from stackshake.matrix.model import Matrix, Pair, Stack
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.recorder import blank_cell
-from stackshake.reports.model import KEYS, Reading
+from stackshake.reports.model import Reading
 from stackshake.repro.nearest_lock import LockedRequest, lock_nearest
 from stackshake.repro.stack_requests import StackRequest, requests_from_report, without_notes
 from stackshake.results.masking import masked
@@ -22,7 +25,7 @@ STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worke
 
 @dataclass(frozen=True, kw_only=True)
 class Rebuild:
-    """Each of `reported` and `worked` is by role: "stack", or "trainer" and "server"."""
+    """A report's locked stacks. `reported` and `worked` are by role: "stack", or "trainer" and "server"."""
 
     reported: Mapping[str, LockedRequest]
     worked: Mapping[str, LockedRequest]
@@ -67,24 +70,24 @@ def rebuild(
 ) -> Rebuild:
     locks, done, notes = LockStore(folder), list[tuple[StackRequest, LockedRequest]](), list[str]()
 
-    def settled(sides: Mapping[str, StackRequest], single: str, prefix: str) -> dict[str, LockedRequest]:
+    def locked(sides: Mapping[str, StackRequest], single: str, prefix: str) -> dict[str, LockedRequest]:
         alike = all(
-            without_notes(wish) == without_notes(next(iter(sides.values()))) for wish in sides.values()
+            without_notes(request) == without_notes(next(iter(sides.values()))) for request in sides.values()
         )
         result = {}
-        for role, wish in sides.items():
-            side = next((side for other, side in done if other == without_notes(wish)), None)
+        for role, request in sides.items():
+            side = next((side for other, side in done if other == without_notes(request)), None)
             if not side:
-                side = lock_nearest(single if alike else prefix + role, wish, locks, progress)
-                done.append((without_notes(wish), side))
-            for note in (*wish.notes, *side.notes):
+                side = lock_nearest(single if alike else prefix + role, request, locks, progress)
+                done.append((without_notes(request), side))
+            for note in (*request.notes, *side.notes):
                 if (text := f"{side.stack.id}: {note}") not in notes:
                     notes.append(text)
                     progress.say(f"note: {text}")
             result[role] = side
         return result
 
-    reported, worked = settled(failing, "reported", ""), {}
+    reported, worked = locked(failing, "reported", ""), {}
     if reading.worked:
         try:
             good = requests_from_report(reading, worked=True)
@@ -93,7 +96,7 @@ def rebuild(
         if all(without_notes(good[role]) == without_notes(failing[role]) for role in good):
             notes.append(f"what worked ({worked_versions(reading)}) gives no other stack, so it is not built")
         else:
-            worked = settled(good, "worked", "worked-")
+            worked = locked(good, "worked", "worked-")
     return Rebuild(reported=reported, worked=worked, notes=tuple(notes))
 
 
@@ -102,13 +105,12 @@ def worked_versions(reading: Reading) -> str:
 
 
 def locked_versions(stack: Stack, lock: Lock) -> dict[str, str]:
-    found = {key: lock.packages.get(key.replace("_", "-")) for key in KEYS}
+    """The version of each component, as far as the lock tells."""
+    found = {key: lock.packages.get(distribution(key)) for key in COMPONENTS}
     found |= {"python": stack.versions["python"], "cann": lock.cann}
-    for name, version in lock.packages.items() if stack.accelerator == "cuda" else ():
-        if name.startswith("nvidia-nccl-"):
-            found["nccl"] = version
-        elif name.startswith("nvidia-cuda-runtime"):
-            found["cuda"] = ".".join(version.split(".")[:2])
+    for key in components.only_for(stack.accelerator):
+        for name in COMPONENTS[key].wheels_among(lock.packages):
+            found[key] = values.version(key, lock.packages[name])
     # The usual build carries its tag inside the wheel, and not in the wheel's name.
     if found["torch"] == stack.versions.get("torch", "").partition("+")[0]:
         found["torch"] = stack.versions["torch"]

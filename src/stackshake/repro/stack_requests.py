@@ -1,22 +1,24 @@
-"""What a reading asks for, one side at a time. Offline; `settle` then asks the index."""
+"""What a reading asks for, one side at a time. Offline; nearest_lock.py then asks the index."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion
 from packaging.version import Version as Parsed
 
+from stackshake.accelerators import ACCELERATORS, DEFAULT, implied_by
+from stackshake.accelerators.base import Accelerator
+from stackshake.catalogue import components, recipes
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, pinned, releases
 from stackshake.errors import InputError
-from stackshake.locking.ascend import data
 from stackshake.matrix import values
-from stackshake.reports.model import ASK, KEYS, Reading, Version
+from stackshake.reports.model import ASK, Reading, Version
 from stackshake.repro.corrections import BY_HAND
-from stackshake.repro.pins import CORE, FOLLOWERS, TRAINERS, distribution
 from stackshake.util.versions import numbers
 
-_ASCEND_KEYS = ("vllm_ascend", "torch_npu", "cann")
 _OTHER_HARDWARE = re.compile(r"rocm|corex|maca|metax|musa|das|dtk|ppu|xpu|hpu|gaudi|mlu|tpu|neuron")
 _INTERFACE = re.compile(r"\w+_SOCKET_IFNAME")
 
@@ -38,12 +40,16 @@ class StackRequest:
     @property
     def extras(self) -> dict[str, str]:
         """The packages beyond the known stack."""
-        known = set(map(distribution, TRAINERS))
-        return {name: version for name, version in self.packages.items() if name not in known}
+        return {name: version for name, version in self.packages.items() if name not in known_add_ons()}
+
+
+def known_add_ons() -> set[str]:
+    """The names on an index of the trainers and libraries that the report reader knows."""
+    return set(map(distribution, components.add_ons()))
 
 
 def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, StackRequest]:
-    """By role: "trainer" and "server", or "stack". With `worked`, what the report says was fine."""
+    """A report's stacks, by role. With `worked`, those that it says were fine."""
     sides = {role: _versions_of(reading, role) for role in ("trainer", "server") if reading.roles}
     sides = sides or {"stack": dict(reading.versions)}
     found = {}
@@ -55,13 +61,13 @@ def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, St
         if worked:
             good = {key: value for key, value in reading.worked.items() if _is_meant(key, versions, sides)}
             versions = _as_it_worked(versions, good)
-            packages = {} if set(good) & {*CORE, "python"} else packages
-        found[role] = _wish(reading, role, versions, packages, notes)
+            packages = {} if set(good) & {*components.core(), "python"} else packages
+        found[role] = _request(reading, role, versions, packages, notes)
     return found
 
 
 def _names_a_stack(versions: Mapping[str, Version]) -> bool:
-    return any(key in versions for key in (*CORE, "nccl"))
+    return any(key in versions for key in (*components.core(), "nccl"))
 
 
 def _versions_of(reading: Reading, role: str) -> dict[str, Version]:
@@ -81,8 +87,10 @@ def _is_meant(key: str, side: Mapping[str, Version], sides: Mapping[str, Mapping
 
 def _as_it_worked(versions: Mapping[str, Version], good: Mapping[str, str]) -> dict[str, Version]:
     """Installing another vLLM brings its own torch; the machine's CANN stays."""
-    gone = {follower for key in good for follower in FOLLOWERS.get(key, ())}
-    gone |= {key for key in CORE if key in versions and versions[key].origin != "stated" and gone}
+    gone = {follower for key in good for follower in COMPONENTS[key].brings}
+    gone |= {
+        key for key in components.core() if key in versions and versions[key].origin != "stated" and gone
+    }
     kept = {
         key: version
         for key, version in versions.items()
@@ -91,44 +99,47 @@ def _as_it_worked(versions: Mapping[str, Version], good: Mapping[str, str]) -> d
     return kept | {key: Version(value=value, origin="stated", evidence="") for key, value in good.items()}
 
 
-def _wish(
+def _request(
     reading: Reading, role: str, read: Mapping[str, Version], listed: Mapping[str, str], notes: list[str]
 ) -> StackRequest:
-    accelerator = reading.accelerator or ("ascend" if set(_ASCEND_KEYS) & set(read) else "cuda")
-    ascend = accelerator == "ascend"
-    foreign = ("nccl", "cuda") if ascend else _ASCEND_KEYS
-    read = {key: version for key, version in read.items() if key not in foreign}
+    accelerator = ACCELERATORS.get(reading.accelerator or "") or implied_by(read) or DEFAULT
+    read = {
+        key: version for key, version in read.items() if key not in components.foreign_to(accelerator.name)
+    }
     left_out = [
         f"{key} {read[key].value}"
-        for key in CORE
+        for key in components.core()
         if key in read and _OTHER_HARDWARE.search(read[key].value.partition("+")[2])
     ]
     notes += [f"{name} is a vendor's build for other hardware, which is not rebuilt" for name in left_out]
 
-    versions = {}
-    for key in (*CORE, "python", "cann", "nccl", *TRAINERS):
+    versions, remarks = {}, defaultdict[str, list[str]](list)
+    for key in (*components.core(), "python", "cann", "nccl", *components.add_ons()):
         if key in read:
             try:
-                versions[key] = _release(key, read[key].value, ascend, notes)
+                versions[key] = _release(key, read[key].value, accelerator, remarks[key])
             except ValueError as error:
-                notes.append(f"{key} is left out: {error}")
-    if ascend and "vllm" in versions and "vllm_ascend" not in versions:
-        if plugins := matching("vllm_ascend", ".".join(map(str, numbers(versions["vllm"])))):
-            versions["vllm_ascend"] = plugins[-1]
-            notes.append(f"vllm-ascend {plugins[-1]} is added, as the plugin for vllm {versions['vllm']}")
+                remarks[key].append(f"{key} is left out: {error}")
+    plugin = accelerator.vllm_plugin
+    if plugin and "vllm" in versions and plugin not in versions:
+        name = distribution(plugin)
+        if plugins := matching(plugin, ".".join(map(str, numbers(versions["vllm"])))):
+            versions[plugin] = plugins[-1]
+            remarks[plugin].append(
+                f"{name} {plugins[-1]} is added, as the plugin for vllm {versions['vllm']}"
+            )
         elif versions["vllm"] == "latest":
-            versions["vllm_ascend"] = versions.pop("vllm")
+            versions[plugin] = versions.pop("vllm")
         else:
             del versions["vllm"]
             left_out.append(f"vllm {read['vllm'].value}")
-            notes[:] = [note for note in notes if not note.startswith(f"{left_out[-1]} ")]
-            notes.append(f"{left_out[-1]} is left out: a vendor's fork that no vllm-ascend release matches")
-
-    nccl = versions.pop("nccl", None) if "nccl" in read and read["nccl"].origin == "stated" else None
-    versions.pop("nccl", None)
+            remarks["vllm"] = [f"{left_out[-1]} is left out: a vendor's fork that no {name} release matches"]
+    notes += (note for each in remarks.values() for note in each)
+    nccl = versions.pop("nccl", None)
+    nccl = nccl if nccl and read["nccl"].origin == "stated" else None
     packages = _packages(listed, nccl, reading.full_freeze, notes)
-    packages |= {distribution(key): versions.pop(key) for key in TRAINERS if key in versions}
-    _fill_in(versions, nccl, packages, ascend, notes)
+    packages |= {distribution(key): versions.pop(key) for key in components.add_ons() if key in versions}
+    _fill_in(versions, nccl, packages, accelerator, notes)
     _choose_build(versions, read.get("cuda"), notes)
     guessed = {key for key, version in read.items() if version.origin != "stated"}
     if "cann" in guessed and "vllm_ascend" in versions:  # its recipe knows better
@@ -139,9 +150,9 @@ def _wish(
         notes.append(f"given only as a URL or path, and left out: {', '.join(reading.skipped_packages)}")
     env = dict(_settings(reading, role, notes))
     return StackRequest(
-        accelerator=accelerator,
+        accelerator=accelerator.name,
         arch=values.arch(reading.arch or "x86_64"),
-        chip=_chip(reading.chip, notes) if ascend else None,
+        chip=_chip(reading.chip, notes) if accelerator.chips else None,
         versions={key: v for key, v in versions.items() if not (key in guessed and _follows(key, versions))},
         nccl=nccl,
         packages=packages,
@@ -151,12 +162,12 @@ def _wish(
     )
 
 
-def _release(key: str, text: str, ascend: bool, notes: list[str]) -> str:
+def _release(key: str, text: str, accelerator: Accelerator, notes: list[str]) -> str:
     """A dev or local build becomes the release that it is named after."""
     if key == "python" and numbers(text)[:2] < (3, values.OLDEST_PYTHON):
         notes.append(f"the probes need Python 3.{values.OLDEST_PYTHON} or later, and the report has {text}")
         return f"3.{values.OLDEST_PYTHON}"
-    if key not in (*CORE, *TRAINERS) or text == "latest":
+    if key not in (*components.core(), *components.add_ons()) or text == "latest":
         return values.version(key, text)
     public, _, local = text.partition("+")
     try:
@@ -168,9 +179,10 @@ def _release(key: str, text: str, ascend: bool, notes: list[str]) -> str:
     if parsed.pre and parsed.pre[0] == "a":  # as NVIDIA's images and builds from source call theirs
         release = parsed.base_version
     build = re.match(r"(cpu|cu1\d\d)\b", local)
-    tag = f"+{build[1]}" if build and key == "torch" and not ascend else ""
-    tag = "+empty" if key == "vllm" and ascend and local.endswith("empty") else tag
-    if release != str(parsed) or (local and tag != f"+{local}" and not (ascend and local == "cpu")):
+    fixed = accelerator.fixed_torch_build
+    tag = f"+{build[1]}" if build and key == "torch" and not fixed else ""
+    tag = "+empty" if key == "vllm" and accelerator.vllm_plugin and local.endswith("empty") else tag
+    if release != str(parsed) or (local and tag != f"+{local}" and local != fixed):
         notes.append(f"{key} {text} is a dev or local build; the nearest release is used, {release}{tag}")
     return values.version(key, release + tag)
 
@@ -180,7 +192,7 @@ def _packages(listed: Mapping[str, str], nccl: str | None, whole: bool, notes: l
     packages, local = {}, []
     for name, version in listed.items():
         by_key = name.startswith("nvidia-nccl-") and (not whole or version == nccl)
-        if by_key or name.replace("-", "_") in KEYS:
+        if by_key or name.replace("-", "_") in COMPONENTS:
             continue
         try:
             public = Parsed(version).public
@@ -196,24 +208,27 @@ def _packages(listed: Mapping[str, str], nccl: str | None, whole: bool, notes: l
 
 
 def _fill_in(
-    versions: dict[str, str], nccl: str | None, packages: Mapping[str, str], ascend: bool, notes: list[str]
+    versions: dict[str, str],
+    nccl: str | None,
+    packages: Mapping[str, str],
+    accelerator: Accelerator,
+    notes: list[str],
 ) -> None:
     """Give a stack that names no torch the likeliest one."""
-    if set(CORE) & set(versions):
+    if set(components.core()) & set(versions):
         return
-    series = numbers(versions.get("cann", ""))[:2]
-    made = [row for cann, row in data()["torch_npu_by_cann"].items() if numbers(cann)[:2] == series]
+    made = recipes.torch_npu_for(versions.get("cann", ""))
     older = [
         name
         for name, release in releases("torch").items()
         if nccl and () < numbers(release.pins.get("nccl", "")) <= numbers(nccl)
     ]
-    key = "torch_npu" if ascend else "torch"
+    key = accelerator.torch_plugin or "torch"
     if made:
-        versions[key], why = made[0][-1], f"it was made for CANN {versions['cann']}"
+        versions[key], why = made[-1], f"it was made for CANN {versions['cann']}"
     elif older:
         versions[key], why = older[-1], f"its NCCL is the nearest to {nccl}"
-    elif any(distribution(name) in packages for name in TRAINERS):
+    elif any(distribution(name) in packages for name in components.add_ons()):
         versions[key], why = "latest", "that is, the newest when the report's packages were released"
     else:
         raise InputError(
@@ -244,7 +259,7 @@ def _follows(key: str, versions: Mapping[str, str]) -> bool:
     """Whether the resolver gives this version anyway. Naming it would only tie its hands."""
     if "vllm_ascend" in versions and key == "vllm":
         return numbers(versions[key]) == numbers(versions["vllm_ascend"])
-    leader = next((name for name in CORE if name in versions), None)
+    leader = next((name for name in components.core() if name in versions), None)
     pin = pinned(leader, versions[leader], key) if leader and leader != key else None
     return pin is not None and pin.partition(".dev")[0] == versions[key]
 
@@ -282,5 +297,5 @@ def _settings(reading: Reading, role: str, notes: list[str]) -> Iterator[tuple[s
 
 
 def without_notes(wish: StackRequest) -> StackRequest:
-    """Equal for two sides that need one stack."""
+    """The request as it is compared: equal for two sides that need one stack."""
     return replace(wish, notes=())

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
+from stackshake.catalogue import components
 from stackshake.results.model import Cell, Hardware, ProbeResult, Verdict
 
 WORKING: frozenset[Verdict] = frozenset({"pass", "partial"})
 BROKEN: frozenset[Verdict] = frozenset({"fail", "unbuildable"})
-# The versions that people ask about, in the order that they are shown.
-HEADLINE = ("vllm_ascend", "vllm", "torch", "torch_npu", "nccl", "cann", "cuda", "python")
 
 
 def supported_verdict(cell: Cell) -> Verdict:
@@ -29,10 +28,10 @@ def failed_probe(cell: Cell) -> ProbeResult | None:
 
 def reason(cell: Cell) -> str:
     """One line: what broke, or what did not run."""
-    rung = failed_probe(cell) or next((probe for probe in cell.probes if probe.status == "untested"), None)
-    if cell.detail or not rung:
+    probe = failed_probe(cell) or next((each for each in cell.probes if each.status == "untested"), None)
+    if cell.detail or not probe:
         return cell.detail
-    return f"{rung.name}: {rung.detail or rung.failure or rung.status}"
+    return f"{probe.name}: {probe.detail or probe.failure or probe.status}"
 
 
 def hardware_name(hardware: Hardware) -> str:
@@ -70,10 +69,11 @@ def seen_versions(cell: Cell, role: str = "stack") -> Mapping[str, str]:
 
 def headline_first(name: str) -> tuple[int, str]:
     """A sort key for package names."""
-    return HEADLINE.index(name) if name in HEADLINE else len(HEADLINE), name
+    first = components.headline()
+    return first.index(name) if name in first else len(first), name
 
 
 def is_foreign(cell: Cell) -> bool:
     """Whether the cell is only untested because its runner has another kind of accelerator."""
-    kinds = {cell.accelerator, cell.hardware.accelerator}
-    return cell.verdict == "untested" and kinds == {"cuda", "ascend"}
+    kinds = {cell.accelerator, cell.hardware.accelerator} - {"", None}
+    return cell.verdict == "untested" and len(kinds) == 2

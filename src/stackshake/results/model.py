@@ -40,7 +40,7 @@ class Prediction:
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
     arch: str = ""
-    accelerator: str | None = None  # "cuda", "ascend", or None on a machine without cards
+    accelerator: str | None = None  # its name, or None on a machine without cards
     model: str = ""
     count: int = 0
     driver: str = ""

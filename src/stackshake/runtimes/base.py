@@ -1,17 +1,18 @@
-"""What the pipeline asks of a runtime."""
+"""A runtime: a store, which keeps installed stacks, and a launcher, which starts their sandboxes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from stackshake.accelerators.base import Device
+from stackshake.accelerators.pool import CardSource
 from stackshake.dockerfiles.layers import Layer
 from stackshake.locking.lockfile import Lock, Target
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
-from stackshake.runtimes.launcher import Environment
 from stackshake.runtimes.layer_usage import LayerUsage
+from stackshake.runtimes.sandbox import Environment
 
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
@@ -32,44 +33,106 @@ class InstallPlan:
     host_folders: tuple[str, ...] = ()
     emulated: bool = False
     notes: tuple[str, ...] = ()
+    host_address: str | None = None  # for a pair across two hosts: where the other side reaches this one
 
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
+    """A stack that is installed, and ready to be started."""
+
     environment: Environment
     image: str | None = None
-    idle_cards: Callable[[], Sequence[Device]] | None = None  # where the cards are on another machine
+    launcher: CardSource | None = None  # leases its cards
+    idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
 
 
-class Runtime(Protocol):
-    """Its methods raise RunnerError, Unbuildable or Untestable, by whose fault a failure is."""
+class Store(Protocol):
+    """Where stacks are kept. By whose fault it fails, it raises RunnerError, Unbuildable or Untestable."""
 
-    name: str
     arch: str
-    hardware: Hardware
     ledger: LayerUsage
 
-    def target(self, stack: Stack) -> Target: ...
+    def target(self, stack: Stack) -> Target:
+        """The platform to lock the stack for."""
 
-    def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan: ...
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        """How the stack will be installed, to run on `hardware`."""
 
     def turn(self) -> AbstractContextManager[object]:
-        """Held around making room and installing, against other runs."""
+        """A lock against other runs, held around making room and installing."""
 
     def stored(self) -> list[str]:
         """The names of what stackshake has installed here, in any run."""
 
-    def free_space(self) -> int: ...
+    def free_space(self) -> int:
+        """The bytes that are free for installs."""
 
-    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
-        """Install it unless it is there, and keep other runs from evicting it until `release`."""
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
+        """Install it unless it is there, and hold it until `release`. Returns its image's id, if any."""
 
-    def release(self, plan: InstallPlan) -> None: ...
+    def release(self, plan: InstallPlan) -> None:
+        """Let other runs evict it again."""
 
     def evict(self, name: str) -> bool:
-        """False where it is in use."""
+        """Remove an installed stack. False where it is in use."""
 
-    def enter(self, plan: InstallPlan, installed: Installation, command: str | None) -> int:
+    def close(self) -> None:
+        """Release everything, and remove what this run has left running."""
+
+
+class Launcher(CardSource, Protocol):
+    """What starts an installed stack's sandboxes, and leases their cards."""
+
+    hardware: Hardware
+    host_address: str | None  # for a pair across two hosts: where the other side reaches this one
+
+    def environment(self, plan: InstallPlan, image: str | None) -> Environment:
+        """The installed stack, as something that starts sandboxes."""
+
+    def shell(self, plan: InstallPlan, image: str | None, command: str | None) -> int:
         """Run a shell command in the stack or, with None, a shell on this terminal. Returns its exit code."""
 
-    def close(self) -> None: ...
+
+class Runtime:
+    """A store and a launcher under one name. The pipeline uses nothing of them but these members."""
+
+    def __init__(self, name: str, store: Store, launcher: Launcher) -> None:
+        self.name = name
+        self.arch = store.arch
+        self.ledger = store.ledger
+        self.hardware = launcher.hardware
+        self._store = store
+        self._launcher = launcher
+
+    def target(self, stack: Stack) -> Target:
+        return self._store.target(stack)
+
+    def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan:
+        return replace(self._store.plan(stack, lock, self.hardware), host_address=self._launcher.host_address)
+
+    def turn(self) -> AbstractContextManager[object]:
+        return self._store.turn()
+
+    def stored(self) -> list[str]:
+        return self._store.stored()
+
+    def free_space(self) -> int:
+        return self._store.free_space()
+
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
+        image = self._store.install(plan, missing, wheels)
+        return Installation(
+            environment=self._launcher.environment(plan, image), image=image, launcher=self._launcher
+        )
+
+    def release(self, plan: InstallPlan) -> None:
+        self._store.release(plan)
+
+    def evict(self, name: str) -> bool:
+        return self._store.evict(name)
+
+    def enter(self, plan: InstallPlan, installed: Installation, command: str | None) -> int:
+        return self._launcher.shell(plan, installed.image, command)
+
+    def close(self) -> None:
+        self._store.close()

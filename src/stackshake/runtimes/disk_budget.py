@@ -14,6 +14,8 @@ _RESERVE = 3 * GB
 
 
 class DiskBudget:
+    """The space that one runtime's installed stacks may take."""
+
     def __init__(self, runtime: Runtime, wheels: WheelCache, budget: int | None, progress: Progress) -> None:
         """Without a `budget`, the limit is the free space."""
         self._runtime = runtime

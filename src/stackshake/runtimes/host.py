@@ -1,20 +1,62 @@
-"""The `host` runtime: a Python that is already there."""
+"""Sandboxes as processes of this machine, and the launcher that starts them."""
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stackshake.accelerators.base import Device
+from stackshake.accelerators import ACCELERATORS, by_accelerator, detect_hardware
+from stackshake.accelerators.pool import LocalCards
 from stackshake.errors import RunnerError
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
 from stackshake.util.resources import PROBES
+
+if TYPE_CHECKING:  # `doctor` needs no plan, and none of what one imports
+    from stackshake.runtimes.base import InstallPlan
+# The host's own NCCL, gloo, HCCL and Python settings stay out, as they would from a container.
+_INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|TERM")
+
+
+class LocalLauncher(LocalCards):
+    """The launcher of stacks whose Python is a file of this machine."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hardware = detect_hardware()
+        self.host_address: str | None = None
+
+    def environment(self, plan: "InstallPlan", image: str | None) -> "HostEnvironment":
+        return HostEnvironment(plan.python, _variables(plan))
+
+    def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
+        shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
+        return subprocess.call(shell, env=_variables(plan), stdout=sys.stderr)
+
+
+def basic_variables() -> dict[str, str]:
+    """The host's variables that any program needs."""
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
+def _variables(plan: "InstallPlan") -> dict[str, str]:
+    accelerator, env = ACCELERATORS[plan.stack.accelerator], basic_variables()
+    for name, value in os.environ.items():
+        if kept := accelerator.inherited(name, value):
+            env[name] = os.pathsep.join(kept)
+    env["PATH"] = os.pathsep.join((os.path.dirname(plan.python), env.get("PATH", os.defpath)))
+    return env | dict(plan.stack.env)
 
 
 class HostEnvironment:
+    """A Python that is already on this machine."""
+
     def __init__(self, python: str | Path, env: Mapping[str, str] | None = None) -> None:
         """Without `env`, the ranks run under this process's environment."""
         self._python = str(python)
@@ -22,7 +64,9 @@ class HostEnvironment:
 
     def start(self, placement: Placement) -> "HostSandbox":
         command = [self._python, "-u", str(PROBES / "agent.py"), *map(str, placement.probe_files)]
-        env = {**self._env, **placement.env, **_visibility(placement.devices)}
+        env = {**self._env, **placement.env}
+        for accelerator, devices in by_accelerator(placement.devices):
+            env |= accelerator.process_env(devices)
         env.pop("PYTHONSAFEPATH", None)  # the agent imports from its own folder
         try:
             return HostSandbox(command, env)
@@ -30,20 +74,9 @@ class HostEnvironment:
             raise RunnerError(f"cannot start {self._python}: {error.strerror or error}") from None
 
 
-def _visibility(devices: Sequence[Device]) -> dict[str, str]:
-    if devices and devices[0].accelerator == "ascend":
-        # CANN numbers the NPUs that are present from 0, whatever their device files are called.
-        present = sorted(
-            int(path.name.removeprefix("davinci")) for path in Path("/dev").glob("davinci[0-9]*")
-        )
-        logical = [present.index(card.index) if card.index in present else card.index for card in devices]
-        return {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, logical)), "CUDA_VISIBLE_DEVICES": ""}
-    # Indexes in nvidia-smi's order, not UUIDs, which older vLLM cannot read.
-    visible = ",".join(str(card.index) for card in devices)
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
-
-
 class HostSandbox:
+    """An agent that runs as a child of this process."""
+
     address = "127.0.0.1"
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from stackshake.util.files import digest, write_atomic
 
 
 class LayerUsage:
-    """Only a guide to what an install will cost and what to evict first: losing it loses nothing else."""
+    """A record of each installed stack's layers. It only guides estimates and eviction, so it may be lost."""
 
     def __init__(self, scope: str) -> None:
         self._folder = cache_folder("ledger", digest(scope)[:12])

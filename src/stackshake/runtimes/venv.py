@@ -1,28 +1,26 @@
-"""The `venv` runtime, for machines without an engine: the lock in a virtual environment."""
+"""The store of the `venv` runtime, for machines without an engine: each lock in a virtual environment."""
 
 import fcntl
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from filelock import FileLock
 from packaging.utils import parse_wheel_filename
 
-from stackshake.accelerators.discovery import detect_hardware
 from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target, requirements
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
-from stackshake.runtimes.base import Installation, InstallPlan
-from stackshake.runtimes.host import HostEnvironment
+from stackshake.results.model import Hardware
+from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.host import basic_variables
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.settings import cache_folder
 from stackshake.util.files import digest
@@ -31,20 +29,14 @@ from stackshake.util.progress import Progress
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
 
-# The host's own NCCL, gloo, HCCL and Python settings stay out, as they would from a container.
-_ALLOWED = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|TERM")
-_ALLOWED_WITH_CANN = re.compile(r"ASCEND_\w*(HOME|PATH)|ATB_HOME_PATH|TOOLCHAIN_HOME")
-# Of search paths, only the driver's and CANN's folders: a CUDA toolkit's would replace the wheels' libraries.
-_KEPT_FOLDERS = {"LD_LIBRARY_PATH": ("libcuda.so.1", "/Ascend/"), "PYTHONPATH": ("", "/Ascend/")}
 _DONE = "stackshake-complete"
 
 
-class VenvRuntime:
-    name = "venv"
+class VenvStore:
+    """The virtual environments in the cache folder."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.hardware = detect_hardware()
-        self.arch = self.hardware.arch
+    def __init__(self, arch: str, progress: Progress) -> None:
+        self.arch = arch
         self.ledger = LayerUsage("venv")
         self._progress = progress
         self._folder = cache_folder("venvs")
@@ -54,7 +46,7 @@ class VenvRuntime:
         _check_needs_no_engine(stack)
         return target_of(stack, self.arch)
 
-    def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan:
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         _check_needs_no_engine(stack)
         assert lock
         library, glibc = platform.libc_ver()
@@ -79,7 +71,7 @@ class VenvRuntime:
     def free_space(self) -> int:
         return shutil.disk_usage(self._folder).free
 
-    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> None:
         assert plan.lock
         folder = self._folder / plan.name
         if not ((folder / _DONE).exists() and os.path.exists(plan.python)):
@@ -90,7 +82,6 @@ class VenvRuntime:
                 raise
         hold = self._holds[plan.stack.id, plan.name] = (folder / _DONE).open("rb")
         fcntl.flock(hold, fcntl.LOCK_SH)
-        return Installation(environment=HostEnvironment(plan.python, _environment(plan)))
 
     def _create(self, plan: InstallPlan, lock: Lock, wheels: "WheelCache") -> None:
         folder = self._folder / plan.name
@@ -101,25 +92,9 @@ class VenvRuntime:
         ):
             _uv("venv", "--python", self._python(lock.target.python), str(folder))
             # uv unpacks into its cache and links from there, so that has to be on the same file system.
-            install = [
-                "pip",
-                "install",
-                "--python",
-                plan.python,
-                "--cache-dir",
-                str(files / "uv"),
-                "--no-index",
-            ]
-            install += [
-                "--find-links",
-                str(files),
-                "--no-deps",
-                "--require-hashes",
-                "--link-mode",
-                "hardlink",
-                "-r",
-                "-",
-            ]
+            install = ["pip", "install", "--python", plan.python, "--cache-dir", str(files / "uv")]
+            install += ["--no-index", "--find-links", str(files), "--no-deps", "--require-hashes"]
+            install += ["--link-mode", "hardlink", "-r", "-"]
             _uv(*install, given=requirements(pin for pin in lock.pins if not pin.is_source))
             if sources := [pin for pin in lock.pins if pin.is_source]:
                 _uv(*install, "--no-build-isolation", given=requirements(sources))
@@ -147,10 +122,6 @@ class VenvRuntime:
 
     def evict(self, name: str) -> bool:
         return evict(name)
-
-    def enter(self, plan: InstallPlan, installed: Installation, command: str | None) -> int:
-        shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
-        return subprocess.call(shell, env=_environment(plan), stdout=sys.stderr)
 
     def close(self) -> None:
         for hold in self._holds.values():
@@ -183,34 +154,14 @@ def _check_needs_no_engine(stack: Stack) -> None:
             raise Untestable(f"a stack with `{key}` needs Docker, and the runtime is venv")
 
 
-def _environment(plan: InstallPlan) -> dict[str, str]:
-    ascend = plan.stack.accelerator == "ascend"
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if _ALLOWED.fullmatch(name) or (ascend and _ALLOWED_WITH_CANN.fullmatch(name))
-    }
-    for name, (library, cann) in _KEPT_FOLDERS.items():
-        folders = filter(None, os.environ.get(name, "").split(os.pathsep))
-        kept = [
-            path
-            for path in folders
-            if (ascend and cann in path) or (library and Path(path, library).exists())
-        ]
-        env |= {name: os.pathsep.join(kept)} if kept else {}
-    env["PATH"] = os.pathsep.join((os.path.dirname(plan.python), env.get("PATH", os.defpath)))
-    return env | dict(plan.stack.env)
-
-
 def _uv(*arguments: str, given: str = "") -> str:
     from stackshake.locking.resolver import uv_program
     from stackshake.runtimes.install_errors import install_failure
 
-    env = {name: value for name, value in os.environ.items() if _ALLOWED.fullmatch(name)}
     done = subprocess.run(
         [uv_program(), *arguments, "--no-config", "--offline", "--color", "never"],
         input=given,
-        env=env | {"VLLM_TARGET_DEVICE": "empty"},
+        env=basic_variables() | {"VLLM_TARGET_DEVICE": "empty"},
         cwd="/",
         capture_output=True,
         encoding="utf-8",

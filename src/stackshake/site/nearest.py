@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from stackshake.results.facts import HEADLINE, WORKING
+from stackshake.catalogue import components
+from stackshake.results.facts import WORKING
 from stackshake.results.model import Cell
 
 # Candidates weighed on each side of a stack, in order of version. It keeps the work for one cell constant.
@@ -24,7 +25,7 @@ class Alternative:
 
 
 def version_order(versions: Mapping[str, str]) -> tuple[_Release, ...]:
-    return tuple(_release(versions.get(name, "")) for name in HEADLINE)
+    return tuple(_release(versions.get(name, "")) for name in components.headline())
 
 
 class Neighbours:
@@ -73,7 +74,11 @@ class Neighbours:
         sides = {"stack": (best, None), "trainer": (best, kept), "server": (kept, best), "both": (best, best)}
         trainer, server = sides[change]
         old, new = self._versions[name], self._versions[best]
-        changed = (package for package in HEADLINE if package in new and old.get(package) != new[package])
+        changed = (
+            package
+            for package in components.headline()
+            if package in new and old.get(package) != new[package]
+        )
         differences = ", ".join(f"{package} {new[package]}" for package in changed)
         return (Alternative(change=change, trainer=trainer, server=server, differences=differences),)
 

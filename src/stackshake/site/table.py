@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from stackshake.accelerators import ACCELERATORS, DEFAULT
+from stackshake.catalogue import components
 from stackshake.catalogue.signatures import Failure, lookup
 from stackshake.results import facts
 from stackshake.results.facts import is_foreign
@@ -24,7 +26,6 @@ VERDICTS: Mapping[Verdict, tuple[str, str]] = {
     "untested": ("○", "nothing ran"),
     "error": ("!", "the runner failed; says nothing of the stack"),
 }
-_ACCELERATORS = {"cuda": "CUDA", "ascend": "Ascend"}
 _LOG_HEAD, _LOG_TAIL = 700, 1800
 
 
@@ -78,7 +79,11 @@ class Section:
 
     @property
     def name(self) -> str:
-        return _ACCELERATORS.get(self.accelerator, self.accelerator or "Results")
+        return (
+            ACCELERATORS[self.accelerator].title
+            if self.accelerator in ACCELERATORS
+            else self.accelerator or "Results"
+        )
 
     @property
     def title(self) -> str:
@@ -108,7 +113,9 @@ class Section:
 def arrange(cells: Sequence[Cell]) -> list[Section]:
     """`cells` holds at most one cell for each id and hardware."""
     groups = _groups([_for_display(cell) for cell in cells])
-    order = sorted(groups, key=lambda key: (not key[1].accelerator, key[0] != "cuda", key[0], key[1].label))
+    order = sorted(
+        groups, key=lambda key: (not key[1].accelerator, key[0] != DEFAULT.name, key[0], key[1].label)
+    )
     return [_section(*key, groups[key]) for key in order]
 
 
@@ -137,7 +144,7 @@ def caveat(probe: ProbeResult) -> str:
 
 
 def headline(versions: Mapping[str, str]) -> str:
-    return " · ".join(f"{name} {versions[name]}" for name in facts.HEADLINE if name in versions)
+    return " · ".join(f"{name} {versions[name]}" for name in components.headline() if name in versions)
 
 
 def stable_name(text: str) -> str:
@@ -165,7 +172,8 @@ def _groups(cells: Sequence[Cell]) -> dict[tuple[str, Hardware], list[Cell]]:
     known = {
         name: kind for cell in cells if (kind := _accelerator(cell)) for name in facts.roles(cell).values()
     }
-    usual = "cuda" if "cuda" in known.values() else ""  # for cells of a writer that names no accelerator
+    # For cells of a writer that names no accelerator.
+    usual = DEFAULT.name if DEFAULT.name in known.values() else ""
     machines: dict[str, Hardware] = {}
     at_home = {(cell.kind, cell.id) for cell in cells if not is_foreign(cell)}
     groups: defaultdict[tuple[str, Hardware], list[Cell]] = defaultdict(list)
@@ -191,7 +199,11 @@ def _accelerator(cell: Cell) -> str:
     names = {probe.name for probe in cell.probes} | cell.versions.keys()
     if cell.accelerator:
         return cell.accelerator
-    return "ascend" if names & {"hccl", "torch_npu", "vllm_ascend"} else "cuda" if "nccl" in names else ""
+    # The default comes last, as a torch that stands in for another accelerator's brings its library.
+    for each in reversed(ACCELERATORS.values()):
+        if names & {each.library, each.torch_plugin, each.vllm_plugin}:
+            return each.name
+    return ""
 
 
 def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell]) -> Section:
@@ -231,5 +243,5 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell]) -> Sec
 def _versions(cell: Cell, role: str) -> Mapping[str, str]:
     """What was seen inside the stack, over what was asked for: a stack that does not build has only that."""
     side = cell.sides.get(role)
-    asked = {name: str(side.entry[name]) for name in facts.HEADLINE if side and name in side.entry}
+    asked = {name: str(side.entry[name]) for name in components.headline() if side and name in side.entry}
     return {**asked, **facts.seen_versions(cell, role)}

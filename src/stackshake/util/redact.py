@@ -24,6 +24,19 @@ _PATTERNS = (
     re.compile(
         r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[opsur]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{16,}|AKIA[A-Z0-9]{16})"
     ),
+    re.compile(r"()\b(?:eyJ[\w-]{8,}[\w.-]*|(?:xox[abps]-|glpat-|nvapi-|pypi-Ag|wandb_v1_|AIza)[\w-]{12,})"),
+)
+# What is a credential only in the loose forms that people type. In a log these would mask hashes and names.
+_IN_PROSE = (
+    re.compile(
+        r"((?:\b(?:login|token|password|passwd|api[ _-]?key|access[ _-]?key)(?: is)?|密码|密钥"
+        r"|令牌)[是为]?[ :=\"']{1,4})"
+        r"(?=[^\s\"']{0,200}[\d!@#$%])[^\s\"',;]{6,}",
+        re.I,
+    ),
+    re.compile(r"((?:\bkey|_(?:auth|pass|pwd|ak|sk|dsn|cookie))[\"']?=[\"']?)[^\s\"',;]{6,}", re.I),
+    re.compile(r"()\b(?:(?:pypi|ms)-(?=[\w-]{0,40}\d{2})[\w-]{20,}|hf_(?=[a-z_]{0,40}[A-Z\d])[\w-]{12,})"),
+    re.compile(r"()(?<![\w+.])(?=[A-Za-z]{0,40}\d)[A-Za-z0-9]{32,}(?!\w)"),
 )
 
 
@@ -41,6 +54,14 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted({*secrets, *secret_values(os.environ)} - {""}, key=len, reverse=True):
         text = text.replace(secret, MASK)
     for pattern in _PATTERNS:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
+    return text
+
+
+def redact_prose(text: str) -> str:
+    """`redact` for what a person wrote, which also masks whatever might be a credential."""
+    text = redact(text)
+    for pattern in _IN_PROSE:
         text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
 

@@ -1,10 +1,10 @@
-"""Keeping the text in results from acting as markup or commands."""
+"""Text for people: counts, near matches, and lines that cannot act as markup or commands."""
 
 import difflib
 import re
 from collections.abc import Iterable
 
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+ESCAPE_CODES = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # Control characters but tab and newline, those that reorder text, and those that XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|(?<=\])\(", re.I)
@@ -12,7 +12,8 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def without_controls(text: str) -> str:
-    return _UNPRINTABLE.sub("", _ESCAPES.sub("", text))
+    """The text with no escape code, and no control character but tab and newline."""
+    return _UNPRINTABLE.sub("", ESCAPE_CODES.sub("", text))
 
 
 def line(text: str, limit: int = 400) -> str:

@@ -22,7 +22,7 @@ from stackshake.runtimes.docker import wheel_server
 from stackshake.runtimes.docker.attached import archive_of
 from stackshake.runtimes.docker.container import ContainerEnvironment
 from stackshake.runtimes.docker.engine import Engine
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
 from stackshake.util.progress import Progress
 
 pytestmark = pytest.mark.docker

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackshake.accelerators.discovery import detect_hardware, list_cards
+from stackshake.accelerators import detect_hardware, list_cards
 from stackshake.accelerators.pool import why_busy
 from stackshake.probing.drills import DRILLS
 from stackshake.probing.prober import Prober

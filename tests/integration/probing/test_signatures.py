@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from stackshake.util.resources import PROBES
 
@@ -23,21 +24,10 @@ def source(name, version):
     """The folder of a release's Python files. Only they are kept, as the wheels are large."""
     package = name.replace("-", "_")
     folder = CACHE / f"{name}-{version}"
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            command = [
-                sys.executable,
-                "-m",
-                "pip",
-                "download",
-                "-q",
-                "--no-deps",
-                "--no-cache-dir",
-                "-d",
-                scratch,
-            ]
-            command += ["--only-binary=:all:", "--python-version=3.11", f"{name}=={version}"]
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        if not folder.exists():
+            command = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--no-cache-dir"]
+            command += ["-d", scratch, "--only-binary=:all:", "--python-version=3.11", f"{name}=={version}"]
             subprocess.run([*command, *(f"--platform={tag}_x86_64" for tag in PLATFORMS)], check=True)
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 wheel.extractall(
@@ -86,7 +76,7 @@ def fields(path, name):
 
 
 def check_communicator(path, name):
-    bind(calls("weights.py", rf"\w+\.{name}"), path, f"{name}.__init__")
+    bind(calls("weights.py", "kind"), path, f"{name}.__init__")
     bind(calls("weights.py", r"communicator\.broadcast"), path, f"{name}.broadcast")
     assert {"group", "available", "disabled"} <= set(re.findall(r"self\.(\w+) = ", path.read_text()))
 
@@ -142,7 +132,7 @@ def test_vllm_ascends_communicator(version, features):
 def test_torch_npus_functions(version):
     package = source("torch-npu", version)
     exported = (package / "npu/__init__.py").read_text()
-    found = calls("devices.py", r"torch\.npu\.\w+") + calls("rank.py", r".*torch\.npu\)\.\w+")
+    found = calls("devices/ascend.py", r"torch\.npu\.\w+")
     for call in found:
         name = call.func.attr
         assert f'"{name}"' in exported

@@ -6,8 +6,8 @@ import pytest
 
 from local_index import LocalIndex
 from small_stacks import MISSING_SYMBOL, add_real_torch, add_torch
+from stackshake.catalogue.components import version_string
 from stackshake.matrix.load import load_matrix
-from stackshake.probing.version_string import version_string
 
 HERE = f"arch={platform.machine()} python={sys.version_info[0]}.{sys.version_info[1]}"
 WATCHDOG = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, OpType=ALLGATHER)"

@@ -1,10 +1,9 @@
 """What containers are asked for. No card is involved: these are the requests, not their effect."""
 
-import threading
 from types import SimpleNamespace
 
 from stackshake.accelerators.base import Device
-from stackshake.accelerators.pool import CardPool
+from stackshake.accelerators.pool import LeaseRequest, RemoteCards, lease_from_each
 from stackshake.runtimes.docker.container import ContainerEnvironment, visibility
 
 GPUS = [Device(accelerator="cuda", index=index, identity=f"GPU-{index}") for index in (4, 5)]
@@ -38,8 +37,7 @@ def test_a_container_without_cards_gets_none_from_a_default_runtime():
 
 def test_the_two_sides_on_one_remote_machine_get_distinct_cards(monkeypatch):
     monkeypatch.setattr("stackshake.accelerators.pool.SETTLING", 0)
-    pool = CardPool(None, threading.Event())
-    with pool.take_elsewhere([lambda: GPUS, lambda: GPUS], 2) as hand:
-        assert (hand.devices, hand.shortage) == (tuple(GPUS), "")
-    with pool.take_elsewhere([lambda: GPUS[:1], lambda: GPUS[:1]], 2) as hand:
-        assert hand.shortage == "needs 2 cards, 1 are idle" and not hand.shared
+    for idle, shortage in ((GPUS, ""), (GPUS[:1], "needs 2 cards, 1 are idle")):
+        sides = [RemoteCards(lambda named, idle=idle: idle) for _ in range(2)]
+        with lease_from_each(sides, LeaseRequest(count=2)) as lease:
+            assert (lease.devices, lease.shortage, lease.shared) == (tuple(idle), shortage, False)

@@ -1,13 +1,12 @@
 """Finding, handing out and using cards, against a stand-in nvidia-smi and driver."""
 
-import threading
-
 import pytest
+from hypothesis import settings
 
-from stackshake.accelerators.discovery import detect_hardware, parse_npu_links, parse_npus
-from stackshake.accelerators.pool import CardPool, why_busy
+from stackshake.accelerators import detect_hardware
+from stackshake.accelerators.ascend import parse_npu_links, parse_npus
+from stackshake.accelerators.pool import LeaseRequest, LocalCards, why_busy
 from stackshake.errors import InputError, RunnerError
-from stackshake.probing import settings
 from stackshake.probing.drills import DRILLS
 from stackshake.probing.prober import Prober
 from stackshake.probing.values import ProbeOptions
@@ -72,7 +71,7 @@ def machine(tmp_path, monkeypatch):
 
 
 def take(wanted, named=None):
-    return CardPool(named, threading.Event()).take(wanted)
+    return LocalCards().lease(LeaseRequest(count=wanted, named=named))
 
 
 def indexes(hand):

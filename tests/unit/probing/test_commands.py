@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from stackshake.probing.version_string import version_string
+from stackshake.catalogue.components import version_string
 from stackshake.util.resources import PROBES
 from stand_ins import small_stack, write
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from stackshake.errors import RunnerError
-from stackshake.probing.installs import mixtures
 from stackshake.probing.prober import Prober, verdict_of
+from stackshake.probing.static_checks import mixtures
 from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult
 from stackshake.runtimes.host import HostEnvironment

@@ -1,6 +1,6 @@
 import pytest
 
-from stackshake.probing.version_string import version_string
+from stackshake.catalogue.components import version_string
 from stackshake.reports.reading import read_text
 
 

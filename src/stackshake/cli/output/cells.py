@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stackshake.catalogue import components
 from stackshake.results.model import Cell
 from stackshake.util.text import line
 
 # `partial` is never green.
 _STYLES = {"pass": "green", "partial": "yellow", "fail": "red", "unbuildable": "red", "error": "magenta"}
-_SHOWN_VERSIONS = ("python", "torch", "vllm", "nccl", "torch_npu", "cann")
 _WIDEST_GRID = 16
 
 
@@ -65,7 +65,9 @@ def _stacks(cells: Sequence[Cell]) -> Table:
             if names := [probe.name for probe in cell.probes if probe.status == status]:
                 probes.append("\n" * bool(probes) + f"{status}: ", _STYLES.get(status, "dim"))
                 probes.append(line(", ".join(names)))
-        versions = ", ".join(f"{key} {cell.versions[key]}" for key in _SHOWN_VERSIONS if key in cell.versions)
+        versions = ", ".join(
+            f"{key} {cell.versions[key]}" for key in components.headline() if key in cell.versions
+        )
         table.add_row(Text(line(cell.id)), _verdict(cell), Text(line(versions)), probes)
     return table
 

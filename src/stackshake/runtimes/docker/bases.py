@@ -4,6 +4,7 @@ import io
 import ssl
 import tarfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from stackshake.dockerfiles import names
@@ -22,16 +23,25 @@ _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 @dataclass(frozen=True, kw_only=True)
 class Base:
+    """An image that is on the engine."""
+
     name: str
     id: str
 
 
 class Bases:
+    """The base images of one engine."""
+
     def __init__(self, engine: Engine, progress: Progress) -> None:
         self._engine = engine
         self._progress = progress
         self._refused: dict[tuple[str, str], str] = {}
         self._failed: RunnerError | None = None
+
+    @cached_property
+    def plain(self) -> Base:
+        """Any base with a Python, for asking things of the engine's host."""
+        return self.first_of([names.python_base("3.11")], "3.11", self._engine.arch)
 
     def local(self, name: str, arch: str | None = None) -> Base | None:
         image = self._engine.image(name)

@@ -9,6 +9,7 @@ from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.install_errors import install_failure
 from stackshake.util.progress import Task
+from stackshake.util.text import ESCAPE_CODES
 
 _STEP = re.compile(r"Step (\d+/\d+) : (.*)")
 _HASH = re.compile(r" --hash=sha256:\w+")
@@ -28,7 +29,7 @@ def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: A
         )
         finished, step = False, ""
         for event in events:
-            text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", ""))
+            text = ESCAPE_CODES.sub("", event.get("stream", ""))
             if begun := _STEP.match(text):
                 output.clear()
                 step = text = f"step {begun[1]}: {' '.join(_HASH.sub('', begun[2]).split())[:100]}\n"

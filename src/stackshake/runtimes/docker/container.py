@@ -1,7 +1,6 @@
 """The probe agent in a container: unprivileged, on a private network, with no published port."""
 
 import os
-import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,29 +8,28 @@ from typing import Any
 
 from docker.types import DeviceRequest, Ulimit
 
-from stackshake.accelerators.base import Device
+from stackshake.accelerators import ACCELERATORS, DEFAULT, by_accelerator
+from stackshake.accelerators.base import Device, DeviceAccess
 from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.attached import Attached
 from stackshake.runtimes.docker.engine import Engine
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
 from stackshake.util.resources import PROBES
 
 _FOLDER = "stackshake-probes"
 _SHARED_MEMORY = "8g"
-ASCEND = "/usr/local/Ascend"
-NPU_CONTROL = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
-NPU_DRIVER = (f"{ASCEND}/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
-_NPU_OPTIONAL = ("/usr/local/sbin/npu-smi", "/etc/hccn.conf")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerEnvironment:
+    """An image on an engine, as something that starts sandboxes."""
+
     engine: Engine
     image: str
     python: str
     accelerator: str
     env: Mapping[str, str] = field(default_factory=dict)
-    host_folders: tuple[str, ...] = ()  # mounted read-only at the same path: the host's CANN toolkit
+    host_folders: tuple[str, ...] = ()  # mounted read-only at the same path: the host's toolkit
     host_address: str | None = None  # use the host's network, where the other host reaches it at this address
 
     def start(self, placement: Placement) -> "ContainerSandbox":
@@ -43,10 +41,8 @@ class ContainerEnvironment:
             networks = sandbox.inspect()["NetworkSettings"]["Networks"]
         except RunnerError as error:
             sandbox.close()
-            if re.search(r"could not select device driver|nvidia-container", str(error)):
-                raise RunnerError(
-                    f"no container can use a GPU; install NVIDIA's container toolkit ({error})"
-                ) from None
+            if advice := ACCELERATORS.get(self.accelerator, DEFAULT).start_failure(str(error)):
+                raise RunnerError(f"{advice} ({error})") from None
             raise
         sandbox.address = self.host_address or next(iter(networks.values()))["IPAddress"]
         return sandbox
@@ -55,8 +51,7 @@ class ContainerEnvironment:
         self, placement: Placement, arguments: list[str], *, visit: bool = False, tty: bool = False
     ) -> "ContainerSandbox":
         """A container, not yet started, that runs the stack's Python with `arguments`."""
-        launcher = ("-c", (PROBES / "with_cann.py").read_text()) if self.accelerator == "ascend" else ()
-        command = [self.python, *launcher, *arguments]
+        command = [self.python, *ACCELERATORS.get(self.accelerator, DEFAULT).python_arguments(), *arguments]
         host = self.host_settings(placement.devices)
         host["network_mode"] = "host" if self.host_address else self.engine.network(internal=not visit)
         # NCCL takes two ranks for neighbours only if both their host name and their /dev/shm are the same.
@@ -74,51 +69,53 @@ class ContainerEnvironment:
 
     def host_settings(self, devices: Sequence[Device]) -> dict[str, Any]:
         """What a container needs from its host to use exactly `devices`."""
-        host: dict[str, Any] = {"init": True, "security_opt": ["no-new-privileges"]}
-        folders = list(self.host_folders)
+        access = ACCELERATORS[devices[0].accelerator].access(devices) if devices else DeviceAccess()
+        host = host_config(self.engine, access)
+        host |= {"init": True, "security_opt": ["no-new-privileges"]}
+        host["mounts"] = [*map(_read_only, self.host_folders), *host["mounts"]]
         if devices:
             # Both libraries pin memory. NCCL's cuMem host buffers need NUMA calls, which SYS_NICE allows.
             host["cap_add"] = ["IPC_LOCK", "SYS_NICE"]
             host["ulimits"] = [Ulimit(name="stack", soft=2**26, hard=2**26)]
             if not any("rootless" in option for option in self.engine.info.get("SecurityOptions") or ()):
                 host["ulimits"].append(Ulimit(name="memlock", soft=-1, hard=-1))
-            nodes = self._present(["/dev/infiniband"], remote=False)
-            if devices[0].accelerator == "cuda":
-                host["device_requests"] = [self._gpu_request([device.identity for device in devices])]
-            else:
-                nodes += [*(f"/dev/davinci{device.index}" for device in devices), *self._present(NPU_CONTROL)]
-                folders += self._present(NPU_DRIVER) + self._present(_NPU_OPTIONAL, remote=False)
-            host["devices"] = [f"{node}:{node}:rwm" for node in nodes]
-        host["mounts"] = [
-            {"Type": "bind", "Source": path, "Target": path, "ReadOnly": True} for path in folders
-        ]
+            infiniband = _present(self.engine, ["/dev/infiniband"], remote=False)
+            host["devices"] = [*(f"{node}:{node}:rwm" for node in infiniband), *host.get("devices", ())]
         return host
 
-    def _gpu_request(self, identities: list[str]) -> DeviceRequest:
-        names = [f"nvidia.com/gpu={identity}" for identity in identities]
-        by_cdi = {device.get("ID") for device in self.engine.info.get("DiscoveredDevices") or ()}
-        if by_cdi.issuperset(names):
-            return DeviceRequest(driver="cdi", device_ids=names)
-        return DeviceRequest(device_ids=identities, capabilities=[["gpu", "compute", "utility"]])
 
-    def _present(self, paths: Sequence[str], remote: bool = True) -> list[str]:
-        """Another host's files cannot be looked at, so there `remote` says whether to assume them."""
-        return [path for path in paths if (os.path.exists(path) if self.engine.is_local else remote)]
+def host_config(engine: Engine, access: DeviceAccess) -> dict[str, Any]:
+    """An accelerator's needs, in the terms of the engine's API."""
+    folders = _present(engine, access.folders) + _present(engine, access.optional_folders, remote=False)
+    host: dict[str, Any] = {"mounts": list(map(_read_only, folders))}
+    if nodes := [*access.nodes, *_present(engine, access.control_nodes)]:
+        host["devices"] = [f"{node}:{node}:rwm" for node in nodes]
+    by_cdi = {device.get("ID") for device in engine.info.get("DiscoveredDevices") or ()}
+    if access.cdi_names and by_cdi.issuperset(access.cdi_names):
+        host["device_requests"] = [DeviceRequest(driver="cdi", device_ids=list(access.cdi_names))]
+    elif access.capabilities:
+        which: dict[str, Any] = {"device_ids": list(access.ids)} if access.ids else {"count": -1}
+        host["device_requests"] = [DeviceRequest(capabilities=[list(access.capabilities)], **which)]
+    return host
 
 
 def visibility(devices: Sequence[Device]) -> dict[str, str]:
-    """Overrules an image or a stack that names cards, and an engine whose default runtime hands out all."""
-    inside = ",".join(str(number) for number in range(len(devices)))
-    if devices and devices[0].accelerator == "ascend":
-        return {"ASCEND_RT_VISIBLE_DEVICES": inside, "NVIDIA_VISIBLE_DEVICES": "void"}
-    return {
-        "NVIDIA_VISIBLE_DEVICES": ",".join(device.identity for device in devices) or "void",
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": inside,
-        "ASCEND_VISIBLE_DEVICES": "",
-    }
+    """The variables that show a container `devices` alone, whatever its image or engine says."""
+    shares = by_accelerator(devices)
+    return {name: value for each, own in shares for name, value in each.access(own).env.items()}
+
+
+def _read_only(path: str) -> dict[str, object]:
+    return {"Type": "bind", "Source": path, "Target": path, "ReadOnly": True}
+
+
+def _present(engine: Engine, paths: Sequence[str], remote: bool = True) -> list[str]:
+    """The paths that exist. On another host, which cannot be looked at, all if `remote` and else none."""
+    return [path for path in paths if (os.path.exists(path) if engine.is_local else remote)]
 
 
 class ContainerSandbox(Attached):
+    """An agent in a container."""
+
     address = ""
     hostname: str | None = None

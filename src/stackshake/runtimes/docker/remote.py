@@ -2,52 +2,26 @@
 
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from urllib.parse import urlsplit
 
-from docker.types import DeviceRequest
-
-from stackshake.accelerators.base import Device
-from stackshake.accelerators.discovery import GPU_FIELDS, Card, parse_gpus, parse_npus
+from stackshake.accelerators import ACCELERATORS
+from stackshake.accelerators.base import Card, Device, DeviceAccess
 from stackshake.accelerators.pool import why_busy
-from stackshake.errors import InputError, RunnerError
+from stackshake.errors import InputError
 from stackshake.runtimes.docker.attached import output_of
-from stackshake.runtimes.docker.container import ASCEND, NPU_CONTROL, NPU_DRIVER
+from stackshake.runtimes.docker.container import host_config
 from stackshake.runtimes.docker.engine import Engine
 
 
 def cards(engine: Engine, image: str) -> list[Card]:
-    """A host with no such cards refuses the container that asks for them."""
-    gpus = {"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu", "utility"]])]}
-    with suppress(RunnerError):
-        table, processes = (
-            output_of(engine, image, ["nvidia-smi", query, "--format=csv,noheader,nounits"], host=gpus)
-            for query in (f"--query-gpu={GPU_FIELDS}", "--query-compute-apps=gpu_uuid,pid")
+    """The cards of the engine's host, as they are right now. `image` is any image that it has."""
+
+    def run(command: list[str], access: DeviceAccess) -> str:
+        return output_of(
+            engine, image, command, host=host_config(engine, access), environment=dict(access.env)
         )
-        return parse_gpus(table, processes)
-    npus = {
-        "devices": list(NPU_CONTROL),
-        "mounts": [{"Type": "bind", "Source": path, "Target": path, "ReadOnly": True} for path in NPU_DRIVER],
-    }
-    env = {"LD_LIBRARY_PATH": f"{ASCEND}/driver/lib64/common:{ASCEND}/driver/lib64/driver"}
-    found = []
-    # npu-smi lists only the cards that its container was given, and one in use cannot be given.
-    for number in range(16):
-        with suppress(RunnerError):
-            host = npus | {"devices": [*NPU_CONTROL, f"/dev/davinci{number}"]}
-            found += parse_npus(output_of(engine, image, ["npu-smi", "info"], host=host, environment=env))
-            continue
-        if number == 0 and not _starts(engine, image, npus):
-            break
-    return found
 
-
-def _starts(engine: Engine, image: str, host: dict[str, object]) -> bool:
-    try:
-        output_of(engine, image, ["true"], host=host)
-    except RunnerError:
-        return False
-    return True
+    return next(filter(None, (each.discover_remote(run) for each in ACCELERATORS.values())), [])
 
 
 def idle(found: Sequence[Card], accelerator: str, named: Sequence[int] | None) -> tuple[Device, ...]:

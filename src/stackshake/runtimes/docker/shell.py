@@ -12,20 +12,20 @@ from contextlib import contextmanager, suppress
 from docker.utils.socket import frames_iter
 
 from stackshake.accelerators.base import Device
-from stackshake.accelerators.pool import CardPool
+from stackshake.accelerators.pool import LeaseRequest, LocalCards
 from stackshake.catalogue.probes import MOST_RANKS
 from stackshake.runtimes.docker.container import ContainerEnvironment
-from stackshake.runtimes.launcher import Placement
+from stackshake.runtimes.sandbox import Placement
 
 
 @contextmanager
 def idle_cards(accelerator: str, named: Sequence[int] | None) -> Iterator[tuple[Device, ...]]:
-    with CardPool(named, threading.Event()).take(MOST_RANKS) as hand:
-        yield tuple(device for device in hand.devices if device.accelerator == accelerator)
+    with LocalCards().lease(LeaseRequest(count=MOST_RANKS, named=named)) as lease:
+        yield tuple(device for device in lease.devices if device.accelerator == accelerator)
 
 
 def open_shell(environment: ContainerEnvironment, command: str | None, named: Sequence[int] | None) -> int:
-    """Output goes to standard error, which leaves standard output to the results."""
+    """Run `command`, or a shell, in a new container. Its output goes to standard error."""
     engine = environment.engine
     terminal = command is None and sys.stdin.isatty()
     with idle_cards(environment.accelerator if engine.is_local else "", named) as devices:

@@ -11,9 +11,10 @@ from stackshake.locking.lockfile import Lock, Target
 from stackshake.locking.store import target_of
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
+from stackshake.runtimes.docker.bases import Bases
 from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
-from stackshake.runtimes.docker.runtime import DockerRuntime
+from stackshake.runtimes.docker.store import DockerStore
 from stackshake.util.progress import Progress
 
 
@@ -25,10 +26,11 @@ def engine_if_any() -> Engine | None:
 
 
 def lock_target(stack: Stack, arch: str | None, progress: Progress) -> Target:
-    """For commands that need no engine: its architecture if one answers, else this machine's."""
+    """The platform to lock for: the engine's if one answers, else this machine's."""
     engine = engine_if_any() if stack.base or not (arch or stack.arch) else None
     if stack.base and (engine or "python" not in stack.versions):
-        return DockerRuntime(engine or Engine(), progress).target(stack)
+        engine = engine or Engine()
+        return DockerStore(engine, Bases(engine, progress), progress).target(stack)
     return target_of(stack, arch or (engine.arch if engine else values.arch(platform.machine())))
 
 

@@ -1,0 +1,19 @@
+"""How a probe ends other than by passing."""
+
+from __future__ import annotations
+
+
+class ProbeFailure(Exception):
+    """A fault that the probe itself can name, by its id in the catalogue."""
+
+    def __init__(self, failure: str, detail: str) -> None:
+        super().__init__(detail)
+        self.failure = failure
+
+
+class RunnerFault(Exception):
+    """A fault of the machine, not of the stack."""
+
+
+class Skipped(Exception):
+    """The reason why the probe cannot run here."""

@@ -1,0 +1,63 @@
+"""vLLM: its stateless group, the two ways in which it takes weights, and its engine."""
+
+from stackshake.catalogue.components import COMPONENTS
+from stackshake.catalogue.probes import ProbeSpec
+from stackshake.frameworks.base import Framework
+
+ENGINE_ENV = {
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # the rank has already opened its card
+}
+
+
+def _probes(library: str) -> tuple[ProbeSpec, ...]:
+    return (
+        ProbeSpec(
+            name="stateless-group",
+            code="weights:stateless_group",
+            needs=("store",),
+            ranks=2,
+            vllm=True,
+            feature=True,
+            since={"vllm": "0.6.4"},
+        ),
+        # It does not need `nccl`: vLLM may load another library than torch, which is one way to align a pair.
+        ProbeSpec(
+            name="weight-sync",
+            code="weights:weight_sync",
+            runs_on="cards",
+            needs=("stateless-group", "device"),
+            ranks=2,
+            vllm=True,
+            feature=True,
+            since={"vllm": "0.6.5", "vllm_ascend": "0.8.4"},
+        ),
+        ProbeSpec(
+            name="weight-transfer",
+            code="weights:weight_transfer",
+            runs_on="cards",
+            needs=("device",),
+            ranks=2,
+            vllm=True,
+            feature=True,
+            since={"vllm": "0.16", "vllm_ascend": "0.22.1"},
+            trainer_hosts=True,
+        ),
+        ProbeSpec(
+            name="engine",
+            code="engine:probe",
+            runs_on="cards",
+            needs=("imports", "abi", "device", library),
+            kinds=("stack",),
+            ranks=1,
+            vllm=True,
+            deadline=600,
+            on_request=True,
+            cards="all",
+            env=ENGINE_ENV,
+        ),
+    )
+
+
+VLLM = Framework(component=COMPONENTS["vllm"], probes=_probes, preloaded=True, inside="frameworks.vllm")
