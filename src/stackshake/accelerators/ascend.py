@@ -44,6 +44,7 @@ class Ascend(Accelerator):
     torch_plugin = "torch_npu"
     vllm_plugin = "vllm_ascend"
     fixed_torch_build = "cpu"
+    settling = 10.0  # as CANN's error EJ0001 advises
     chips = MappingProxyType(
         {"310p": "310p", "910": "910", "910b": "910b", "a2": "910b", "a3": "a3", "910c": "a3", "950": "950"}
     )

@@ -75,6 +75,7 @@ class Accelerator(ABC):
     chips: Mapping[str, str] = MappingProxyType({})  # by each spelling, if its bases differ by chip
     # Whether importing a framework may change its library's settings, so that a pair's probes must do so too.
     settings_follow_imports = False
+    settling = 0.0  # seconds after a rank's end in which its card refuses the next
 
     @property
     def cards(self) -> str:
