@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,36 @@ def stack_python():
     subprocess.run([plan.python, "-c", "from vllm import LLM"], env=env, capture_output=True)
     yield plan.python
     runtime.close()
+
+
+@pytest.fixture(scope="session")
+def stack_with(stack_python):
+    """Makes a Python that has these pins, without their dependencies, over the stack of `stack_python`."""
+    from filelock import FileLock
+    from uv import find_uv_bin
+
+    from stackshake.settings import cache_folder
+    from stackshake.util.files import digest
+
+    site_of = "import sysconfig; print(sysconfig.get_path('purelib'))"
+
+    def make(*pins):
+        folder = cache_folder("tests") / digest(str(stack_python), pins)[:16]
+        python, uv = folder / "bin/python", [find_uv_bin(), "--quiet", "--system-certs"]
+        with FileLock(f"{folder}.lock"):
+            if not (folder / "complete").exists():
+                subprocess.run([*uv, "venv", "--clear", "--python", stack_python, folder], check=True)
+                pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
+                subprocess.run([*pip, "--no-deps", *pins], check=True)
+                own, base = (
+                    subprocess.check_output([each, "-c", site_of], text=True).strip()
+                    for each in (python, stack_python)
+                )
+                Path(own, "base.pth").write_text(base)
+                (folder / "complete").touch()
+        return str(python)
+
+    return make
 
 
 @pytest.fixture

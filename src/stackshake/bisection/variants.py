@@ -36,7 +36,7 @@ def package_key(text: str) -> str:
     name = values.requirement(text)
     if name != values.package_name(name):
         raise ValueError(f"{text[:80]!r} is not a bare name; --good and --bad give the versions")
-    if name in components.axes() and name not in _variable_keys():
+    if name in components.axes() and name not in (*_variable_keys(), *components.add_ons()):
         raise ValueError(f"{name} is not a package on an index; make it an axis of the matrix instead")
     key = next((key for key, each in COMPONENTS.items() if each.wheels_among([name])), name.replace("-", "_"))
     return key if key in _variable_keys() else name
@@ -82,11 +82,12 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
     if lock and lock.as_of != "undated" and (as_of == "today" or (not as_of and dating == key)):
         as_of = lock.as_of[:10]
 
-    if key in _variable_keys():
-        versions[key] = release + "".join(versions.get(key, "").partition("+")[1:])
+    axis = key.replace("-", "_")
+    if key in _variable_keys() or axis in versions:
+        versions[axis] = release + "".join(versions.get(axis, "").partition("+")[1:])
     own = next((each for each in packages if values.package_name(each) == key.replace("_", "-")), None)
     packages = [each for each in packages if each != own]
-    if key not in versions:
+    if axis not in versions:
         extras = ",".join(sorted(Requirement(own or key).extras))
         packages.append(f"{key}[{extras}]=={release}" if extras else f"{key}=={release}")
 

@@ -127,9 +127,13 @@ COMPONENTS = {
             brings=("vllm", "torch_npu", "torch", "cann"),
             headline=0,
         ),
-        Component(key="trl", module="trl"),
-        Component(key="ms_swift", module="swift", aliases=("swift",)),
-        Component(key="transformers", module="transformers"),
+        Component(key="trl", module="trl", axis=8, headline=7),
+        Component(key="ms_swift", module="swift", axis=9, headline=8, aliases=("swift",)),
+        Component(key="transformers", module="transformers", axis=12),
+        Component(key="verl", module="verl", axis=10, headline=9),
+        Component(key="sglang", module="sglang", axis=11, headline=10),
+        Component(key="deepspeed", module="deepspeed", axis=13),
+        Component(key="flash_attn", module="flash_attn", axis=14),
     )
 }
 

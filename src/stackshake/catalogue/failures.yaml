@@ -474,6 +474,28 @@ failures:
     check: While the job runs, look for the variable in /proc/PID/environ.
     source: POSIX, Shell Command Language, "Simple Commands"
 
+  - id: api-mismatch
+    no_switch_helps: true
+    cause: A name, keyword or attribute that one package needs of another is not in the installed release.
+    fix: >-
+      Install releases that were made for each other. TRL and verl declare their vLLM range in an extra, which
+      `pip install trl vllm` ignores; an old vLLM also needs the transformers of its own time.
+    source: stackshake's `framework` and `tokenizer` probes
+
+  - id: protocol-mismatch
+    between_sides: true
+    no_switch_helps: true
+    cause: The trainer and the server disagree on a route, a field or the layout of packed weights.
+    fix: Give both sides the same release of the framework and of vLLM, and upgrade them together.
+    source: stackshake's `protocol` and `weight-transfer` probes
+
+  - id: weights-mismatch
+    between_sides: true
+    no_switch_helps: true
+    cause: A weight update ended without an error, and the server does not hold the weights that were sent.
+    fix: Give both sides the same release of the framework and of vLLM, and compare the parameters' names and dtypes.
+    source: stackshake's `rollout` probe
+
   - id: import-error
     cpu_probes: [imports]
     no_switch_helps: true

@@ -8,6 +8,8 @@ MOST_RANKS = 64
 
 # A rank's role: "stack" in the probes of one stack, and its side in those of a pair.
 Role = Literal["stack", "trainer", "server"]
+# The sides that a stack may take in a pair.
+StackRole = Literal["trainer", "server", "both"]
 # How the sides of a pair look to the accelerator's library.
 Topology = Literal["one-host", "two-hosts"]
 TOPOLOGIES: tuple[Topology, ...] = get_args(Topology)
@@ -45,6 +47,14 @@ class ProbeSpec:
     # "all": one rank, which is given them all.
     cards: Literal["rank", "each", "all"] = "rank"
     env: Mapping[str, str] | None = field(default=None, hash=False)  # on cards, in place of the accelerator's
+
+    weight_sync: bool = False  # a way in which its server takes weights; no pair passes without one
+    # A client against a server, whose `roles` frameworks/protocol.py chooses for each cell. Rank 0 serves.
+    client_server: bool = False
+
+    def of_rank(self, role: Role, rank: int) -> RoleSpec:
+        """What one rank runs. Within one stack, a client and a server are two ranks of the same role."""
+        return self.of_role(("trainer" if rank else "server") if self.client_server else role)
 
     def of_role(self, role: Role) -> RoleSpec:
         return self.roles.get(role) or RoleSpec(code=self.code, packages=("vllm",) * self.vllm)

@@ -3,10 +3,15 @@
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import STATIC_CHECKS, ProbeSpec, torch_probes
+from stackshake.frameworks import protocol
 from stackshake.frameworks.base import Framework
+from stackshake.frameworks.sglang import SGLANG
+from stackshake.frameworks.swift import SWIFT
+from stackshake.frameworks.trl import TRL
+from stackshake.frameworks.verl import VERL
 from stackshake.frameworks.vllm import VLLM
 
-FRAMEWORKS = {framework.key: framework for framework in (VLLM,)}
+FRAMEWORKS = {framework.key: framework for framework in (VLLM, TRL, SWIFT, VERL, SGLANG)}
 
 
 def register_framework(framework: Framework) -> None:
@@ -21,7 +26,9 @@ def built_in(backend: str) -> tuple[ProbeSpec, ...]:
     `backend` is the name of the accelerator's own probe, such as nccl.
     """
     own = (probe for framework in FRAMEWORKS.values() for probe in framework.probes(backend))
-    return tuple(sorted((*torch_probes(backend), *own), key=lambda probe: probe.runs_on != "cpu"))
+    return tuple(
+        sorted((*torch_probes(backend), *own, *protocol.PROBES), key=lambda probe: probe.runs_on != "cpu")
+    )
 
 
 def probe_names() -> tuple[str, ...]:

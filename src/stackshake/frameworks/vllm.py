@@ -1,7 +1,7 @@
 """vLLM: its stateless group, the two ways in which it takes weights, and its engine."""
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.catalogue.probes import ProbeSpec
+from stackshake.catalogue.probes import ProbeSpec, RoleSpec
 from stackshake.frameworks.base import Framework
 
 ENGINE_ENV = {
@@ -32,6 +32,7 @@ def _probes(library: str) -> tuple[ProbeSpec, ...]:
             vllm=True,
             feature=True,
             since={"vllm": "0.6.5", "vllm_ascend": "0.8.4"},
+            weight_sync=True,
         ),
         ProbeSpec(
             name="weight-transfer",
@@ -43,6 +44,7 @@ def _probes(library: str) -> tuple[ProbeSpec, ...]:
             feature=True,
             since={"vllm": "0.16", "vllm_ascend": "0.22.1"},
             trainer_hosts=True,
+            weight_sync=True,
         ),
         ProbeSpec(
             name="engine",
@@ -60,4 +62,10 @@ def _probes(library: str) -> tuple[ProbeSpec, ...]:
     )
 
 
-VLLM = Framework(component=COMPONENTS["vllm"], probes=_probes, preloaded=True, inside="frameworks.vllm")
+VLLM = Framework(
+    component=COMPONENTS["vllm"],
+    probes=_probes,
+    preloaded=True,
+    inside="frameworks.vllm",
+    server=RoleSpec(code="frameworks.vllm_serve:serve", packages=("vllm",)),
+)

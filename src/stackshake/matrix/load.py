@@ -93,14 +93,17 @@ def _pairs(node: Node | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
     by_id = {stack.id: stack for stack in stacks}
     matching = cache(lambda pattern: fnmatch.filter(by_id, pattern))
     if node is None or isinstance(node.value, str):
-        spellings = {"all": "all", "none": "none"}
-        if node and parsed(node, "pairs", partial(values.choice, spellings=spellings)) == "none":
+        spellings = {"all": "all", "none": "none", "neighbours": "neighbours", "neighbors": "neighbours"}
+        rule = parsed(node, "pairs", partial(values.choice, spellings=spellings)) if node else "all"
+        if rule == "none":
             return ()
-        servers = {trainer: set(by_id) for trainer in by_id}
+        servers = _neighbours(stacks) if rule == "neighbours" else {trainer: set(by_id) for trainer in by_id}
     else:
         servers = {trainer: set() for trainer in by_id}
         if node.value is None:
-            raise node.error("pairs is empty; write all, none or a list of {trainer: GLOB, server: GLOB}")
+            raise node.error(
+                "pairs is empty; write all, neighbours, none or a list of {trainer: GLOB, server: GLOB}"
+            )
         for item in node.sequence("pairs"):
             given = keyed(item, "a pair", ("trainer", "server"))
             if len(given) != 2:
@@ -109,6 +112,10 @@ def _pairs(node: Node | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
             for role, ids in sides.items():
                 if not ids:
                     raise given[role].error(f"{role} {given[role].text(role)[:100]!r} matches no stack's id")
+                if not any(by_id[name].plays(role) for name in ids):
+                    raise given[role].error(
+                        f"{ids[0]} has role: {by_id[ids[0]].role}, so it cannot be a {role}"
+                    )
             kinds = [{by_id[name].accelerator for name in ids} for ids in sides.values()]
             if not kinds[0] & kinds[1]:
                 raise item.error("the two sides of a pair must use one accelerator")
@@ -119,4 +126,14 @@ def _pairs(node: Node | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
         for trainer in stacks
         for server in stacks
         if server.id in servers[trainer.id] and server.accelerator == trainer.accelerator
+        if trainer.plays("trainer") and server.plays("server")
     )
+
+
+def _neighbours(stacks: tuple[Stack, ...]) -> dict[str, set[str]]:
+    """Each stack's partners: itself, and those listed next to it among the stacks of its accelerator."""
+    partners: dict[str, set[str]] = {}
+    for kind in {stack.accelerator for stack in stacks}:
+        ids = [stack.id for stack in stacks if stack.accelerator == kind]
+        partners |= {name: set(ids[max(0, place - 1) : place + 2]) for place, name in enumerate(ids)}
+    return partners

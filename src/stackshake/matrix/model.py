@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stackshake.catalogue.probes import Topology
+from stackshake.catalogue import components
+from stackshake.catalogue.probes import StackRole, Topology
+from stackshake.matrix.values import package_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,17 @@ class Stack:
     as_of: str | None = None  # an ISO date or "today"
     template: Path | None = None
     wheels_only: bool = False  # no source package is built, not even to read its metadata
+    role: StackRole = "both"
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The distributions that it names, by a key or under `packages`."""
+        keys = (key for key in components.packages() if key in self.versions)
+        return (*map(components.distribution, keys), *map(package_name, self.packages))
+
+    def plays(self, role: str) -> bool:
+        """Whether it may take this side of a pair."""
+        return self.role in (role, "both")
 
     def entry(self) -> dict[str, object]:
         """The item under `stacks:` that gives this stack."""
@@ -38,6 +51,7 @@ class Stack:
             "as_of": self.as_of,
             "template": self.template and self.template.name,
             "wheels_only": self.wheels_only,
+            "role": self.role != "both" and self.role,
         }
         given = {key: value for key, value in options.items() if value}
         return {"name": self.id, "accelerator": self.accelerator, **self.versions, **given}

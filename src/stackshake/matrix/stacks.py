@@ -33,6 +33,7 @@ _CHOICES: dict[str, Callable[[str], str]] = {
 }
 _SINGLES: dict[str, Callable[[str], object]] = {
     "name": values.name,
+    "role": values.role,
     "force": values.flag,
     "wheels_only": values.flag,
 }
@@ -194,7 +195,7 @@ def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator
 
 
 def _check(node: Node, point: Mapping[str, Any]) -> None:
-    if not any(point.get(key) for key in (*components.core(), "image", "packages")):
+    if not any(point.get(key) for key in (*components.packages(), "image", "packages")):
         raise node.error(
             "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"
         )
@@ -226,6 +227,7 @@ def _stack(point: Mapping[str, Any], varied: list[str]) -> Stack:
     else:
         shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
+        words += [stack.role] * (stack.role != "both")
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
             words.append(digest(stack.packages, stack.env, template, stack.wheels_only)[:6])

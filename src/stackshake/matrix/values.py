@@ -7,6 +7,7 @@ with a message for the user.
 import re
 from collections.abc import Mapping
 from datetime import date
+from typing import get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from stackshake.accelerators import ACCELERATORS, owner_of_build
 from stackshake.catalogue.components import COMPONENTS
+from stackshake.catalogue.probes import StackRole
 from stackshake.util.text import did_you_mean
 
 OLDEST_PYTHON = 9
@@ -55,6 +57,10 @@ def chip(text: str) -> str:
         if each.chips:
             text = each.chip_spelling(text)
     return choice(text, {word: name for each in ACCELERATORS.values() for word, name in each.chips.items()})
+
+
+def role(text: str) -> str:
+    return choice(text, {each: each for each in get_args(StackRole)})
 
 
 def flag(text: str) -> bool:

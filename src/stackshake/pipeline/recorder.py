@@ -91,7 +91,9 @@ class CellRecorder:
             notes=(*cell.notes, *notes, *outcome.notes),
             versions=outcome.versions.get("stack", {}),
             sides={
-                role: replace(side, versions=outcome.versions.get(role, {}))
+                role: replace(
+                    side, versions=outcome.versions.get(role, {}), packages=side.packages or outcome.packages
+                )
                 for role, side in cell.sides.items()
             },
             topology="two-engines" if across else outcome.topology,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 
+from stackshake.locking.overrides import overridden
 from stackshake.pipeline.installer import Installer, plan_of
 from stackshake.pipeline.load_order import Load, LoadOrder, Start, Unload
 from stackshake.pipeline.obstacles import FAULTS, Obstacle, broken_pair, broken_side
@@ -200,6 +201,9 @@ class Scheduler:
             entry=side.stack.entry(),
             idle_cards=installed.idle_cards,
             launcher=installed.launcher,
+            role=side.stack.role,
+            named=side.stack.named,
+            overridden=overridden(side.stack, plan.lock) if plan.lock else (),
         )
 
 

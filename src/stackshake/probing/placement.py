@@ -35,8 +35,8 @@ class CellPlacement:
         """A probe's ranks, as forks of each side's fork server."""
         return [
             replace(self._sides[role].place(role, needs.packages), code=needs.code)
-            for role in self._roles(probe, self.world(probe))
-            for needs in [probe.of_role(role)]
+            for rank, role in enumerate(self._roles(probe, self.world(probe)))
+            for needs in [probe.of_rank(role, rank)]
         ]
 
     @contextlib.contextmanager
@@ -94,7 +94,7 @@ class CellPlacement:
         world = len(lease.devices) if probe.cards == "each" else self.world(probe)
         ranks = []
         for rank, role in enumerate(self._roles(probe, world)):
-            side, needs = self._sides[role], probe.of_role(role)
+            side, needs = self._sides[role], probe.of_rank(role, rank)
             host_id = f"stackshake-{run}-{rank if apart else 0}" if apart or self._pair else None
             packages = set(needs.packages)
             # A server has imported its framework before it meets a trainer.

@@ -15,7 +15,7 @@ from stackshake.probing.cell import CellProbeRun, FaultInjection
 from stackshake.probing.context import ProbeContext, Quiet
 from stackshake.probing.fork_server import ForkServer, Sides, preloaded, start_fork_server
 from stackshake.probing.predictions import predict
-from stackshake.probing.selection import applies
+from stackshake.probing.selection import for_cell, unreachable_syncs
 from stackshake.probing.static_checks import install, run_static_checks
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
@@ -100,6 +100,8 @@ class Prober:
                 detail = f"the {role}, {side.subject.id}, is broken by itself: {result.detail}"
                 return replace(self._outcome(run, sides), verdict="untested", detail=detail)
         run.run(self._probes(sides))
+        unreachable = unreachable_syncs(ACCELERATORS[first.accelerator].library, sides)
+        run.results.update((each.name, each) for each in unreachable if self._wanted(each.name))
         outcome, by_rule = self._outcome(run, sides), {rule.failure for rule in PAIR_RULES}
         unsettled = [
             each.name for each in outcome.probes if each.status == "untested" or each.failure in by_rule
@@ -134,7 +136,7 @@ class Prober:
     def _probes(self, sides: Sides) -> list[ProbeSpec]:
         library = ACCELERATORS[next(iter(sides.values())).accelerator].library
         probes = (*built_in(library), *self._users_own)
-        return [probe for probe in probes if self._wanted(probe.name) and applies(probe, sides)]
+        return for_cell((probe for probe in probes if self._wanted(probe.name)), sides)
 
     def _both(self, first: InstalledStack, second: InstalledStack, second_place: str) -> list[ForkServer]:
         """Two fork servers, which import at the same time."""
@@ -192,6 +194,7 @@ class Prober:
             reusable=run.reusable and not fault,
             accelerator=first.accelerator,
             arch=first.inventory["arch"],
+            packages=first.inventory["installed"] if "stack" in sides else {},
         )
 
 

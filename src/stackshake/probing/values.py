@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stackshake.accelerators.base import Device
 from stackshake.accelerators.pool import CardSource, RemoteCards
-from stackshake.catalogue.probes import Topology
+from stackshake.catalogue.probes import StackRole, Topology
 from stackshake.probing.fingerprint import code_fingerprint
 from stackshake.results.model import Prediction, ProbeResult, Verdict
 from stackshake.runtimes.sandbox import Environment
@@ -28,6 +28,9 @@ class InstalledStack:
     entry: Mapping[str, object] | None = None  # its item in matrix.yaml, from which a fix is written
     idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
     launcher: CardSource | None = None  # leases its cards; by default they are this machine's
+    role: StackRole = "both"
+    named: tuple[str, ...] = ()  # the distributions that its entry or its files name
+    overridden: tuple[str, ...] = ()  # those that are installed against their dependants' wishes on purpose
 
     @cached_property
     def cards(self) -> CardSource | None:
@@ -69,3 +72,4 @@ class Outcome:
     reusable: bool = True
     accelerator: str = ""
     arch: str = ""  # as seen inside
+    packages: Mapping[str, str] = field(default_factory=dict)  # all that is installed; of one stack only

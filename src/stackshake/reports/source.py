@@ -15,7 +15,7 @@ from stackshake.errors import InputError
 LIMIT = 1 << 30
 CHUNK = 1 << 20
 # Left to choose among all that it knows, the library misreads short Chinese reports.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030"]
 _NOT_TEXT = {
     b"\x1f\x8b": "a gzip archive; pipe it through zcat to `-`",
     b"PK\x03\x04": "a zip archive; unpack it first",
@@ -87,7 +87,8 @@ def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:
     for magic, what in _NOT_TEXT.items():
         if block.startswith(magic):
             raise InputError(f"{name} is {what}")
-    guess = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    plain = block.replace(b"\x1b", b" ")  # the library would count colour codes as noise
+    guess = charset_normalizer.from_bytes(plain, cp_isolation=_ENCODINGS, threshold=1.0).best()
     decoder = codecs.getincrementaldecoder(guess.encoding if guess else "utf_8")("replace")
     size, rest = 0, ""
     while block:

@@ -59,7 +59,9 @@ class Side:
     stack: str
     entry: Mapping[str, Any] = field(default_factory=dict)  # its item in matrix.yaml
     versions: Mapping[str, str] = field(default_factory=dict)  # as seen inside
-    packages: Mapping[str, str] = field(default_factory=dict)  # all that is locked; in stack cells only
+    packages: Mapping[str, str] = field(
+        default_factory=dict
+    )  # as locked, else as installed; in stack cells only
     runtime: str = ""
     lock: str | None = None  # the lock's hash
     image: str | None = None  # the image's id

@@ -9,6 +9,12 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
+def predates(version: str, release: str) -> bool:
+    """Whether a version is known to be older than a release."""
+    # A build from a checkout without tags calls itself 0.1.devN, whatever its age.
+    return not re.match(r"0\.[01](\.\d+)?\.dev", version) and () < numbers(version) < numbers(release)
+
+
 def agree(one: str, other: str) -> bool:
     """Whether one is the other told in less detail: 3.10 and 3.10.12, or 2.4.0 and 2.4.0+cu121."""
     short, long = sorted((one.lower(), other.lower()), key=len)

@@ -1,9 +1,8 @@
 """Finding, handing out and using cards, against a stand-in nvidia-smi and driver."""
 
 import pytest
-from hypothesis import settings
 
-from stackshake.accelerators import detect_hardware
+from stackshake.accelerators import ACCELERATORS, detect_hardware
 from stackshake.accelerators.ascend import parse_npu_links, parse_npus
 from stackshake.accelerators.pool import LeaseRequest, LocalCards, why_busy
 from stackshake.errors import InputError, RunnerError
@@ -144,8 +143,8 @@ def test_npu_wiring_is_read():
 
 
 def test_hccl_gets_the_time_to_report_its_own_error():
-    assert settings.deadline("hccl", [{}]) > 140
-    assert settings.deadline("hccl", [{}, {"HCCL_CONNECT_TIMEOUT": "600"}]) > 620
+    assert ACCELERATORS["ascend"].deadline([{}]) > 140
+    assert ACCELERATORS["ascend"].deadline([{}, {"HCCL_CONNECT_TIMEOUT": "600"}]) > 620
 
 
 @pytest.mark.parametrize(

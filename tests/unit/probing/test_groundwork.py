@@ -66,9 +66,19 @@ def test_a_locked_vllm_that_is_missing_or_broken_excuses_no_rung(tmp_path, files
     assert probes["stateless-group"].blocked_by == probes["weight-sync"].blocked_by == "imports"
 
 
-def test_a_vllm_too_old_for_a_rung_leaves_it_out(tmp_path):
-    stack = small_stack(tmp_path, files=VLLM | {"vllm/distributed/utils.py": ""})
-    assert list(by_name(probe(stack, only=("imports", "stateless-group", "weight-sync")))) == ["imports"]
+@pytest.mark.parametrize(
+    ("version", "left"), [("0.6.3", []), ("0.11.0", ["untested"] * 2), ("0.1.dev9", ["untested"] * 2)]
+)
+def test_only_a_vllm_known_to_be_too_old_leaves_a_probe_out(tmp_path, version, left):
+    files = {
+        "vllm/__init__.py": f"__version__ = {version!r}; LLM = None",
+        "vllm/distributed/utils.py": "",
+        "vllm/distributed/device_communicators/pynccl.py": "",
+    }
+    probes = probe(
+        small_stack(tmp_path, files=VLLM | files), only=("stateless-group", "weight-sync", "imports")
+    ).probes
+    assert [each.status for each in probes] == ["pass", *left]
 
 
 def test_a_pair_with_a_broken_side_is_untested_and_names_it(tmp_path):

@@ -1,0 +1,53 @@
+"""The probes of a trainer's client against a server's app, and which client and server a cell has."""
+
+from collections.abc import Iterable, Mapping
+
+from stackshake.catalogue.probes import ProbeSpec, RoleSpec
+from stackshake.frameworks.base import Framework
+from stackshake.frameworks.vllm import ENGINE_ENV
+from stackshake.util.versions import predates
+
+PROBES = (
+    ProbeSpec(name="protocol", code="", needs=("store",), ranks=2, deadline=30, client_server=True),
+    ProbeSpec(
+        name="rollout",
+        code="",
+        runs_on="cards",
+        needs=("protocol", "device"),
+        kinds=("pair",),
+        deadline=600,
+        on_request=True,
+        env=ENGINE_ENV,
+        client_server=True,
+    ),
+)
+
+
+def endpoints(
+    frameworks: Iterable[Framework], trainer: Mapping[str, str], server: Mapping[str, str]
+) -> tuple[RoleSpec, RoleSpec] | None:
+    """The trainer's client and the server's app, given each side's versions. None if either has none.
+
+    A client gets its own framework's server where that is installed, and else the one that is there.
+    """
+    known = list(frameworks)
+    clients = _outermost([each for each in known if _runs(each, each.client, trainer)])
+    servers = [each for each in known if _runs(each, each.server, server)]
+    for own in clients:
+        others = (each for each in _outermost(servers) if not each.any_trainer)
+        chosen = own if own in servers else next(others, None)
+        if own.client and chosen and chosen.server:
+            return own.client, chosen.server
+    return next(
+        ((each.any_trainer, each.server) for each in servers if each.any_trainer and each.server), None
+    )
+
+
+def _runs(framework: Framework, code: RoleSpec | None, versions: Mapping[str, str]) -> bool:
+    present = code is not None and set(code.packages) <= set(versions)
+    return present and not predates(versions.get(framework.key, ""), framework.since)
+
+
+def _outermost(frameworks: list[Framework]) -> list[Framework]:
+    """Those that no other of them builds on."""
+    return [each for each in frameworks if not any(each.key in other.builds_on for other in frameworks)]

@@ -1,0 +1,26 @@
+"""Which packages of a lock may go against what others declare, because the stack or a recipe says so."""
+
+from stackshake.catalogue import components, recipes
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.locking.lockfile import Lock
+from stackshake.matrix.model import Stack
+from stackshake.matrix.values import package_name
+
+_TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+
+
+def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
+    """The distributions that were replaced or left out on purpose."""
+    names = set(recipes.withdrawn())
+    for key in stack.versions.keys() & COMPONENTS.keys():
+        if COMPONENTS[key].replaceable:
+            names.update(COMPONENTS[key].wheels_among(lock.packages))
+    if stack.force:
+        names.update(stack.named)
+    if stack.accelerator == "ascend":
+        recipe = recipes.plugin_recipes().get(lock.packages.get("vllm-ascend", ""))
+        names.update(map(package_name, recipe.overrides if recipe else ()))
+        names.update(recipes.dropped_on_ascend(), map(distribution, components.core()))
+    if "torch" in names or lock.torch_build:
+        names.update(_TORCH_FAMILY)
+    return tuple(sorted(names))
