@@ -16,7 +16,7 @@
 #   "uv==0.13.15",
 # ]
 # ///
-"""`nox -s matrix`, `repro` and `publish` run the product; `tests`, `lint` and `bench` check it.
+"""`nox -s matrix`, `repro` and `publish` run the product; `unit`, `tests`, `lint` and `bench` check it.
 
 nox installs the list above by itself where it is missing. It is that of pyproject.toml, and a test says so.
 """
@@ -31,6 +31,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parent / "src"))
 from stackshake.sessions import forward
 
 nox.options.reuse_venv = "yes"
+
+
+def _install_once(session: nox.Session) -> None:
+    """Install the project and its tools, unless this pyproject.toml already has been."""
+    wanted, installed = Path("pyproject.toml").read_bytes(), Path(session.bin, "installed.toml")
+    if not installed.exists() or installed.read_bytes() != wanted:
+        session.install("-e", ".[dev]")
+        installed.write_bytes(wanted)
 
 
 @nox.session(venv_backend="none", default=False)
@@ -53,17 +61,25 @@ def publish(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on all code, and mypy on the source."""
-    session.install("-e", ".[dev]")
+    """ruff on all code; mypy and the order of imports on the source."""
+    _install_once(session)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session(default=False)
+def unit(session: nox.Session) -> None:
+    """The quick tests. Once its tools are installed, it needs no network, Docker or torch."""
+    _install_once(session)
+    session.run("pytest", "--numprocesses=auto", "tests/unit", *session.posargs)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests, with real torch and vLLM and, where an engine answers, real containers."""
-    session.install("-e", ".[dev]")
+    _install_once(session)
     # Two processes: one has the engine, and mostly waits for it.
     session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
@@ -71,5 +87,5 @@ def tests(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time and disk against a hand-written loop. Removes stackshake's images, and takes an hour."""
-    session.install("-e", ".[dev]")
+    _install_once(session)
     session.run("python", "benchmarks/run.py", *session.posargs)

@@ -1,4 +1,4 @@
-"""The rungs on real torch and vLLM, on CPU. One resident serves the whole file."""
+"""The probes on real torch and vLLM, on CPU. One fork server serves the whole file."""
 
 import json
 import os
@@ -82,20 +82,20 @@ def subject(stack_python):
 @pytest.fixture(scope="module")
 def run(subject, tmp_path_factory):
     probe = write(tmp_path_factory.mktemp("probe") / "changed.py", CHANGED)
-    bench = ProbeContext(Hardware(), ProbeOptions(probe_files=(probe,)))
-    side = start_fork_server(bench, subject, ("torch", "vllm"))
+    context = ProbeContext(Hardware(), ProbeOptions(probe_files=(probe,)))
+    side = start_fork_server(context, subject, ("torch", "vllm"))
 
     def run(code, change="None", ranks=2, deadline=None, **env):
-        climb = CellProbeRun(
-            bench,
+        cell = CellProbeRun(
+            context,
             {"stack": side},
             FaultInjection(ranks=ranks, victim=0, env={"PROBE": code, "CHANGE": change, **env}),
         )
-        climb.go([ProbeSpec(name="it", code="file:0", vllm=True, deadline=deadline)])
-        return climb.results["it"]
+        cell.run([ProbeSpec(name="it", code="file:0", vllm=True, deadline=deadline)])
+        return cell.results["it"]
 
     yield run
-    bench.close()
+    context.close()
 
 
 @pytest.fixture(scope="module")
