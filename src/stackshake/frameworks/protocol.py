@@ -8,14 +8,15 @@ from stackshake.frameworks.vllm import ENGINE_ENV
 from stackshake.util.versions import predates
 
 PROBES = (
-    ProbeSpec(name="protocol", code="", needs=("store",), ranks=2, deadline=30, client_server=True),
+    ProbeSpec(name="protocol", code="", needs=("store",), ranks=2, deadline=60, client_server=True),
     ProbeSpec(
         name="rollout",
         code="",
         runs_on="cards",
-        needs=("protocol", "device"),
+        # Between unequal NCCLs a root may zero many GB, and an engine's memory cannot be bounded.
+        needs=("protocol", "device", "weight-sync", "weight-transfer"),
         kinds=("pair",),
-        deadline=600,
+        deadline=120,
         on_request=True,
         env=ENGINE_ENV,
         client_server=True,

@@ -1,0 +1,196 @@
+"""The trainer's rank: it runs each of the client's calls, and watches both sides while that lasts."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import queue
+import re
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from inside.protocol import blame, output, requests_log
+from inside.protocol.requests_log import Call
+from inside.protocol.sides import STARTING, Side
+from inside.rank import Rank
+from inside.stand_ins import communicator, cuda
+
+T = TypeVar("T")
+# A client may put up with a refusal, and a server with an error. A call that has not ended this many
+# seconds after one is waiting for a server that will not come.
+CPU_GRACE, CARD_GRACE = 5.0, 15.0
+
+
+class Trainer(Side):
+    """Rank 1, whose client is in the first of `client_places` that exists."""
+
+    STOOD_IN = "engine and communicator stood in for"
+    module: Any = None
+
+    def __init__(self, rank: Rank, packages: tuple[str, ...], *client_places: str) -> None:
+        super().__init__(rank, packages)
+        self.calls: list[Call] = []
+        self.told: list[tuple[str, Any]] = []  # by the server's stand-ins
+        self._events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._errors: list[output.Error] = []  # the server's, since it last proved to be well
+        self._step: tuple[str, str | None, float] = ("", None, 1)
+        self.prepare(*client_places)
+
+    def prepare(self, *client_places: str) -> None:
+        """Load the client, and watch its requests."""
+        self.module = self.load(*client_places)
+        requests_log.watch(self.calls.append, self.answered)
+        with self.judging(starting=True):
+            self._name_barriers()
+
+    def stand_in(self) -> None:
+        communicator.install()
+        cuda.install()
+
+    def answered(self, call: Call) -> None:
+        self._events.put(("answered", call))
+
+    def wait_for_server(self) -> None:
+        if self.on_cpu:
+            with self.rank.phase("put the stand-ins in place", patience=10), self.judging(starting=True):
+                self.stand_in()
+        started = self.peer.receive()
+        self.port, self.group_port = started["port"], started["group_port"]
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.step(STARTING, self._until_listening, None, patience=10)
+        self.forgive()
+
+    def step(
+        self, name: str, call: Callable[[], T], hang: str | None = "protocol-mismatch", patience: float = 1
+    ) -> T:
+        """In a thread, as the client may be held in a rendezvous when the server refuses to join it."""
+        self._step = (name, hang if self.on_cpu or hang != "protocol-mismatch" else None, patience)
+        self.enter(*self._step)
+        first = len(self.calls)
+        threading.Thread(target=self._run, args=(call,), daemon=True).start()
+        outcome, value = self._until("returned", "raised")
+        self.flush()
+        if outcome == "returned":
+            result: T = value
+            return result
+        raise self._explain(self.calls[first:], value)
+
+    def enter(self, name: str, hang: str | None, patience: float) -> None:
+        super().enter(name, hang, patience)
+        self.peer.send("enter", name=name, hang=hang, patience=patience)
+
+    def flush(self) -> None:
+        """Wait until the server's rank has done what it was asked, and all that it printed has been read."""
+        self.peer.send("flush")
+        while self._take(None)[0] != "flushed":
+            pass
+
+    def forgive(self) -> None:
+        self._errors.clear()
+
+    def server_error(self) -> Exception | None:
+        return self._explain([], None) if self._errors else None
+
+    def _until(self, *outcomes: str) -> tuple[str, Any]:
+        starting = self._step[0] == STARTING
+        grace = CPU_GRACE if self.on_cpu else CARD_GRACE
+        due = time.monotonic() + 1 if any(error.fatal for error in self._errors) else None
+        while True:
+            kind, value = self._take(due)
+            if kind in (*outcomes, "late"):
+                return kind, value
+            if kind == "error" and value.fatal:
+                due = time.monotonic() + 1  # for the rest of a chain of exceptions
+            elif (kind == "error" and not starting) or (kind == "answered" and value.refused):
+                due = due or time.monotonic() + grace
+
+    def _take(self, due: float | None) -> tuple[str, Any]:
+        try:
+            kind, value = self._events.get(timeout=due and max(due - time.monotonic(), 0))
+        except queue.Empty:
+            return "late", None
+        if kind == "exit":
+            kind, value = "error", output.Error(f"it exited with status {value}", fatal=True)
+        if kind == "error":
+            if value.replaces:
+                del self._errors[-1:]
+            self._errors.append(value)
+        elif kind in ("loaded", "sampling"):
+            self.told.append((kind, value))
+        return kind, value
+
+    def _explain(self, calls: list[Call], raised: BaseException | None) -> Exception:
+        """The cause comes before its effects: a refusal or the server's error, then the client's."""
+        refusal = next((call for call in calls if call.refused), None)
+        last = refusal or next(reversed(self.calls), None)
+        if refusal and refusal.status in (404, 405):
+            return self.failure("protocol-mismatch", self._no_such_route(refusal))
+        if self._errors and not (refusal and refusal.status == 422):
+            context = f"the server failed on {last}: " if last else "the server does not start: "
+            return self.verdict(self._errors[0], context, starting=not last)
+        if refusal:
+            error = output.Error(refusal.reason())
+            if self.on_cpu and blame.is_stand_ins(error, starting=False):
+                return self.verdict(error)
+            detail = f"the server answers {refusal} with {refusal.status}: {error.text[:240]}"
+            return self.failure("protocol-mismatch", detail)
+        assert raised
+        error = output.of_exception(raised)
+        if calls and (field := re.search(r"KeyError(?:: |\()('\w+')", error.text)):
+            detail = f"the client needs the field {field[1]}, which the server's answer to {last} lacks"
+            return self.failure("protocol-mismatch", detail)
+        return self.verdict(error, f"the client failed after {last}: " if calls else "the client failed: ")
+
+    def _no_such_route(self, call: Call) -> str:
+        url = f"http://{self.rank.host}:{self.port}"
+        lacking = requests_log.routes_lacking(url, inspect.getsource(self.module) if self.module else "")
+        others = [route for route in lacking if route != call.route]
+        more = f", and also lacks {', '.join(others[:5])}" if others else ""
+        return f"the server answers {call} with {call.status}{more}{' and more' * (len(others) > 5)}"
+
+    def _run(self, call: Callable[[], Any]) -> None:
+        try:
+            if not self.on_cpu:  # each thread has a current card of its own
+                import torch
+
+                getattr(torch, self.rank.device.partition(":")[0]).set_device(self.rank.card)
+            value = call()
+            self.rank.synchronize()
+            self._events.put(("returned", value))
+        except BaseException as error:
+            traceback.print_exc()
+            self._events.put(("raised", error))
+
+    def _listen(self) -> None:
+        tracebacks = output.Tracebacks()
+        while True:
+            line = self.peer.receive()["line"]
+            if line.startswith(output.MARK):
+                what, value = json.loads(line[len(output.MARK) :])
+                self._events.put((what, value))
+            elif error := tracebacks.feed(line):
+                self._events.put(("error", error))
+
+    def _until_listening(self) -> None:
+        while True:
+            try:
+                return socket.create_connection((self.rank.host, self.port)).close()
+            except ConnectionRefusedError:
+                time.sleep(0.1)
+
+    def _name_barriers(self) -> None:
+        """Two releases' barriers may never meet, which is a failure of its own."""
+        from vllm.distributed.utils import StatelessProcessGroup
+
+        barrier = StatelessProcessGroup.barrier
+
+        def named(*arguments: Any, **keywords: Any) -> None:
+            self.enter("barrier", "barrier-mismatch", 0.5)
+            barrier(*arguments, **keywords)
+            self.enter(*self._step)
+
+        StatelessProcessGroup.barrier = named
