@@ -42,7 +42,8 @@ class Agent:
         """Returns the reason for an end that the host did not ask for."""
         # A thread writes, so that a host which has stopped reading cannot hold up the lease.
         threading.Thread(target=self._write, daemon=True).start()
-        self.outbox.put(b"\n" + encode({"event": "hello", "interfaces": system.interfaces()}))
+        hello = {"event": "hello", "interfaces": system.interfaces(), "limits": system.limits()}
+        self.outbox.put(b"\n" + encode(hello))
         wake, _ = system.wake_on_child_exit()
         self.selector.register(0, selectors.EVENT_READ)
         self.selector.register(wake, selectors.EVENT_READ)

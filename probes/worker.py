@@ -9,7 +9,6 @@ import gc
 import importlib
 import os
 import resource
-import runpy
 import select
 import signal
 import socket
@@ -19,11 +18,12 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from inside import inventory, system
+from inside import inventory, system, user_probe
 from inside.rank import ProbeFailure, Rank, RunnerFault, Skipped
 from inside.wire import Channel, Message
 
 HANDSHAKE_MARK = "-- all ranks are ready --"
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EFBIG)
 
 
 def work(descriptor: int, stack: int) -> NoReturn:
@@ -75,7 +75,7 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
                 "resident", data=inventory.take(rank.arguments.get("packages"), spec.get("frameworks"))
             )
             _serve_forks(channel)
-        probe = _find_probe(spec)
+        probe = _find_probe(spec, channel)
         channel.send("ready", identity=rank.claim_device(), settings=inventory.settings())
         channel.receive()
         if rank.world > 1:
@@ -94,8 +94,8 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
             "error",
             text=_describe(error),
             failure=error.failure if isinstance(error, ProbeFailure) else None,
-            runner=isinstance(error, (RunnerFault, MemoryError))
-            or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)),
+            runner=isinstance(error, (RunnerFault, MemoryError, KeyboardInterrupt))
+            or (isinstance(error, OSError) and error.errno in _EXHAUSTED),
         )
 
 
@@ -106,13 +106,11 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:4000] + cause
 
 
-def _find_probe(spec: Message) -> Callable[[Rank], Any]:
+def _find_probe(spec: Message, channel: Channel) -> Callable[[Rank], Any]:
     module, _, name = spec["probe"].partition(":")
     if module == "file":
-        found = runpy.run_path(spec["probe_files"][int(name)])["run"]
-    else:
-        found = getattr(importlib.import_module(f"inside.{module}"), name)
-    probe: Callable[[Rank], Any] = found
+        return user_probe.load(spec["probe_files"][int(name)], channel)
+    probe: Callable[[Rank], Any] = getattr(importlib.import_module(f"inside.{module}"), name)
     return probe
 
 

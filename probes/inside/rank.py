@@ -121,7 +121,8 @@ class Rank:
         """Form torch.distributed's default group on this rank's backend."""
         import torch.distributed as dist
 
-        store = self.store()
+        # torch 2.5 logs the repr of its store, which now and then raises for a bare TCPStore.
+        store = dist.PrefixStore("default", self.store())
         hang = "gloo-connect" if self.backend == "gloo" else "rendezvous-timeout"
         with self.phase("init_process_group", hang):
             dist.init_process_group(

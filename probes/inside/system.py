@@ -7,6 +7,7 @@ import errno
 import fcntl
 import glob
 import os
+import resource
 import signal
 import socket
 import struct
@@ -90,6 +91,16 @@ def oom_kills() -> int:
     """A count that grows when the kernel kills a process for memory."""
     lines = (line for path in OOM_COUNTERS for line in read(path).splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+
+
+def limits() -> dict[str, int]:
+    """The limits that bind this process, by their options of `ulimit`."""
+    names = {"-n": "NOFILE", "-v": "AS", "-d": "DATA", "-f": "FSIZE", "-t": "CPU"}
+    names |= {"-u": "NPROC"} if os.getuid() else {}  # root is exempt from it
+    found = {
+        option: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for option, name in names.items()
+    }
+    return {option: limit for option, limit in found.items() if limit != resource.RLIM_INFINITY}
 
 
 def reserve_port(port: int = 0) -> socket.socket:

@@ -25,12 +25,17 @@ class AgentConnection:
         self.sandbox = sandbox
         self._lease = lease
         self.interfaces: dict[str, str] = {}
+        self.limits: dict[str, int] = {}
         self._inboxes: dict[int, Inbox] = {}
         self._writing = threading.Lock()
         self._greeted, self._over = threading.Event(), threading.Event()
         self._closed = False
-        threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._renew, daemon=True).start()
+        try:
+            for work in (self._listen, self._renew):
+                threading.Thread(target=work, daemon=True).start()
+        except RuntimeError as error:
+            self.close()
+            raise RunnerError(f"this machine allows no more threads (ulimit -u): {error}") from None
 
     @property
     def alive(self) -> bool:
@@ -105,6 +110,7 @@ class AgentConnection:
             return
         if message.get("event") == "hello":
             self.interfaces = message["interfaces"]
+            self.limits = message.get("limits", {})
             self._greeted.set()
         elif inbox := self._inboxes.get(message.get("id", 0)):
             if message["event"] == "ended":

@@ -1,4 +1,4 @@
-"""What all cells of a run share: the sandboxes that are open, the cards, and the rule for time-outs."""
+"""What all cells of a run share: the sandboxes that are open, the cards, and the second run of a failure."""
 
 import contextlib
 import threading
@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.accelerators.pool import LocalCards
+from stackshake.catalogue.signatures import traits
 from stackshake.errors import RunnerError
 from stackshake.probing.connection import LEASE, LEASE_ON_CARDS, AgentConnection
 from stackshake.probing.diagnosis import judge
@@ -16,9 +18,13 @@ from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult
 from stackshake.runtimes.sandbox import Placement
 from stackshake.settings import CORES
+from stackshake.util.limits import check_limits
 from stackshake.util.redact import secret_values
 
 EMULATION_FACTOR = 10
+# The keys of a result's data: how its first run failed, and the user's file that no reuse key covers.
+FIRST_RUN, OWN_CODE = "first_run", "own_code"
+
 Quiet = Callable[[], AbstractContextManager[bool]]
 
 
@@ -48,6 +54,7 @@ class ProbeContext:
 
     def open(self, subject: InstalledStack, placement: Placement) -> AgentConnection:
         self.check_open()
+        check_limits()
         sandbox = subject.environment.start(replace(placement, probe_files=self.options.probe_files))
         link = AgentConnection(sandbox, LEASE_ON_CARDS if placement.devices else LEASE)
         self._links.add(link)
@@ -71,26 +78,46 @@ class ProbeContext:
     def attempt(
         self, name: str, job: Job, subjects: Iterable[InstalledStack], retry: bool = True
     ) -> tuple[ProbeResult, Observation]:
-        """Run a job. A time-out on a busy machine counts only if it repeats with builds paused."""
+        """Run a job. A failure counts only if it repeats, and a pass on that second run is flaky."""
         subjects = list(subjects)
         secrets = [secret for subject in subjects for secret in secret_values(subject.env)]
         emulated = any(subject.emulated for subject in subjects)
-        if emulated:
-            job = _stretched(job, EMULATION_FACTOR)
-        seen = run_job(job)
-        flaky = False
-        if seen.waited and retry:
-            with self._quiet() as building:
-                self.check_open()
-                if building or seen.crowded:
-                    # A rank that was still at work, not waiting, may just need longer.
-                    working = job.backend == "gloo" and any(trace.state in ("R", "D") for trace in seen.ranks)
-                    seen, flaky = run_job(_stretched(job, 3) if working else job), True
+        seen = run_job(_stretched(job, EMULATION_FACTOR) if emulated else job)
         result = judge(name, seen, secrets)
+        if result.status == "fail" and retry:
+            first, seen = result, self._repeat(seen, result)
+            result = judge(name, seen, secrets)
+            if result.status == "pass":
+                result = replace(result, flaky=True, data={**result.data, FIRST_RUN: first.detail})
+            elif seen.waited and seen.waited < first.data.get("deadline", 0):
+                result = first  # which tells of the whole wait
         if seen.waited and emulated:
             detail = f"timed out under emulation, which proves nothing: {result.detail}"
             result = replace(result, status="untested", failure=None, detail=detail)
-        return replace(result, flaky=flaky and result.status == "pass"), seen
+        if own_code := next(filter(None, (trace.own_code for trace in seen.ranks)), None):
+            result = replace(result, data={**result.data, OWN_CODE: own_code})
+        return result, seen
+
+    def _repeat(self, seen: Observation, result: ProbeResult) -> Observation:
+        """A failed job's second run. After a time-out, builds are paused for it."""
+        job = seen.job
+        if job.backend != "gloo":
+            self.stopped.wait(ACCELERATORS[job.accelerator or DEFAULT.name].settling)
+        with self._quiet() if seen.waited else contextlib.nullcontext(False) as building:
+            self.check_open()
+            working = any(trace.state in ("R", "D") for trace in seen.ranks)
+            if seen.waited and (building or seen.crowded):
+                # A rank that was still at work, not waiting, may just need longer.
+                job = _stretched(job, 3) if working and job.backend == "gloo" else job
+            elif seen.waited and (not working or traits(result.failure).between_sides):
+                job = replace(job, known_hang=tuple(trace.place for trace in seen.ranks))
+            return run_job(job)
+
+
+def flaky_note(result: ProbeResult) -> str:
+    """What a cell says of a probe that passed only when it was run again."""
+    first = result.data.get(FIRST_RUN)
+    return f"{result.name} is flaky: it failed once and then passed" + (f" ({first})" if first else "")
 
 
 def _stretched(job: Job, factor: float) -> Job:

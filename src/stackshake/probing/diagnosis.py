@@ -99,25 +99,23 @@ def _hang(seen: Observation) -> tuple[str | None, str]:
     ranks = seen.ranks
     going = all(trace.ready for trace in ranks)
     stuck = [trace for trace in ranks if not trace.report and (going or not trace.ready)]
-    stopped = [trace for trace in stuck if trace.state in ("T", "t")]
-    waiting = [trace for trace in stuck if trace.phase and trace not in stopped]
-    stop_note = f"; {_who(stopped)} had been stopped by a signal" if stopped else ""
+    waiting = [trace for trace in stuck if trace.phase]
     if not waiting:
         who = _who(stuck) if len(ranks) > 1 else "the process"
-        return None, f"{who} hung {_place(stuck[0])} for {seen.waited:g} s{stop_note}"
+        return None, f"{who} hung {_place(stuck[0])} for {seen.waited:g} s"
 
     # The earliest phase in which a rank waits is the one to name: later waits follow from it.
     # Imports do not count, as only freshly started ranks go through them.
     front = min(waiting, key=lambda trace: len(trace.entered) - len(trace.imported))
     phase, failure = front.phase, front.hang
     if not going or len(ranks) == 1:
-        return failure, f"{phase} did not finish within {seen.waited:g} s{stop_note}"
+        return failure, f"{phase} did not finish within {seen.waited:g} s"
     if seen.job.backend != "gloo":
         warnings = (line for trace in ranks for line in _output(trace).splitlines() if " INFO " not in line)
         failure = _recognise("\n".join(warnings)) or failure or "collective-timeout"
     there = [trace for trace in waiting if trace.phase == phase]
     absent = [trace for trace in ranks if phase not in trace.entered]
-    past = [trace for trace in ranks if trace not in (*there, *absent, *stopped)]
+    past = [trace for trace in ranks if trace not in (*there, *absent)]
     if absent:
         detail = f"{_who(absent)} never entered {phase}; {_who(there)} waited"
         elsewhere = [trace for trace in absent if trace.phase]
@@ -125,7 +123,7 @@ def _hang(seen: Observation) -> tuple[str | None, str]:
             detail += f"; {_who(elsewhere[:1])} was in {elsewhere[0].phase}"
     else:
         detail = f"{_who(there)} hung in {phase}" + (f", which {_who(past)} had left" if past else "")
-    return failure, detail + stop_note
+    return failure, detail
 
 
 def _recognise(text: str) -> str | None:

@@ -14,10 +14,12 @@ from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing.connection import AgentConnection, Inbox
 from stackshake.probing.fingerprint import extension_sources
 from stackshake.probing.messages import Event, Message, Operation, RankSpec
+from stackshake.probing.runner_faults import runner_fault
 from stackshake.settings import CORES
 
 # However many phases a probe enters, it ends after this many deadlines.
 LONGEST_RUN = 20
+_KNOWN_HANG_SHARE = 0.25
 # The agent's own limit comes this much later than the host's, in case the host is held up.
 _BACKSTOP = 30.0
 
@@ -51,6 +53,8 @@ class Job:
     arguments: Mapping[str, object] = field(default_factory=dict)
     cards_may_repeat: bool = False
     accelerator: str | None = None  # the stacks'; by default the one whose backend this is
+    # Each rank's `place` when this job last hung. A second hang just there is not waited out in full.
+    known_hang: tuple[str | None, ...] = ()
 
 
 @dataclass(kw_only=True)
@@ -68,6 +72,7 @@ class RankTrace:
     state: str | None = None  # the kernel's, when its stack was taken
     end: Message | None = None
     imported: list[str] = field(default_factory=list)  # the packages that it has begun to import
+    own_code: str | None = None  # a file of the user's that a probe of theirs has imported
 
     @property
     def event(self) -> Event | None:
@@ -76,6 +81,11 @@ class RankTrace:
     @property
     def phase(self) -> str | None:
         return self.phases[-1]["phase"] if self.phases else None
+
+    @property
+    def place(self) -> str | None:
+        """Its phase, or how it has ended."""
+        return self.event or self.phase
 
     @property
     def hang(self) -> str | None:
@@ -143,7 +153,8 @@ class _JobRun:
             for trace in self._ranks:
                 trace.seat.link.send("kill", id=trace.worker)
             raise
-        self._blame_the_runner()
+        if not self._twins and (fault := runner_fault(self._ranks)):
+            raise RunnerError(fault)
         crowded = sum(count >= CORES for count in self._runnable) > len(self._runnable) / 2
         return Observation(
             job=self._job,
@@ -203,6 +214,8 @@ class _JobRun:
         if not self._going:
             return job.import_deadline, self._started + job.import_deadline
         patience = max(t.phases[-1]["patience"] if t.phases else 1 for t in self._ranks if not t.report)
+        if job.known_hang == tuple(trace.place for trace in self._ranks):
+            patience *= _KNOWN_HANG_SHARE
         quiet, whole = job.deadline * patience, job.deadline * LONGEST_RUN
         return min((quiet, self._moved + quiet), (whole, self._started + whole), key=lambda limit: limit[1])
 
@@ -242,6 +255,8 @@ class _JobRun:
             trace.imported += filter(None, [message["package"]])
         elif event == "leave":
             del trace.phases[message["depth"] :]
+        elif event == "own-code":
+            trace.own_code = message["text"]
         elif event == "ready":
             trace.ready = message
         elif event == "listening":
@@ -273,22 +288,6 @@ class _JobRun:
                     raise RunnerError("the probes' agent has stopped answering")
                 return
             self._hear(due - time.monotonic(), frozen=True)
-
-    def _blame_the_runner(self) -> None:
-        for trace in self._ranks:
-            report, end = trace.report or Message(), trace.end or Message()
-            if end.get("oom"):
-                raise RunnerError(
-                    f"rank {trace.rank} was killed for memory: this machine has too little free"
-                )
-            if report.get("runner"):
-                raise RunnerError(report["text"])
-            if trace.event == "ended" and end["asked"]:
-                raise RunnerError(f"rank {trace.rank} outlived its limit while this process was held up")
-            if trace.event == "ended" and end["code"] is None:
-                raise RunnerError(
-                    f"rank {trace.rank} was lost with the process that forks it {end['log'][-200:]}"
-                )
 
 
 def _runnable_others() -> int:

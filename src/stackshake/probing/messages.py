@@ -7,7 +7,7 @@ from stackshake.catalogue.probes import Role
 
 # "resident" comes from a fork server that has imported. "lost" is the host's own, when the agent is gone.
 Event = Literal[
-    "hello", "enter", "leave", "ready", "listening", "offer", "inspected",
+    "hello", "enter", "leave", "ready", "listening", "offer", "inspected", "own-code",
     "done", "resident", "skipped", "error", "ended", "lost",
 ]  # fmt: skip
 Operation = Literal["renew", "start", "tell", "inspect", "kill"]
@@ -39,6 +39,7 @@ class Message(TypedDict, total=False):
     event: Event
     id: int  # of the worker; in all but hello
     interfaces: dict[str, str]  # hello: each address's interface
+    limits: dict[str, int]  # hello: those of `ulimit` that are set, by its option
     phase: str  # enter
     hang: str | None  # enter: the failure that a hang here is
     patience: float  # enter
@@ -50,7 +51,7 @@ class Message(TypedDict, total=False):
     value: object  # offer
     state: str  # inspected: the kernel's, such as R or S
     data: Any  # done: the probe's own; resident: an Inventory
-    text: str  # skipped, error
+    text: str  # skipped, error; own-code: a path
     failure: str | None  # error: an id from the catalogue
     runner: bool  # error: the machine is to blame
     code: int | None  # ended: the exit code, minus a signal, or None if it was lost

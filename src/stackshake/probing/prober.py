@@ -12,7 +12,7 @@ from stackshake.catalogue.probes import MOST_RANKS, TOPOLOGIES, ProbeSpec
 from stackshake.errors import InputError, RunnerError
 from stackshake.frameworks import FRAMEWORKS, built_in, probe_names
 from stackshake.probing.cell import CellProbeRun, FaultInjection
-from stackshake.probing.context import ProbeContext, Quiet
+from stackshake.probing.context import OWN_CODE, ProbeContext, Quiet, flaky_note
 from stackshake.probing.fork_server import ForkServer, Sides, preloaded, start_fork_server
 from stackshake.probing.predictions import predict
 from stackshake.probing.selection import for_cell, unreachable_syncs
@@ -89,17 +89,22 @@ class Prober:
             raise UnfinishedStack(fault, self._outcome(run, sides, last, fault))
         return self._outcome(run, sides, last)
 
-    def pair(self, trainer: InstalledStack, server: InstalledStack) -> Outcome:
-        """Probe a trainer against a server."""
+    def pair(
+        self, trainer: InstalledStack, server: InstalledStack, *, earlier: Sequence[ProbeResult] = ()
+    ) -> Outcome:
+        """Probe a trainer against a server. `earlier` has the probes that a side is known to fail alone."""
         # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
         first, second = self._both(server, trainer, trainer.id + _TWIN * (trainer.id == server.id))
         sides: Sides = {"server": first, "trainer": second}
         run = CellProbeRun(self._context, sides)
         for role, side in sides.items():
-            for result in side.broken.values():
+            if result := side.broken.get("torch"):
                 detail = f"the {role}, {side.subject.id}, is broken by itself: {result.detail}"
                 return replace(self._outcome(run, sides), verdict="untested", detail=detail)
-        run.run(self._probes(sides))
+        probes, left_out = self._probes(sides), {each.name for each in earlier}
+        run.run([probe for probe in probes if probe.name not in left_out], earlier)
+        for name in left_out - {probe.name for probe in probes}:
+            del run.results[name]
         unreachable = unreachable_syncs(ACCELERATORS[first.accelerator].library, sides)
         run.results.update((each.name, each) for each in unreachable if self._wanted(each.name))
         outcome, by_rule = self._outcome(run, sides), {rule.failure for rule in PAIR_RULES}
@@ -182,7 +187,8 @@ class Prober:
         verdict, detail = verdict_of(probes, run.crossed and not self._options.only)
         hardware = self._context.hardware
         driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
-        flaky = [f"{probe.name} timed out on a busy machine, then passed" for probe in probes if probe.flaky]
+        flaky = [flaky_note(probe) for probe in probes if probe.flaky]
+        own_code = any(OWN_CODE in probe.data for probe in probes)
         shared = any(probe.data.get("shared_card") for probe in probes)
         return Outcome(
             verdict="error" if fault else verdict,
@@ -191,7 +197,7 @@ class Prober:
             notes=(*run.notes, *flaky),
             versions={role: side.versions | driver for role, side in sides.items()},
             topology=None if "stack" in sides else "two-hosts" if shared else self._options.topology,
-            reusable=run.reusable and not fault,
+            reusable=run.reusable and not fault and not own_code,
             accelerator=first.accelerator,
             arch=first.inventory["arch"],
             packages=first.inventory["installed"] if "stack" in sides else {},

@@ -1,6 +1,7 @@
 """The user's own probes, one file each."""
 
 import ast
+import difflib
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -48,8 +49,10 @@ def _read(path: Path, index: int) -> ProbeSpec:
         raise InputError(f"{path}: {error.strerror}") from None
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path}:{getattr(error, 'lineno', None) or 1}: {error.args[0]}") from None
-    if not any(isinstance(node, ast.FunctionDef) and node.name == "run" for node in tree.body):
-        raise InputError(f"{path}: a probe file must define `def run(rank):`")
+    _check_run(path, tree)
+    used = {
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    }
     given = {}
     for node in tree.body:
         if not isinstance(node, ast.Assign | ast.AnnAssign):
@@ -60,6 +63,8 @@ def _read(path: Path, index: int) -> ProbeSpec:
             if not isinstance(node.value, ast.Constant) or not is_valid(node.value.value):
                 raise InputError(f"{path}:{node.lineno}: {name} must be {expected}")
             given[name] = ast.literal_eval(node.value)
+        elif name not in used and (near := difflib.get_close_matches(name.upper(), _SETTINGS, 1, 0.75)):
+            raise InputError(f"{path}:{node.lineno}: {name} is no setting; did you mean {near[0]}?")
     kind = given.get("KIND", "stack")
     runs_on = given.get("RUNS_ON", "cpu")
     return ProbeSpec(
@@ -72,3 +77,20 @@ def _read(path: Path, index: int) -> ProbeSpec:
         vllm=given.get("NEEDS_VLLM", False),
         deadline=given.get("DEADLINE"),
     )
+
+
+def _check_run(path: Path, tree: ast.Module) -> None:
+    runs = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "run"]
+    if not runs:
+        raise InputError(f"{path}: a probe file must define `def run(rank):`")
+    if not runs[-1].decorator_list and (line := _first_yield(runs[-1])):
+        raise InputError(f"{path}:{line}: `run` must not yield, or none of it would run")
+
+
+def _first_yield(scope: ast.AST) -> int:
+    """The line of a `yield` that belongs to this function and not to one inside it, or 0."""
+    if isinstance(scope, ast.Yield | ast.YieldFrom):
+        return scope.lineno
+    inner = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    children = (child for child in ast.iter_child_nodes(scope) if not isinstance(child, inner))
+    return next(filter(None, map(_first_yield, children)), 0)

@@ -31,6 +31,7 @@ class InstalledStack:
     role: StackRole = "both"
     named: tuple[str, ...] = ()  # the distributions that its entry or its files name
     overridden: tuple[str, ...] = ()  # those that are installed against their dependants' wishes on purpose
+    toolkit: str | None = None  # the release of its accelerator's toolkit that its lock names
 
     @cached_property
     def cards(self) -> CardSource | None:
@@ -51,6 +52,7 @@ class ProbeOptions:
     only: tuple[str, ...] = ()
     fresh: bool = False  # never fork ranks
     import_deadline: float = 300
+    topology_stated: bool = False  # else the default yields to the accelerator's own
 
     def fingerprint(self) -> str:
         """A hash of these options, the user's probes and stackshake's own code."""

@@ -22,7 +22,7 @@ class ProbeResult:
     detail: str = ""  # one line: the cause, or why it could not run
     log: str = ""  # bounded; the output and stacks of every rank
     blocked_by: str | None = None  # the failed probe that this one depends on
-    flaky: bool = False  # timed out on a busy machine, then passed on a quiet one
+    flaky: bool = False  # failed once, and passed when it was run again unchanged
     known: str | None = None  # the reason that matrix.yaml gives for this known failure
     data: Mapping[str, Any] = field(default_factory=dict)  # transport, bandwidth, a switch that helps
 

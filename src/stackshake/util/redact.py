@@ -7,17 +7,38 @@ from collections.abc import Iterable, Mapping
 MASK = "***"
 
 # Whole words of a name, so that TOKENIZERS_PARALLELISM and NCCL_IB_PKEY are not secrets.
-_SECRET_WORD = r"(?:token|secret|password|passwd|passphrase|credentials?|apikey|auth|key|pat)"
-_SECRET_NAME = re.compile(rf"(?:^|[_.-]){_SECRET_WORD}(?:$|[_.-])|(?:token|secret|password)$", re.I)
-_VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
+_SECRET_WORD = (
+    r"(?:(?:api|access|auth|secret|private|app)_?(?:keys?|tokens?)"
+    r"|token|secrets?|passwords?|passwd|passphrase|credentials?|creds|auth|key|pat)\d*"
+)
+# These only end a longer name: PWD is the working folder.
+_SECRET_SUFFIX = r"[_.-](?:pass|pwd|pw|ak|sk|keys|dsn|cookie)\d*$"
+_SECRET_NAME = re.compile(
+    rf"(?:^|[_.-]){_SECRET_WORD}(?:$|[_.-])|(?:token|secret|passw(?:or)?d|(?:api|access|secret)key)\d*$"
+    rf"|{_SECRET_SUFFIX}",
+    re.I,
+)
+_NO_SECRETS = frozenset({"true", "false", "yes", "none", "null", "off", MASK})
+_SHORT = 6  # a shorter secret is masked only as a whole word
+_VALUE = r"""(?:\[[^\]\n]{1,4096}\]|"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
+# In a setting's value, all between a user's name and the last @ is a password, even if it looks like a port.
+_PASSWORD_IN_VALUE = re.compile(r"((?:^|://|\s)[^\s:/@]{0,100}:)(?!//)(\S{1,2048})(?=@(?!sha256:)[\w\[])")
 _PATTERNS = (
     re.compile(r"(://)[^/\s]{1,2048}(?=@)"),
+    re.compile(r"(://)[^\s:/@]{0,100}:(?!\d{1,5}/)\S{1,500}(?=@(?!sha256:)[\w\[])"),
+    re.compile(r"((?<![\w./:@-])[\w.-]{1,100}:)(?![:/])[^\s\"']{1,200}(?=@(?!sha256:|[A-Z]+_\d)[\w\[])"),
+    # vLLM's --api-key takes several. A version, or a short plain word, is taken for the text going on.
+    re.compile(
+        r"(--api[-_]keys?[ =] *)[^\s-]\S*"
+        r"(?: +(?!-|v?\d+\.\d|[a-z]{1,8}\b(?![\w-])(?! +--))[^\s\\|&;>]+){1,16}"
+    ),
     re.compile(
         r"(\b(?:authorization[\"']?[:=] *[\"']?(?:basic |bearer |token )?|bearer ))[\w.~+/=-]{8,}", re.I
     ),
     re.compile(
-        r"((?:[_-](?:token|key|pat)|secret|password|passwd|passphrase|credentials?|apikey|[?&](?:token|sig|signature))"
-        rf"[\"']? ?[=:] *){_VALUE}",
+        r"((?:[_-](?:token\d*|key\d*|pat|pwd)|secret|password|passwd|passphrase|credentials?"
+        r"|(?:api|access|secret)[_-]?keys?|(?-i:_(?:PASS|AK|SK))|[?&](?:token|sig|signature))"
+        rf"[\"']?[ \t]{{0,40}}[=:][ \t]*){_VALUE}",
         re.I,
     ),
     re.compile(rf"((?:\btoken=|--[\w-]{{0,40}}(?:token|key|secret|password)[ =] *)){_VALUE}", re.I),
@@ -46,13 +67,20 @@ def is_secret_name(name: str) -> bool:
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
     """The values in `env` that must never be shown, wherever they turn up."""
-    return [value for name, value in env.items() if is_secret_name(name) and len(value) >= 6]
+    found = [value for name, value in env.items() if is_secret_name(name)]
+    found += [
+        match[2] for value in env.values() if "@" in value for match in _PASSWORD_IN_VALUE.finditer(value)
+    ]
+    return [value for value in found if len(value) >= 3 and value.lower() not in _NO_SECRETS]
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask what looks like a credential, the given `secrets`, and those of this process's environment."""
     for secret in sorted({*secrets, *secret_values(os.environ)} - {""}, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+        if len(secret) >= _SHORT:
+            text = text.replace(secret, MASK)
+        elif secret in text:
+            text = re.sub(rf"(?<![^\W_])(?<!\d\.){re.escape(secret)}(?![^\W_]|\.\d)", MASK, text)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
@@ -67,4 +95,7 @@ def redact_prose(text: str) -> str:
 
 
 def redact_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: MASK if is_secret_name(name) else redact(value) for name, value in env.items()}
+    return {
+        name: MASK if is_secret_name(name) else _PASSWORD_IN_VALUE.sub(rf"\g<1>{MASK}", redact(value))
+        for name, value in env.items()
+    }

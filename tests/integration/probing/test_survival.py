@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from stackshake.errors import RunnerError
+from stackshake.probing import job
 from stackshake.probing.diagnosis import LOG_LIMIT
 from stackshake.util.resources import PROBES
 from stand_ins import eventually, is_running, own_prober, small_stack, write
@@ -58,10 +61,10 @@ def test_leaving_with_status_zero_is_no_pass(tmp_path, deed):
     assert run_deed(tmp_path, deed).status == "fail"
 
 
-def test_a_stopped_rank_is_named_and_killed(tmp_path):
-    result = run_deed(tmp_path, "os.kill(os.getpid(), signal.SIGSTOP)", deadline=1.5)
-    assert result.status == "fail"
-    assert "rank 1 had been stopped by a signal" in result.detail
+def test_a_stopped_rank_blames_the_runner_and_is_killed(tmp_path):
+    with pytest.raises(RunnerError, match="rank 1 was stopped by a signal"):
+        run_deed(tmp_path, "os.kill(os.getpid(), signal.SIGSTOP)", deadline=1.5)
+    assert not any(map(is_running, pids(tmp_path)))
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -103,10 +106,56 @@ def test_a_rank_that_never_stops_talking_still_meets_a_deadline(tmp_path, deed):
     assert "deadline" in run_deed(tmp_path, deed, deadline=0.1).data
 
 
-def test_a_kill_from_outside_is_a_death(tmp_path):
-    assert (
-        run_deed(tmp_path, "os.kill(os.getpid(), signal.SIGKILL)").detail == "rank 1 died of SIGKILL in work"
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGHUP"])
+def test_a_signal_from_outside_blames_the_runner(tmp_path, name):
+    with pytest.raises(RunnerError, match=f"rank 1 was ended from outside, by {name}"):
+        run_deed(tmp_path, f"signal.signal(1, signal.SIG_DFL)\nos.kill(os.getpid(), signal.{name})")
+
+
+@pytest.mark.parametrize("fault", ["raise OSError('by chance')", "ctypes.string_at(0)", "time.sleep(1000)"])
+def test_a_failure_that_does_not_repeat_is_a_flaky_pass(tmp_path, fault):
+    deed = f"if not os.path.exists('{tmp_path}/once'):\n    open('{tmp_path}/once', 'w')\n    {fault}"
+    with own_prober(tmp_path, probe_source(tmp_path, deed), deadline=3) as prober:
+        outcome = prober.stack(small_stack(tmp_path / "stack"))
+    assert (outcome.verdict, outcome.probes[0].flaky) == ("partial", True)
+    assert outcome.notes[0].startswith("mine is flaky: it failed once and then passed (rank 1")
+
+
+def test_a_hang_at_the_same_place_is_not_waited_out_twice(tmp_path, monkeypatch):
+    waits = []
+
+    def run_job(each):
+        seen = job.run_job(each)
+        waits.append(seen.waited)
+        return replace(seen, crowded=False)
+
+    monkeypatch.setattr("stackshake.probing.context.run_job", run_job)
+    result = run_deed(tmp_path, "time.sleep(1000)", deadline=2)
+    assert (waits[-2:], result.data["deadline"]) == ([2, 0.5], 2)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("limit", ["-v 2000000", "-v 3500000", "-n 24", "-n 34"])
+def test_a_low_ulimit_is_never_blamed_on_a_healthy_stack(stack_python, limit):
+    doctor = [sys.executable, "-m", "stackshake", "doctor", "--python", stack_python]
+    done = subprocess.run(
+        ["bash", "-c", f'ulimit {limit}; exec "$@"', "-", *doctor], capture_output=True, text=True
     )
+    assert done.returncode in (0, 3), done.stdout
+    assert "Traceback" not in done.stderr
+
+
+def test_a_failure_under_a_tight_limit_names_the_limit(tmp_path):
+    tight = {"sitecustomize.py": "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))"}
+    with pytest.raises(RunnerError, match=r"100 open files \(ulimit -n\)"):
+        run_deed(tmp_path, "os.abort()", stack=small_stack(tmp_path / "stack", files=tight))
+
+
+def test_too_few_processes_end_a_run_before_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.getuid", lambda: 1000)
+    monkeypatch.setattr("resource.getrlimit", lambda kind: (10 if kind == resource.RLIMIT_NPROC else -1,) * 2)
+    with pytest.raises(RunnerError, match="only 10 processes"):
+        run_deed(tmp_path, "pass")
 
 
 def test_a_kill_that_the_kernel_counts_as_for_memory_blames_the_runner(tmp_path):
@@ -125,14 +174,19 @@ def test_a_kill_that_the_kernel_counts_as_for_memory_blames_the_runner(tmp_path)
 
 @pytest.mark.parametrize(
     ("deed", "message"),
-    [("bytearray(1 << 60)", "MemoryError"), ("open('/dev/full', 'wb', 0).write(b'x')", "No space left")],
+    [
+        ("bytearray(1 << 60)", "MemoryError"),
+        ("open('/dev/full', 'wb', 0).write(b'x')", "No space left"),
+        ("raise ImportError('libtorch_cuda.so: failed to map segment from shared object')", "failed to map"),
+        ("raise RuntimeError('socket: Too many open files')", "Too many open files"),
+    ],
 )
 def test_a_lack_of_memory_or_disk_blames_the_runner(tmp_path, deed, message):
     with pytest.raises(RunnerError, match=message):
         run_deed(tmp_path, deed)
 
 
-def test_a_lost_resident_is_the_runners_fault_and_starts_again(tmp_path):
+def test_a_lost_fork_server_is_the_runners_fault_and_starts_again(tmp_path):
     deed = f"""if not os.path.exists("{tmp_path}/once"):
     open("{tmp_path}/once", "w").close()
     os.kill(os.getppid(), signal.SIGKILL)

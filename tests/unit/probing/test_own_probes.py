@@ -65,6 +65,14 @@ def test_each_side_imports_once_until_it_is_released(tmp_path):
         ("a.py", "x = 1\ndef run(:", r"a\.py:2: "),
         ("a.py", "x = 1", "must define"),
         ("a.py", "def run(rank): pass\nRANKS = 'two'", r"a\.py:2: RANKS must be"),
+        (
+            "a.py",
+            "RUN_ON = 'cards'\ndef run(rank): pass",
+            r"a\.py:1: RUN_ON is no setting; did you mean RUNS_ON",
+        ),
+        ("a.py", "kind = 'pair'\ndef run(rank): pass", "did you mean KIND"),
+        ("a.py", "def run(rank):\n    if rank:\n        yield", r"a\.py:3: `run` must not yield"),
+        ("a.py", "async def run(rank): pass", "must define"),
         ("gloo.py", "def run(rank): pass", "already a probe"),
         ("a b.py", "def run(rank): pass", "named after its file"),
     ],
@@ -99,3 +107,28 @@ def test_an_error_is_named_by_the_catalogue_and_else_by_its_phase(tmp_path, erro
     with own_prober(tmp_path, source) as prober:
         (result,) = prober.stack(small_stack(tmp_path / "stack")).probes
     assert (result.status, result.failure) == ("fail", failure)
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("def run(rank): return rank.rank == 0", "fail"),
+        ("def run(rank): assert rank.rank > 5", "fail"),
+        ("def run(rank): return (rank.check(False, '') for _ in 'a')", "untested"),
+        ("RANK = 0\ndef run(rank):\n    def inner(): yield\n    return RANK", "pass"),
+    ],
+)
+def test_a_probe_that_checks_nothing_by_mistake_does_not_pass(tmp_path, source, status):
+    with own_prober(tmp_path, source) as prober:
+        assert (
+            prober.stack(small_stack(tmp_path / "s", env={"PYTHONOPTIMIZE": "1"})).probes[0].status == status
+        )
+
+
+@pytest.mark.parametrize(("module", "reusable"), [("helper", False), ("colorsys", True)])
+def test_a_probe_that_imports_the_users_other_files_is_never_reused(tmp_path, module, reusable):
+    write(tmp_path / "lib/helper.py", "")
+    source = f"import sys\nsys.path.append({str(tmp_path / 'lib')!r})\ndef run(rank): import {module}"
+    with own_prober(tmp_path, source) as prober:
+        outcome = prober.stack(small_stack(tmp_path / "stack"))
+    assert (outcome.verdict, outcome.reusable) == ("partial", reusable)
