@@ -14,6 +14,7 @@ import os
 import re
 import ssl
 import sys
+import tarfile
 import threading
 import zipfile
 from dataclasses import dataclass
@@ -59,6 +60,39 @@ def make_wheel(name, version, requires=(), files=None, tag="py3-none-any", requi
             archive.writestr(zipfile.ZipInfo(path), data)
         archive.writestr(zipfile.ZipInfo(f"{info}/RECORD"), f"{record}{info}/RECORD,,\n")
     return File(name, version, f"{module}-{version}-{tag}.whl", buffer.getvalue(), requires_python)
+
+
+_BACKEND = """
+import glob, os, shutil
+{first}
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    (wheel,) = glob.glob("*.whl")
+    return os.path.basename(shutil.copy(wheel, folder))
+"""
+
+
+def source_tree(name, version, requires=(), first="", build_requires=()):
+    """The files of a project that builds with no tools, after running `first`."""
+    wheel = make_wheel(name, version, requires)
+    system = f"requires = {json.dumps(list(build_requires))}\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    info = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    return {
+        "pyproject.toml": f"[build-system]\n{system}\n".encode(),
+        "backend.py": _BACKEND.format(first=first).encode(),
+        "PKG-INFO": "\n".join([*info, *(f"Requires-Dist: {each}" for each in requires), ""]).encode(),
+        wheel.filename: wheel.data,
+    }
+
+
+def make_source(name, version, requires=(), **options):
+    """A source archive of `source_tree`."""
+    stem, buffer = f"{name.replace('-', '_')}-{version}", io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for path, data in source_tree(name, version, requires, **options).items():
+            member = tarfile.TarInfo(f"{stem}/{path}")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return File(name, version, f"{stem}.tar.gz", buffer.getvalue())
 
 
 class LocalIndex:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from stackshake.locking.additions import SERVERS, axes_as_packages
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
@@ -14,6 +15,9 @@ _TITLES = {
     "stack": "The rest of the stack",
     "overrides": "What changes most often comes last",
     "sources": "Packages with no wheel, built against all of the above",
+    "dependencies": "What the added packages need, over the layers of the stack without them",
+    "added": "The added packages",
+    "added-sources": "Added packages and dependencies with no wheel, built against all of the above",
 }
 # Libraries that come with torch. Other nvidia-* packages come with vLLM, and would split the shared layer.
 _CUDA_LIBRARY = re.compile(
@@ -32,6 +36,7 @@ _UNPACKED = 2.2
 class Layer:
     name: str
     pins: tuple[Pin, ...]
+    removed: tuple[str, ...] = ()  # packages of the layers below that are uninstalled first
 
     @property
     def title(self) -> str:
@@ -39,7 +44,7 @@ class Layer:
 
     @property
     def command(self) -> str:
-        if self.name != "sources":
+        if not any(pin.is_source for pin in self.pins):
             return "install-pinned"
         device = "VLLM_TARGET_DEVICE=empty " * any(pin.name == "vllm" for pin in self.pins)
         return f"{device}install-pinned --no-build-isolation"
@@ -51,7 +56,14 @@ class Layer:
 
 
 def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
-    asked_for = set(map(package_name, stack.packages))
+    """The layers in the order of their install. One may replace a package of those below."""
+    asked_for = {package_name(each) for each in axes_as_packages(stack).packages}
+    asked_below = asked_for & SERVERS.keys() if lock.bare else asked_for
+    below = lock.bare.pins if lock.bare else lock.pins
+    added = [pin for pin in lock.pins if pin not in below]
+
+    def place_added(pin: Pin) -> str:
+        return "added-sources" if pin.is_source else "added" if pin.name in asked_for else "dependencies"
 
     def place(pin: Pin) -> str:
         if pin.is_source:
@@ -60,9 +72,14 @@ def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
             return "nvidia"
         if pin.name in ("torch", "triton"):
             return "torch"
-        if pin.name.startswith("nvidia-nccl") or pin.name in asked_for:
+        if pin.name.startswith("nvidia-nccl") or pin.name in asked_below:
             return "overrides"
         return "libraries" if _SLOW_LIBRARY.fullmatch(pin.name) else "stack"
 
-    layers = (Layer(name, tuple(pin for pin in lock.pins if place(pin) == name)) for name in _TITLES)
-    return [layer for layer in layers if layer.pins]
+    places = {pin: place(pin) for pin in below} | {pin: place_added(pin) for pin in added}
+    removed = tuple(pin.name for pin in below if pin.name not in lock.packages)
+    layers = (
+        Layer(name, tuple(pin for pin in places if places[pin] == name), removed * (name == "dependencies"))
+        for name in _TITLES
+    )
+    return [layer for layer in layers if layer.pins or layer.removed]

@@ -90,9 +90,10 @@ class Conflict(Unbuildable):
 class NoWheel(Unbuildable):
     """A package that resolves, and of which no wheel can be had or built."""
 
-    def __init__(self, package: str, message: str, log: str = "") -> None:
+    def __init__(self, package: str, message: str, log: str = "", version: str = "") -> None:
         super().__init__(message, log)
         self.package = package
+        self.version = version  # of the source that did not build
 
 
 class IncompleteIndex(RunnerError):

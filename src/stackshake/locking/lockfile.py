@@ -33,6 +33,9 @@ _FACT_FORMS = {
     "torch_build": r"cpu|cu\d+",
     "cann": r"[\w.]+",
     "substitute": "true",
+    "bare": r"[0-9a-f]+",
+    "added": r"[a-z0-9 -]+",
+    "replaced": _PIN.pattern,
 }
 
 
@@ -81,6 +84,18 @@ class Pin:
     def requirement(self) -> str:
         return f"{self.name}=={self.version} --hash=sha256:{self.sha256}"
 
+    @property
+    def line(self) -> str:
+        return f"{self.requirement}  # {self.filename} {self.size}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BareStack:
+    """The pins of a stack without the packages that it adds. An image installs them first."""
+
+    inputs: str
+    pins: tuple[Pin, ...]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
@@ -93,6 +108,7 @@ class Lock:
     cann: str | None = None
     substitute: bool = False  # a CUDA build of torch stands in for +cpu
     notes: tuple[str, ...] = ()
+    bare: BareStack | None = None
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -118,13 +134,20 @@ class Lock:
         lines = [f"# stackshake lock, format {FORMAT}. Written by `stackshake lock`."]
         lines += [f"# {name}: {value}" for name, value in facts.items() if value]
         lines += [f"# note: {json.dumps(note)}" for note in self.notes]
-        lines += [f"# packages: {len(self.pins)}"]
-        lines += [f"{pin.requirement}  # {pin.filename} {pin.size}" for pin in self.pins]
+        if self.bare:
+            added = " ".join(pin.name for pin in self.pins if pin not in self.bare.pins)
+            lines += [f"# bare: {self.bare.inputs}", *([f"# added: {added}"] if added else [])]
+            lines += [f"# replaced: {pin.line}" for pin in self.bare.pins if pin not in self.pins]
+        lines += [f"# packages: {len(self.pins)}", *(pin.line for pin in self.pins)]
         return "\n".join(lines) + "\n"
 
 
 def requirements(pins: Iterable[Pin]) -> str:
     return "".join(f"{pin.requirement}\n" for pin in pins)
+
+
+def _pin(found: re.Match[str]) -> Pin:
+    return Pin(**{**found.groupdict(), "size": int(found["size"])})  # type: ignore[arg-type]
 
 
 def read_lock(path: Path) -> Lock:
@@ -138,10 +161,10 @@ def read_lock(path: Path) -> Lock:
         raise damaged(1, "not a stackshake lock")
     if int(title[1]) > FORMAT:
         raise InputError(f"{path} has lock format {title[1]}; upgrade stackshake to read it")
-    facts, notes, pins = {}, [], []
+    facts, notes, pins, replaced = {}, [], [], []
     for number, line in enumerate(map(str.strip, lines), 1):
         if pin := _PIN.fullmatch(line):
-            pins.append(Pin(**{**pin.groupdict(), "size": int(pin["size"])}))  # type: ignore[arg-type]
+            pins.append(_pin(pin))
         elif fact := _FACT.fullmatch(line):
             if fact[1] == "note":
                 try:
@@ -150,6 +173,8 @@ def read_lock(path: Path) -> Lock:
                     raise damaged(number, "a note that is not a quoted text") from None
             elif not re.fullmatch(_FACT_FORMS.get(fact[1], ".*"), fact[2], re.ASCII):
                 raise damaged(number, f"a bad value for {fact[1]}")
+            elif fact[1] == "replaced" and (pin := _PIN.fullmatch(fact[2])):
+                replaced.append(_pin(pin))
             facts[fact[1]] = fact[2]
         elif line and not line.startswith("#"):
             raise damaged(number, "not a pinned package")
@@ -157,6 +182,8 @@ def read_lock(path: Path) -> Lock:
         raise damaged(1, f"{missing[0]} is missing")
     if facts.get("packages") != str(len(pins)):
         raise damaged(len(lines), f"{len(pins)} packages, which is not the number in its header")
+    added = facts.get("added", "").split()
+    below = sorted((*replaced, *(pin for pin in pins if pin.name not in added)), key=lambda pin: pin.name)
     return Lock(
         inputs=facts["inputs"],
         target=Target(python=facts["python"], arch=facts["arch"], glibc=facts["glibc"]),
@@ -167,4 +194,5 @@ def read_lock(path: Path) -> Lock:
         cann=facts.get("cann"),
         substitute="substitute" in facts,
         notes=tuple(notes),
+        bare=BareStack(inputs=facts["bare"], pins=tuple(below)) if "bare" in facts else None,
     )

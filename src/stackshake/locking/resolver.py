@@ -1,6 +1,7 @@
 """Asking uv: what a request resolves to on a target, and where the files are."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -32,6 +33,7 @@ TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
 _CACHE_LIMIT = GB
+_OUTPUT = "pylock.toml"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +47,12 @@ class Request:
     exempt: frozenset[str] = frozenset()  # from the cutoff
     later: Mapping[str, datetime] = field(default_factory=dict)  # a cutoff of their own
     sources: frozenset[str] = frozenset()  # built from source; all else is a wheel
-    metadata: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "name==version": its requirements
+    metadata: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # requirements, by name[==version]
     torch_build: str | None = None
     dependencies: bool = True
+    wheels: frozenset[str] | None = None  # if given, only these must be wheels; others may be a newer source
+    constraints: tuple[str, ...] = ()
+    preferred: Mapping[str, str] = field(default_factory=dict)  # versions to keep where the rest allows it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +87,16 @@ def trim_resolver_cache() -> None:
         subprocess.run(command, env={"UV_LOCK_TIMEOUT": "2"}, stdin=subprocess.DEVNULL, capture_output=True)
 
 
+def _packages(output: Path) -> list[dict[str, Any]]:
+    """The packages of uv's answer, with a URL for each file."""
+    packages = list(tomllib.loads(output.read_text(encoding="utf-8")).get("packages", []))
+    for package in packages:
+        for file in (*package.get("wheels", ()), package.get("sdist", {})):
+            if "path" in file:
+                file["url"] = Path(os.path.normpath(output.parent / file["path"])).as_uri()
+    return packages
+
+
 @dataclass(frozen=True)
 class Resolver:
     """uv, set to the user's indexes and one target."""
@@ -114,6 +129,9 @@ class Resolver:
     def locate(self, pins: Iterable[Pin], torch_build: str | None = None) -> dict[str, str]:
         """The URL of each pin's file, by its name."""
         pins = list(pins)
+        first = list({pin.name: pin for pin in pins}.values())
+        if others := [pin for pin in pins if pin not in first]:  # uv takes one release of a name at a time
+            return self.locate(first, torch_build) | self.locate(others, torch_build)
         wanted = tuple(f"{pin.name}=={pin.version}" for pin in pins)
         request = Request(
             requirements=wanted,
@@ -141,14 +159,16 @@ class Resolver:
         return (best, -build[0] if build else 0, pin.filename)
 
     def _files(self, package: dict[str, Any], request: Request) -> list[Release]:
-        from_source = package["name"] in request.sources
+        from_source = package["name"] in request.sources or (
+            request.wheels is not None and not package.get("wheels")
+        )
         files: list[dict[str, Any]] = [package.get("sdist", {})] if from_source else package.get("wheels", [])
         if not files or not all(files):
             name = package["name"]
             raise NoWheel(name, f"{name} is not a release on an index, so it cannot be pinned by hash")
         releases = []
         for file in files:
-            url = file.get("url") or Path("/", file["path"]).as_uri()
+            url = file["url"]
             pin = Pin(
                 name=package["name"],
                 version=package["version"],
@@ -173,7 +193,7 @@ class Resolver:
             try:
                 done = subprocess.run(
                     self._command(request, Path(scratch)),
-                    cwd="/",  # so that the paths of local files come out absolute
+                    cwd=scratch,
                     env=self.indexes.uv_environment(links),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
@@ -183,16 +203,15 @@ class Resolver:
                 )
             except subprocess.TimeoutExpired:
                 raise RunnerError(f"the resolver gave no answer in {_DEADLINE} s") from None
-        if done.returncode == 0:
-            return list(tomllib.loads(done.stdout).get("packages", []))
+            if done.returncode == 0:
+                return _packages(Path(scratch, _OUTPUT))
         log = redact(done.stderr, self.indexes.secrets())
         if is_conflict(done.stderr):
             raise Conflict(log)
         broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
         if broken and "build backend returned an error" in log and "No space left" not in log:
-            raise NoWheel(
-                package_name(broken[1]), f"{broken[1]} has no wheel, and its source does not build", log
-            )
+            message = f"{broken[1]} has no wheel, and its source does not build"
+            raise NoWheel(package_name(broken[1]), message, log, broken[1].partition("==")[2])
         hint = log.partition("hint: ")[2] if "No solution found" in log else log.removeprefix("error: ")
         raise RunnerError(f"the package index failed: {' '.join(hint.split())[:500]}")
 
@@ -202,10 +221,10 @@ class Resolver:
             return str(scratch / name)
 
         config = [
-            f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\n'
-            f"requires-dist = {json.dumps(needs)}"
+            f'[[dependency-metadata]]\nname = "{name}"\nrequires-dist = {json.dumps(needs)}\n'
+            + f'version = "{version}"' * bool(version)
             for release, needs in request.metadata.items()
-            for name, version in [release.split("==")]
+            for name, _, version in [release.partition("==")]
         ]
         glibc = int(self.target.glibc.partition(".")[2])
         known_to_uv = max(minor for minor in (17, 28, *range(31, 41)) if minor <= max(glibc, 17))
@@ -215,12 +234,21 @@ class Resolver:
         command += ["--cache-dir", str(cache_folder("resolver"))]
         # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
         command += ["--python-version", f"{self.target.python}.99"]
-        command += [
-            "--python-platform",
-            f"{self.target.arch}-manylinux_2_{known_to_uv}",
-            "--only-binary",
-            ":all:",
+        command += ["--python-platform", f"{self.target.arch}-manylinux_2_{known_to_uv}"]
+        wheels = [":all:"] if request.wheels is None else sorted(request.wheels - request.sources)
+        command += [f"--only-binary={name}" for name in wheels]
+        # uv keeps the versions that it finds in its output file.
+        earlier = [
+            'lock-version = "1.0"',
+            'created-by = "stackshake"',
+            *["packages = []"] * (not request.preferred),
         ]
+        earlier += [
+            f'[[packages]]\nname = "{name}"\nversion = "{kept}"' for name, kept in request.preferred.items()
+        ]
+        command += ["--output-file", file(_OUTPUT, earlier)]
+        if request.constraints:
+            command += ["--constraints", file("constraints.in", request.constraints)]
         command += [f"--no-binary={name}" for name in sorted(request.sources)]
         if request.overrides:
             command += ["--overrides", file("overrides.in", request.overrides)]

@@ -15,9 +15,10 @@ from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components, recipes
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.locking.additions import SERVERS, axes_as_packages, between, on_top_of, with_runtime_extra
 from stackshake.locking.ascend import ascend_recipe, with_leader
-from stackshake.locking.conflicts import Conflict, IncompleteIndex
-from stackshake.locking.lockfile import Lock
+from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
+from stackshake.locking.lockfile import BareStack, Lock
 from stackshake.locking.resolver import (
     TIME_FORMAT,
     TORCH_FAMILY,
@@ -27,22 +28,40 @@ from stackshake.locking.resolver import (
     trim_resolver_cache,
     uv_version,
 )
+from stackshake.locking.sources import (
+    BUILD_TOOLS,
+    build_requirements,
+    declared_requirements,
+    needing_toolkit,
+    toolkit_note,
+)
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util.versions import specifier
 
 _JUST_AFTER = timedelta(days=2)
-_BUILD_TOOLS = ("setuptools", "wheel", "packaging")
+# A setup.py that looks for these fails in the empty environment where uv asks it for its dependencies.
+_NEEDS_STACK = re.compile(r"No module named '(torch|packaging|numpy|psutil)'|nvcc|CUDA_HOME")
+_UNDATED = "the index gives no upload dates, so dependencies are today's"
 
 
-def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, allow_substitute: bool) -> Lock:
-    """A stack's lock.
+def solve(
+    stack: Stack,
+    inputs: str,
+    resolver: Resolver,
+    wheels: WheelCache,
+    allow_substitute: bool,
+    bare: BareStack | None = None,
+) -> Lock:
+    """A stack's lock. Given that of its `bare` stack, as few of those pins move as can be.
 
     Raises Unbuildable for the stack's fault, RunnerError for the index's, and Untestable for no such build.
     """
+    stack = axes_as_packages(stack)
     try:
-        return _Solution(stack, resolver, wheels).lock(inputs, allow_substitute)
+        lock = _Solution(stack, resolver, wheels, bare).lock(inputs, allow_substitute)
+        return on_top_of(lock, bare) if bare else lock
     except Conflict as conflict:
         resolver.check_indexes()
         # Only a name that the user typed can be wrong. Any other is missing from the index.
@@ -52,6 +71,10 @@ def solve(stack: Stack, inputs: str, resolver: Resolver, wheels: WheelCache, all
         raise
     finally:
         trim_resolver_cache()
+
+
+def _always_wheels() -> set[str]:
+    return {*map(distribution, components.core()), *TORCH_FAMILY}
 
 
 def _has_torch(resolver: Resolver) -> bool:
@@ -75,8 +98,9 @@ def _build_of(releases: Mapping[str, Release]) -> str | None:
 
 
 class _Solution:
-    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache) -> None:
+    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache, bare: BareStack | None) -> None:
         self._stack = stack
+        self._bare = {pin.name: pin.version for pin in bare.pins} if bare else {}
         self._resolver = resolver
         self._wheels = wheels
         self._versions = dict(stack.versions)
@@ -85,7 +109,7 @@ class _Solution:
     def lock(self, inputs: str, allow_substitute: bool) -> Lock:
         ascend = self._stack.accelerator == "ascend"
         request = self._request()
-        request, releases = self._resolve(request)
+        request, releases = self._with_newest_add_ons(request)
         if "torch" not in releases and not self._stack.base:
             raise Unbuildable("these packages do not install torch; add a torch version to the stack")
         substitute = False
@@ -98,8 +122,11 @@ class _Solution:
                     raise
                 substitute = True
                 self._notes.append("a CUDA build of torch stands in for +cpu; it is never used on an NPU")
+        request, releases = self._with_build_tools(request, releases)
+        releases = self._nearest_to_bare(request, releases)
         if "nccl" in self._versions:
             releases = self._with_nccl(releases)
+        self._notes += map(toolkit_note, needing_toolkit(each.pin for each in releases.values()))
         return Lock(
             inputs=inputs,
             target=self._resolver.target,
@@ -125,7 +152,7 @@ class _Solution:
             dropped = recipes.dropped_on_ascend() - set(map(package_name, stack.packages))
             request = replace(request, overrides=recipe.overrides, dropped=frozenset(dropped))
 
-        keys = [key for key in (*components.core(), *components.add_ons()) if key in versions]
+        keys = [key for key in components.core() if key in versions]
         named = {distribution(key): specifier(distribution(key), versions[key]) for key in keys}
         overrides = {package_name(override): override for override in request.overrides}
         exempt = {*named, *overrides, *map(package_name, stack.packages)}
@@ -138,13 +165,19 @@ class _Solution:
         if stack.force:
             overrides |= {name: wanted for name, wanted in named.items() if name not in overrides}
             overrides |= {
-                package_name(wanted): wanted
+                package_name(wanted): wanted if ascend else with_runtime_extra(wanted)
                 for wanted in stack.packages
                 if "=" in wanted or "<" in wanted or ">" in wanted
             }
+        if self._add_ons() and not stack.wheels_only:
+            # Held to wheels, uv would take a years-old release of a dependency to avoid one source.
+            request = replace(request, wheels=frozenset({*self._bare, *_always_wheels()}))
         request = replace(
             request,
-            requirements=(*named.values(), *stack.packages),
+            requirements=(
+                *named.values(),
+                *(stack.packages if ascend else map(with_runtime_extra, stack.packages)),
+            ),
             overrides=tuple(overrides.values()),
             exempt=frozenset(exempt),
         )
@@ -159,13 +192,13 @@ class _Solution:
             given = datetime.fromisoformat(f"{as_of}T23:59:59+00:00")
         key = next((key for key in components.core() if key in self._versions), None)
         if key is None:
-            return given
+            return given or (None if as_of else self._date_of_add_ons(now))
         version = self._versions[key]
         wanted = specifier(distribution(key), version)
         release = self._any_release(wanted)
         if release.uploaded is None:
             if as_of != "today":
-                self._notes.append("the index gives no upload dates, so dependencies are today's")
+                self._notes.append(_UNDATED)
             given = None
         elif given and release.uploaded > given and not re.search(r"==.*\d$", wanted):
             release = self._any_release(wanted, cutoff=given)
@@ -173,6 +206,46 @@ class _Solution:
         if release.uploaded is None:
             return None
         return given or (now if as_of else min(now, release.uploaded + _JUST_AFTER))
+
+    def _add_ons(self) -> list[str]:
+        known = set(map(distribution, components.add_ons()))
+        return [wanted for wanted in self._stack.packages if package_name(wanted) in known]
+
+    def _date_of_add_ons(self, now: datetime) -> datetime | None:
+        """For a stack of frameworks alone: just after the release of its server, else of the newest."""
+        if not (add_ons := self._add_ons()):
+            return None
+        leaders = [*SERVERS, *map(distribution, components.core())]
+        leading = [each for name in leaders for each in self._stack.packages if package_name(each) == name]
+        times = [self._newest(wanted).uploaded for wanted in leading[:1] or add_ons]
+        if not all(times):
+            self._notes.append(_UNDATED)
+            return None
+        return min(now, max(filter(None, times)) + _JUST_AFTER)
+
+    def _newest(self, wanted: str, cutoff: datetime | None = None) -> Release:
+        """The newest release that fits, be it a wheel or a source. No source is run."""
+        wheels, unread = None if self._stack.wheels_only else frozenset[str](), {package_name(wanted): ()}
+        try:
+            return self._resolver.release(wanted, wheels=wheels, metadata=unread, cutoff=cutoff)
+        except Conflict:
+            if not cutoff:
+                raise
+            return self._newest(wanted)
+
+    def _with_newest_add_ons(self, request: Request) -> tuple[Request, dict[str, Release]]:
+        """Resolve. Left alone, uv would take an older framework sooner than dependencies after the date."""
+        until = request.cutoff if self._stack.as_of else None
+        open_ended = [wanted for wanted in self._add_ons() if not re.search(r"==[^,*]+$", wanted)]
+        newest = [self._newest(wanted, until).pin for wanted in open_ended]
+        pinned, notes = tuple(f"{pin.name}=={pin.version}" for pin in newest), list(self._notes)
+        try:
+            return self._resolve(replace(request, requirements=(*pinned, *request.requirements)))
+        except Conflict as conflict:
+            if not pinned:
+                raise
+            self._notes = [*notes, f"the newest release does not fit, so an older one is used: {conflict}"]
+            return self._resolve(request)
 
     def _any_release(self, wanted: str, **options: Any) -> Release:
         """An exact release may lack a wheel for the target; then the date is that of its source."""
@@ -221,7 +294,7 @@ class _Solution:
         self._notes.append("vLLM is built from its source with VLLM_TARGET_DEVICE=empty")
         return replace(
             request,
-            requirements=(*request.requirements, *_BUILD_TOOLS, "setuptools-scm", "jinja2"),
+            requirements=(*request.requirements, *BUILD_TOOLS, "setuptools-scm", "jinja2"),
             sources=request.sources | {"vllm"},
             metadata={wanted: needs},
         )
@@ -233,6 +306,48 @@ class _Solution:
                 return self._on_final_releases(request, self._resolver.resolve(request))
             except Conflict as conflict:
                 request = self._loosened(request, conflict)
+            except NoWheel as error:
+                request = self._without_running(request, error)
+
+    def _without_running(self, request: Request, error: NoWheel) -> Request:
+        """Another way past a source whose metadata cannot be built on the host."""
+        name, release = error.package, f"{error.package}=={error.version}"
+        if error.version and release not in request.metadata and _NEEDS_STACK.search(error.log):
+            needs = declared_requirements(self._wheels.fetch(self._source_release(release)))
+            return replace(request, metadata={**request.metadata, release: needs})
+        if request.wheels is None or name in (*request.wheels, *map(package_name, self._stack.packages)):
+            raise error
+        return replace(request, wheels=request.wheels | {name})
+
+    def _with_build_tools(
+        self, request: Request, releases: dict[str, Release]
+    ) -> tuple[Request, dict[str, Release]]:
+        """Sources are built against the stack itself, so what builds them is part of the lock."""
+        while sources := [
+            each for each in releases.values() if each.pin.is_source and each.pin.name != "vllm"
+        ]:
+            tools = [tool for each in sources for tool in build_requirements(self._wheels.fetch(each))]
+            new = [tool for tool in dict.fromkeys((*BUILD_TOOLS, *tools)) if tool not in request.requirements]
+            if not new:
+                break
+            request, releases = self._resolve(replace(request, requirements=(*request.requirements, *new)))
+        return request, releases
+
+    def _nearest_to_bare(self, request: Request, releases: dict[str, Release]) -> dict[str, Release]:
+        """Put back each pin of the bare stack that what was added did not have to move."""
+        whole = {name: each.pin.version for name, each in releases.items()}
+        if self._stack.as_of == "today" or all(
+            whole.get(name, own) == own for name, own in self._bare.items()
+        ):
+            return releases
+        # What the stack names, such as `latest`, is settled already.
+        named = {*map(package_name, self._stack.packages), *map(distribution, components.core())}
+        kept = {name: version for name, version in self._bare.items() if name not in named}
+        with suppress(Unbuildable):
+            return self._resolver.resolve(
+                replace(request, constraints=between(kept, whole), preferred=whole | kept)
+            )
+        return releases
 
     def _on_final_releases(
         self, request: Request, releases: dict[str, Release]
@@ -256,14 +371,9 @@ class _Solution:
                 f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
             )
             return replace(request, dropped=request.dropped | gone)
-        sources = conflict.source_only - {
-            *map(distribution, components.core()),
-            *TORCH_FAMILY,
-            *request.sources,
-        }
+        sources = conflict.source_only - _always_wheels() - request.sources
         if sources and not self._stack.wheels_only:
-            needed = (*request.requirements, *_BUILD_TOOLS)
-            return replace(request, sources=request.sources | sources, requirements=needed)
+            return replace(request, sources=request.sources | sources)
         if not request.cutoff:
             raise conflict
 

@@ -1,9 +1,12 @@
 """The locks that lie beside a matrix file."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stackshake.locking.lockfile import GLIBC, Lock, Target, read_lock
+from stackshake.errors import InputError, Unbuildable, Untestable
+from stackshake.locking.additions import axes_as_packages, bare_stack
+from stackshake.locking.lockfile import GLIBC, BareStack, Lock, Target, read_lock
 from stackshake.matrix.model import Stack
 from stackshake.settings import cache_folder
 from stackshake.util import resources
@@ -20,6 +23,7 @@ def target_of(stack: Stack, arch: str, python: str | None = None, glibc: str = G
 
 def request_hash(stack: Stack, target: Target) -> str:
     """A hash of all that a lock depends on. Changing what goes in would make stored locks stale."""
+    stack = axes_as_packages(stack)
     versions = {key: value for key, value in stack.versions.items() if key != "python"}
     asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
     return digest(asked, target.python, target.arch, target.glibc)[:16]
@@ -56,6 +60,7 @@ class LockStore:
         if stored and stored.target == target and not upgrade and not (on_npu and stored.substitute):
             return stored
 
+        from stackshake.locking.conflicts import IncompleteIndex
         from stackshake.locking.indexes import user_indexes
         from stackshake.locking.resolver import Resolver
         from stackshake.locking.solve import solve
@@ -63,8 +68,17 @@ class LockStore:
 
         indexes = user_indexes()
         with progress.task(f"lock {stack.id} for {target.arch}"):
-            wheels = WheelCache(indexes, progress)
-            lock = solve(stack, request_hash(stack, target), Resolver(indexes, target), wheels, not on_npu)
+            wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target)
+            below = None
+            if bare := bare_stack(stack):
+                inputs = request_hash(bare, target)
+                below = None if upgrade else self._stored_bare(inputs, target, on_npu)
+                # It may resolve only with what the stack adds, such as a forced package.
+                with suppress(Unbuildable, Untestable, IncompleteIndex):
+                    below = below or BareStack(
+                        inputs=inputs, pins=solve(bare, inputs, resolver, wheels, not on_npu).pins
+                    )
+            lock = solve(stack, request_hash(stack, target), resolver, wheels, not on_npu, below)
             wheels.trim(keep=lock.pins)
         if stored and replace(lock, as_of=stored.as_of) == stored:
             return stored  # a later time alone is no reason to change a file under version control
@@ -72,3 +86,19 @@ class LockStore:
         for note in lock.notes:
             progress.say(f"warning: {stack.id}: {note}")
         return lock
+
+    def _stored_bare(self, inputs: str, target: Target, on_npu: bool) -> BareStack | None:
+        """From the bare stack's own lock, whatever its id, else from another that was made on top of it."""
+        found = None
+        for path in (
+            path for folder in self._folders for path in sorted(folder.glob(f"*.{target.arch}.txt"))
+        ):
+            with suppress(InputError, OSError):
+                lock = read_lock(path)
+                if on_npu and lock.substitute:
+                    continue
+                if lock.inputs == inputs:
+                    return BareStack(inputs=inputs, pins=lock.pins)
+                if lock.bare and lock.bare.inputs == inputs:
+                    found = found or lock.bare
+        return found

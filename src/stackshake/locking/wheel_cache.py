@@ -43,6 +43,7 @@ class WheelCache:
         self._progress = progress
         self._folder = cache_folder("wheels")
         self._stopped = threading.Event()
+        self._described: dict[str, Pin] = {}
 
     def stop(self) -> None:
         """End the downloads of every thread."""
@@ -53,6 +54,11 @@ class WheelCache:
 
     def described(self, release: Release) -> Pin:
         """The release's pin with its hash and size, found out where the index does not state them."""
+        if release.url not in self._described:
+            self._described[release.url] = self._describe(release)
+        return self._described[release.url]
+
+    def _describe(self, release: Release) -> Pin:
         if not release.pin.sha256 or (not release.pin.size and release.url.startswith("file:")):
             path = self.fetch(release)
             return replace(release.pin, sha256=path.name, size=path.stat().st_size)

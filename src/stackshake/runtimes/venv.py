@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
 from filelock import FileLock
@@ -16,6 +17,7 @@ from packaging.utils import parse_wheel_filename
 from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target, requirements
+from stackshake.locking.sources import check_needs_no_toolkit
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
 
 _DONE = "stackshake-complete"
+_BUILD_VARIABLES = ("CUDA_HOME", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
 
 class VenvStore:
@@ -56,8 +59,10 @@ class VenvStore:
         for pin in lock.pins:
             if not pin.is_source and not any(tag in here for tag in parse_wheel_filename(pin.filename)[3]):
                 raise Untestable(f"{pin.filename} needs a newer glibc than this machine's {glibc}")
+        if not _has_toolkit():
+            check_needs_no_toolkit(lock, "put nvcc on the PATH or set CUDA_HOME")
         name = digest(lock.hash, lock.target.python, glibc)[:16]
-        layers = {f"{name}-{layer.name}": layer for layer in layers_of(stack, lock)}
+        layers = {f"{name}-{layer.name}": layer for layer in layers_of(stack, replace(lock, bare=None))}
         return InstallPlan(
             stack=stack, lock=lock, name=name, layers=layers, python=str(self._folder / name / "bin/python")
         )
@@ -154,14 +159,21 @@ def _check_needs_no_engine(stack: Stack) -> None:
             raise Untestable(f"a stack with `{key}` needs Docker, and the runtime is venv")
 
 
+def _has_toolkit() -> bool:
+    """Whether a build finds nvcc, where torch looks for it."""
+    home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+    return bool(shutil.which("nvcc") or shutil.which(f"{home}/bin/nvcc"))
+
+
 def _uv(*arguments: str, given: str = "") -> str:
     from stackshake.locking.resolver import uv_program
     from stackshake.runtimes.install_errors import install_failure
 
+    building = {name: os.environ[name] for name in _BUILD_VARIABLES if name in os.environ}
     done = subprocess.run(
         [uv_program(), *arguments, "--no-config", "--offline", "--color", "never"],
         input=given,
-        env=basic_variables() | {"VLLM_TARGET_DEVICE": "empty"},
+        env=basic_variables() | building | {"VLLM_TARGET_DEVICE": "empty"},
         cwd="/",
         capture_output=True,
         encoding="utf-8",

@@ -14,6 +14,7 @@ from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.dockerfiles.render import render
 from stackshake.errors import RunnerError, Unbuildable
 from stackshake.locking.lockfile import GLIBC, Lock, Pin, Target, requirements
+from stackshake.locking.sources import check_needs_no_toolkit
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
@@ -73,6 +74,8 @@ class DockerStore:
             replaced = {name: had[name] for name, new in lock.packages.items() if had.get(name, new) != new}
             plan = replace(self._built_on(stack, lock, image, inside.python), replaced=replaced)
         else:
+            if not stack.template:
+                check_needs_no_toolkit(lock, "give the stack a `base` that has one")
             image, plan = self._on_usual_base(stack, lock, hardware)
         self._a_python = self._a_python or (image.id, plan.python)
         arch = arch_of((self.engine.image(image.id) or {}).get("Architecture", self.arch))
@@ -109,7 +112,7 @@ class DockerStore:
         below = digest(base.id, files["install-pinned"], stack.template, lock.torch_build)
         layers = {}
         for layer in layers_of(stack, lock):
-            below = digest(below, requirements(layer.pins))
+            below = digest(below, requirements(layer.pins), *layer.removed)
             layers[below] = layer
         tag = f"{names.REPOSITORY}:{stack.id}-{digest(below, steps)[:12]}"
         return InstallPlan(
@@ -137,7 +140,9 @@ class DockerStore:
             try:
                 self._build(plan, plan.lock, [pin for layer in missing for pin in layer.pins], wheels)
             except WheelNotOffered:
-                self._build(plan, plan.lock, plan.lock.pins, wheels)
+                self._build(
+                    plan, plan.lock, [pin for each in plan.layers.values() for pin in each.pins], wheels
+                )
         # The engine refuses to remove an image that has a container, even one that never starts.
         holder = self.engine.create(plan.name, "hold", {"network_mode": "none"}, entrypoint=["true"])
         self._holders[plan.stack.id, plan.name] = holder

@@ -80,6 +80,7 @@ def _host_uv_wheel(arch: str) -> Path | None:
 
 def write_index(folder: Path, pins: Sequence[Pin]) -> None:
     """Pages for the files that lie in `folder`, with each wheel's metadata so that none is read twice."""
+    pages: dict[str, str] = {}
     for pin in pins:
         listed = ""
         with suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(folder / pin.filename) as wheel:
@@ -88,8 +89,9 @@ def write_index(folder: Path, pins: Sequence[Pin]) -> None:
             (folder / f"{pin.filename}.metadata").write_bytes(wheel.read(member))
             listed = ' data-core-metadata="true"'
         link = f"../../{quote(pin.filename)}" + (f"#sha256={pin.sha256}" if pin.sha256 else "")
-        page = f'<!DOCTYPE html><a href="{link}"{listed}>{pin.filename}</a>\n'
-        write_atomic(folder / "simple" / pin.name / "index.html", page)
+        pages[pin.name] = pages.get(pin.name, "") + f'<a href="{link}"{listed}>{pin.filename}</a>\n'
+    for name, links in pages.items():
+        write_atomic(folder / "simple" / name / "index.html", f"<!DOCTYPE html>{links}")
 
 
 @contextmanager
