@@ -41,6 +41,7 @@ def load_matrix(path: Path | None = None) -> Matrix:
         probe_files=files,
         known_failures=tuple(_known_failure(node, files) for node in known),
         topology=_topology(topology) if topology else Matrix.topology,
+        topology_stated=bool(topology),
         pairs=_pairs(top.get("pairs"), stacks),
     )
 

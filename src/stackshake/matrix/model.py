@@ -98,6 +98,8 @@ class Matrix:
     probe_files: tuple[Path, ...] = ()  # the user's own
     known_failures: tuple[KnownFailure, ...] = ()
     topology: Topology = "two-hosts"
+    topology_stated: bool = False  # else it yields to the accelerator's own
+    warnings: tuple[str, ...] = ()  # what the file says to no effect
 
 
 @dataclass(frozen=True, kw_only=True)
