@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import glob
 import importlib
 import importlib.util
 import os
@@ -16,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 
-from inside import accelerator, system
+from inside import accelerator, distributions, system
 from inside.rank import Rank
 from inside.wire import Message
 
@@ -90,7 +89,7 @@ def settings() -> dict[str, str]:
 def take(packages: Mapping[str, str] | None = None, frameworks: Mapping[str, str] | None = None) -> Message:
     """The stack's inventory. `packages` has the name that imports each component, by its key."""
     packages = packages or {"torch": "torch", "vllm": "vllm"}
-    installed = _installed()
+    installed = {name: each.version for name, each in distributions.installed().items()}
     present = [key for key, module in packages.items() if folder_of(module)]
     versions = {"python": platform.python_version()}
     for key, module in packages.items():
@@ -112,18 +111,6 @@ def take(packages: Mapping[str, str] | None = None, frameworks: Mapping[str, str
         "features": features(frameworks),
         "settings": settings(),
     }
-
-
-def _installed() -> dict[str, str]:
-    """The version of every distribution, by its normalised name. importlib.metadata is ten times slower."""
-    found: dict[str, str] = {}
-    for folder in sys.path:
-        for path in sorted(glob.glob(os.path.join(glob.escape(folder), "*-info"))):
-            text = system.read(f"{path}/METADATA") or system.read(f"{path}/PKG-INFO")
-            name, version = (re.search(rf"^{field}: *(\S+)", text, re.M) for field in ("Name", "Version"))
-            if name and version:
-                found.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
-    return found
 
 
 def torch_attribute(name: str) -> str:

@@ -75,7 +75,11 @@ MOVED: dict[str, dict[str, str]] = {
         "Sabotage": "probing.cell:FaultInjection",
         "Climb": "_adapters.probing",
     },
-    "probing.groundwork": {"*": "probing.static_checks", "examine": "_adapters.probing"},
+    "probing.groundwork": {
+        "*": "probing.static_checks",
+        "examine": "_adapters.probing",
+        "install": "_adapters.probing",
+    },
     "probing.handshake": {
         "*": "probing.job",
         "Seat": "probing.job:RankPlacement",

@@ -17,7 +17,7 @@ from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import ProbeContext, Quiet
 from stackshake.probing.fork_server import CPU_DEFAULTS, ForkServer, Sides, start_fork_server
 from stackshake.probing.job import RankPlacement
-from stackshake.probing.static_checks import run_static_checks
+from stackshake.probing.static_checks import mixtures, run_static_checks, with_driver
 from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult
 
@@ -123,3 +123,14 @@ def card_env(backend: str, host_id: str | None) -> dict[str, str | None]:
 
 def switches(backend: str, link: AgentConnection) -> list[tuple[str, str]]:
     return _of_backend(backend).switches(link.interface)
+
+
+def install(side: ForkServer, driver: str, kernel_ran: bool) -> ProbeResult:
+    result = ProbeResult(name="install", status="pass")
+    if found := mixtures(side.versions, side.inventory["installed"]):
+        result = replace(result, status="fail", failure="mixed-install", detail="; ".join(found))
+    return (
+        result
+        if kernel_ran
+        else with_driver(result, side, Hardware(accelerator=side.accelerator, driver=driver))
+    )

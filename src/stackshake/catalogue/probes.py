@@ -61,7 +61,7 @@ class ProbeSpec:
 
 
 # The checks of one stack that need no second rank. probing/static_checks.py runs them.
-STATIC_CHECKS = ("versions", "imports", "abi", "install")
+STATIC_CHECKS = ("versions", "imports", "abi", "install", "tokenizer", "framework")
 
 
 def torch_probes(library: str) -> tuple[ProbeSpec, ...]:

@@ -3,9 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from stackshake.catalogue.components import Component
 from stackshake.catalogue.probes import ProbeSpec, RoleSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryPoint:
+    """A part of a framework that a run loads, for the `framework` probe."""
+
+    name: str  # such as trainer, client, server or worker extension
+    role: Literal["trainer", "server"]  # the side that loads it; those of one side share a process
+    places: tuple[str, ...]  # "module:name" or "module", for each release; the first that exists is loaded
+    # The functions that every run goes through, as "name" in that module or "module:name". They are read,
+    # with the framework's functions that they call, and their calls are held against the engine.
+    runs: tuple[str, ...] = ()
+    engine: str | None = "vllm"  # the key of the component that it calls into
+    needs_engine: bool = True  # it is left out of a stack that lacks the engine
+    # The first release that has it, and the first that has it no more. Any other must have it.
+    since: str = "0"
+    before: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +37,9 @@ class Framework:
     inside: str | None = None  # its module under probes/inside; see probes/inside/frameworks/__init__.py
     source: Path | None = None  # that module's file, if it is not among stackshake's own
     builds_on: tuple[str, ...] = ()  # the frameworks that it installs or runs, and whose place it takes
+    entry_points: tuple[EntryPoint, ...] = ()
+    # For a server: where its releases keep the function that loads a tokenizer from a folder.
+    tokenizer_loaders: tuple[str, ...] = ()
     # What each side runs in `protocol` and `rollout`.
     client: RoleSpec | None = None
     server: RoleSpec | None = None

@@ -2,7 +2,47 @@
 
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import RoleSpec
-from stackshake.frameworks.base import Framework
+from stackshake.frameworks.base import EntryPoint, Framework
+
+_SERVER = "trl.scripts.vllm_serve"
+_WEIGHTS = ("init_communicator", "update_named_param")
+
+_ENTRY_POINTS = (
+    EntryPoint(
+        name="trainer",
+        role="trainer",
+        places=("trl.trainer.grpo_trainer:GRPOTrainer",),
+        runs=("__init__", "trl.generation.vllm_generation:_init_vllm"),
+        needs_engine=False,
+        since="0.14",
+    ),
+    EntryPoint(
+        name="trainer",
+        role="trainer",
+        places=("trl.trainer.ppo_trainer:PPOTrainer",),
+        engine=None,
+        before="0.14",
+    ),
+    EntryPoint(
+        name="client",
+        role="trainer",
+        places=("trl.generation.vllm_client:VLLMClient", "trl.extras.vllm_client:VLLMClient"),
+        runs=("__init__", *_WEIGHTS),
+        since="0.16",
+    ),
+    EntryPoint(
+        name="server", role="server", places=(f"{_SERVER}:main",), runs=("llm_worker", "main"), since="0.16"
+    ),
+    EntryPoint(
+        name="worker extension",
+        role="server",
+        places=(f"{_SERVER}:WeightSyncWorkerExtension", f"{_SERVER}:WeightSyncWorker"),
+        runs=_WEIGHTS,
+        since="0.16",
+        before="1.11",
+    ),
+    EntryPoint(name="vllm serve", role="server", places=("vllm.entrypoints.cli.serve",), since="1.11"),
+)
 
 TRL = Framework(
     component=COMPONENTS["trl"],
@@ -10,4 +50,5 @@ TRL = Framework(
     client=RoleSpec(code="frameworks.trl:train", packages=("trl", "vllm")),
     server=RoleSpec(code="frameworks.trl:serve", packages=("trl", "vllm")),
     since="0.16",
+    entry_points=_ENTRY_POINTS,
 )

@@ -67,5 +67,9 @@ VLLM = Framework(
     probes=_probes,
     preloaded=True,
     inside="frameworks.vllm",
+    tokenizer_loaders=(
+        "vllm.tokenizers.registry:get_tokenizer",
+        "vllm.transformers_utils.tokenizer:get_tokenizer",
+    ),
     server=RoleSpec(code="frameworks.vllm_serve:serve", packages=("vllm",)),
 )

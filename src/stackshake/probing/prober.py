@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.catalogue.pair_rules import PAIR_RULES
-from stackshake.catalogue.probes import MOST_RANKS, TOPOLOGIES, ProbeSpec
+from stackshake.catalogue.probes import MOST_RANKS, STATIC_CHECKS, TOPOLOGIES, ProbeSpec
 from stackshake.errors import InputError, RunnerError
 from stackshake.frameworks import FRAMEWORKS, built_in, probe_names
 from stackshake.probing.cell import CellProbeRun, FaultInjection
@@ -16,7 +16,7 @@ from stackshake.probing.context import OWN_CODE, ProbeContext, Quiet, flaky_note
 from stackshake.probing.fork_server import ForkServer, Sides, preloaded, start_fork_server
 from stackshake.probing.predictions import predict
 from stackshake.probing.selection import for_cell, unreachable_syncs
-from stackshake.probing.static_checks import install, run_static_checks
+from stackshake.probing.static_checks import run_static_checks, with_driver
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult, Verdict
@@ -73,18 +73,19 @@ class Prober:
         side = self._fork_server(subject)
         sides: Sides = {"stack": side}
         run, fault = CellProbeRun(self._context, sides), ""
+        last = []
         try:
-            self._context.progress(f"{subject.id}: imports and abi")
+            self._context.progress(f"{subject.id}: checking its packages")
             checks = run_static_checks(self._context, side, list(filter(self._wanted, self._names)))
+            last = [checks.pop("install")] if "install" in checks else []
             run.run(self._probes(sides), list(checks.values()))
         except RunnerError as error:
             fault = str(error)
-        last = []
-        # A lock is consistent by construction, or forced on purpose.
-        if subject.packages is None and self._wanted("install"):
-            hardware = self._context.hardware
-            kernel_ran = "device" in run.results and run.results["device"].status == "pass"
-            last = [install(side, hardware.driver * (hardware.accelerator == side.accelerator), kernel_ran)]
+        # A kernel that ran shows that a compatibility package bridges the gap. A lock leaves it to `device`.
+        if subject.packages is None and not (
+            "device" in run.results and run.results["device"].status == "pass"
+        ):
+            last = [with_driver(result, side, self._context.hardware) for result in last]
         if fault:
             raise UnfinishedStack(fault, self._outcome(run, sides, last, fault))
         return self._outcome(run, sides, last)
@@ -170,7 +171,7 @@ class Prober:
     def _imports(self) -> tuple[str, ...]:
         """The components that a fork server imports: no more than the probes need."""
         only = set(self._options.only)
-        if not only or only & {"versions", "imports"}:
+        if not only or only & {"versions", "imports", "tokenizer", "framework"}:
             return preloaded(FRAMEWORKS)
         needs = (
             probe.of_role(role) for probe in self._named(only) for role in ("stack", "trainer", "server")
@@ -189,12 +190,15 @@ class Prober:
         driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
         flaky = [flaky_note(probe) for probe in probes if probe.flaky]
         own_code = any(OWN_CODE in probe.data for probe in probes)
+        noted = [
+            note for probe in probes if probe.name in STATIC_CHECKS for note in probe.data.get("notes", ())
+        ]
         shared = any(probe.data.get("shared_card") for probe in probes)
         return Outcome(
             verdict="error" if fault else verdict,
             detail=fault or detail,
             probes=probes,
-            notes=(*run.notes, *flaky),
+            notes=(*run.notes, *noted, *flaky),
             versions={role: side.versions | driver for role, side in sides.items()},
             topology=None if "stack" in sides else "two-hosts" if shared else self._options.topology,
             reusable=run.reusable and not fault and not own_code,

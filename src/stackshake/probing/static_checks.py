@@ -1,38 +1,44 @@
-"""The probes of one stack that need no second rank: `versions`, `imports`, `abi` and `install`."""
+"""The probes of one stack that need no second rank. probing/framework_checks.py has two of them."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.frameworks import FRAMEWORKS
+from stackshake.probing import framework_checks, requirements
 from stackshake.probing.context import ProbeContext
 from stackshake.probing.fork_server import ForkServer
-from stackshake.probing.job import Job
-from stackshake.results.model import ProbeResult
+from stackshake.probing.single_rank import combined, run_alone, side_by_side
+from stackshake.results.model import Hardware, ProbeResult
 from stackshake.util.redact import redact_env
+from stackshake.util.text import line
 from stackshake.util.versions import numbers
 
 
 def run_static_checks(
     context: ProbeContext, side: ForkServer, names: Sequence[str]
 ) -> dict[str, ProbeResult]:
-    """The results of `versions`, `imports` and `abi`, or of those of them that `names` holds."""
+    """The results of those of the checks that `names` holds and that apply to the stack."""
     results = {"versions": _versions(side)} if "versions" in names else {}
-    with ThreadPoolExecutor(1) as pool:
-        abi = pool.submit(_alone, context, side, "abi", "abi:probe") if "abi" in names else None
-        try:
-            if "imports" in names:
-                results["imports"] = _imports(context, side)
-            if abi:
-                results["abi"] = abi.result()
-        except KeyboardInterrupt:
-            context.close()  # or leaving the pool would wait for the other probe
-            raise
-    if all(name in results and results[name].status == "fail" for name in ("imports", "abi")):
-        # One fault seen twice. The lower sighting is the cause: torch's import, else vLLM's libraries.
+    checks: dict[str, Callable[[ProbeContext, ForkServer], ProbeResult | None]] = {
+        "imports": _imports,
+        "abi": _abi,
+        "install": _install,
+        "tokenizer": framework_checks.tokenizer,
+        "framework": framework_checks.framework,
+    }
+
+    def run(name: str) -> ProbeResult | None:
+        return checks[name](context, side)
+
+    done = side_by_side(context, run, [name for name in checks if name in names])
+    results |= {result.name: result for result in done if result}
+    failed = {name for name, result in results.items() if result.status == "fail"}
+    if {"imports", "abi"} <= failed:
+        # One fault seen twice. The lower sighting is the cause: torch's import, else a library's symbols.
         if "torch" in side.broken:
             results["abi"] = replace(results["abi"], blocked_by="imports")
         elif results["imports"].failure == results["abi"].failure:
@@ -40,19 +46,64 @@ def run_static_checks(
     return results
 
 
-def install(side: ForkServer, driver: str, kernel_ran: bool) -> ProbeResult:
-    """The `install` probe: packages that do not go with each other, or with this `driver`."""
-    installed = side.inventory["installed"]
-    found = mixtures(side.versions, installed)
-    # A kernel that ran shows that a compatibility package has bridged the gap.
-    too_old = (
-        "" if kernel_ran else ACCELERATORS[side.accelerator].driver_problem(side.versions, installed, driver)
+def with_driver(install: ProbeResult, side: ForkServer, hardware: Hardware) -> ProbeResult:
+    """The result of `install`, which also fails if this machine's driver is too old for the stack."""
+    driver = hardware.driver * (hardware.accelerator == side.accelerator)
+    too_old = ACCELERATORS[side.accelerator].driver_problem(
+        side.versions, side.inventory["installed"], driver
     )
-    if found or too_old:
-        failure = "driver-too-old" if too_old else "mixed-install"
-        detail = "; ".join(filter(None, [too_old, *found]))
-        return ProbeResult(name="install", status="fail", failure=failure, detail=detail)
-    return ProbeResult(name="install", status="pass")
+    if not too_old:
+        return install
+    detail = f"{too_old}; {install.detail}" if install.status == "fail" else too_old
+    return replace(install, status="fail", failure="driver-too-old", detail=detail)
+
+
+def _install(context: ProbeContext, side: ForkServer) -> ProbeResult:
+    installed = side.inventory["installed"]
+    result = run_alone(context, side, "install", "checks.packages:requirements")
+    faults: list[str] = []
+    notes: list[str] = []
+    if result.status == "pass" and not requirements.parser():
+        result = replace(result, status="untested", detail="reading requirements needs the package packaging")
+    if result.status == "pass":
+        unmet = list(requirements.unmet(installed, result.data["requires"], result.data["markers"]))
+        faults, notes = _sorted_out(side, unmet, result.data["extensions"])
+        log = "\n".join(each.sentence for each in unmet)
+        result = replace(result, detail=f"the requirements of {len(installed)} packages", log=log)
+    result = replace(result, data={"notes": notes})
+    if faults := [*mixtures(side.versions, installed), *faults]:
+        return replace(result, status="fail", failure="mixed-install", detail=line("; ".join(faults), 500))
+    return result
+
+
+def _sorted_out(
+    side: ForkServer, unmet: Sequence[requirements.Unmet], extensions: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The unmet requirements that are faults of the stack, and notes on the others."""
+    subject = side.subject
+    own = {*map(distribution, components.packages()), *subject.named, *extensions}
+    core = set(map(distribution, components.core()))
+    # An accelerator's plugin picks the torch, and leaves out the kernels, that its engine asks for.
+    superseded = {
+        distribution(engine)
+        for key in set(components.core()) & set(side.inventory["packages"])
+        for engine in COMPONENTS[key].brings
+        if engine in FRAMEWORKS
+    }
+    faults, overridden, strays, notes = [], [], [], []
+    for each in unmet:
+        if each.optional:
+            notes += [f"outside its declared range: {each.sentence}"] * (each.package in own)
+        elif each.package in superseded or each.target in subject.overridden:
+            overridden.append(each.sentence)
+        elif each.breaks(own, core):
+            faults.append(each.sentence)
+        else:
+            strays.append(each.sentence)
+    for title, sentences in (("overridden on purpose", overridden), ("unmet, and often harmless", strays)):
+        more = f" (and {len(sentences) - 3} more, in the log of install)" if len(sentences) > 3 else ""
+        notes += [f"{title}: {'; '.join(sentences[:3])}{more}"] * bool(sentences)
+    return faults, notes
 
 
 def mixtures(versions: Mapping[str, str], installed: Mapping[str, str]) -> list[str]:
@@ -69,7 +120,7 @@ def _versions(side: ForkServer) -> ProbeResult:
     versions = side.versions
     if {"LD_PRELOAD", "LD_LIBRARY_PATH"} & set(side.subject.env):
         versions.pop(ACCELERATORS[side.accelerator].library, None)  # the stack may swap it on purpose
-    strays = off_the_lock(versions, side.subject.packages or {})
+    strays = off_the_lock(versions, side.subject.packages or {}) or _off_the_entry(side)
     if strays:
         return ProbeResult(
             name="versions", status="fail", failure="mixed-install", detail="; ".join(strays), data=data
@@ -78,34 +129,65 @@ def _versions(side: ForkServer) -> ProbeResult:
     return ProbeResult(name="versions", status="pass", detail=", ".join(shown), data=data)
 
 
+def _off_the_entry(side: ForkServer) -> list[str]:
+    """What is there in place of the release that the stack's entry names, as after an edit of its lock."""
+    entry = side.subject.entry or {}
+    listed = entry.get("packages")
+    pins = (
+        (re.fullmatch(r"([\w.-]+)(?:\[.*\])? *== *(\S+)", pin) for pin in listed)
+        if isinstance(listed, list)
+        else ()
+    )
+    asked = {re.sub(r"[-_.]+", "-", pin[1]).lower(): pin[2] for pin in pins if pin}
+    asked |= {distribution(key): str(entry[key]) for key in components.packages() if key in entry}
+    there = side.inventory["installed"] | {distribution(key): each for key, each in side.versions.items()}
+    return [
+        f"{name} {there[name]} is loaded, and the stack names {version}"
+        for name, version in asked.items()
+        # 2.8 stands for any 2.8.x, and `latest` for anything.
+        if name in there and (*numbers(there[name]), 0, 0)[: len(numbers(version))] != numbers(version)
+    ]
+
+
 def _imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
     if side.broken:
         return side.broken.get("torch") or next(iter(side.broken.values()))
-    result = _alone(context, side, "imports", "inventory:imports")
-    return replace(
-        result,
-        seconds=round(side.loading.seconds + result.seconds, 3),
-        log="\n".join(filter(None, [side.loading.log, result.log])),
-        flaky=result.flaky or side.loading.flaky,
-    )
-
-
-def _alone(context: ProbeContext, side: ForkServer, name: str, code: str) -> ProbeResult:
     obstacle = "a CUDA build of torch stands in for the one that it needs" if side.subject.substitute else ""
-    job = Job(
-        probe=code,
-        seats=[side.place("stack", FRAMEWORKS if name == "imports" else ())],
-        deadline=context.options.import_deadline,
-        import_deadline=context.options.import_deadline,
-        accelerator=side.accelerator,
-        arguments={"obstacle": obstacle},
-    )
-    return context.attempt(name, job, [side.subject])[0]
+    modules = {each.distribution: each.module for each in COMPONENTS.values()}
+
+    def load(package: str) -> ProbeResult:
+        if not package:
+            return run_alone(
+                context, side, "imports", "inventory:imports", FRAMEWORKS, {"obstacle": obstacle}
+            )
+        if package not in side.inventory["installed"] and package in (side.subject.packages or ()):
+            detail = f"{package} is in the lock, but Python does not find it"
+            return ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
+        arguments = {"package": package, "module": modules.get(package)}
+        return run_alone(context, side, "imports", "checks.packages:load", (), arguments)
+
+    core, *others = side_by_side(context, load, ["", *_to_import(side)])
+    loaded = [each.data["module"] for each in others if each.data.get("module")]
+    also = f"; each alone: {', '.join(loaded)}" if loaded else ""
+    return combined([side.loading, core, *others], core.detail + also)
+
+
+def _to_import(side: ForkServer) -> list[str]:
+    """The distributions beyond the core that the stack names and, without a lock, every known one."""
+    subject = side.subject
+    known = [distribution(key) for key in components.add_ons() if subject.packages is None and side.has(key)]
+    # A marker or a recipe may leave out a package that is named.
+    named = [name for name in subject.named if name in (subject.packages or side.inventory["installed"])]
+    return sorted({*known, *named} - set(map(distribution, components.core())))
+
+
+def _abi(context: ProbeContext, side: ForkServer) -> ProbeResult:
+    return run_alone(context, side, "abi", "abi:probe")
 
 
 def off_the_lock(versions: Mapping[str, str], lock: Mapping[str, str]) -> list[str]:
     """What was loaded in place of the locked version."""
-    locked = {key: [lock[name]] for key in components.core() if (name := distribution(key)) in lock}
+    locked = {key: [lock[name]] for key in components.packages() if (name := distribution(key)) in lock}
     locked |= {
         key: [lock[name] for name in each.wheels_among(lock)]
         for key, each in COMPONENTS.items()

@@ -1,0 +1,110 @@
+"""The `tokenizer` and `framework` probes, from what each framework says of itself."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.frameworks import FRAMEWORKS
+from stackshake.frameworks.base import EntryPoint, Framework
+from stackshake.probing.context import ProbeContext
+from stackshake.probing.fork_server import ForkServer
+from stackshake.probing.single_rank import combined, run_alone, side_by_side
+from stackshake.results.model import ProbeResult
+from stackshake.util.versions import predates
+
+
+def tokenizer(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
+    """Each installed server loads a tokenizer in its own way. None if the stack is no server."""
+    servers = [each for each in FRAMEWORKS.values() if each.tokenizer_loaders and side.has(each.key)]
+    if not servers or side.subject.role == "trainer":
+        return None
+    if blocked := _blocked(side, "tokenizer", servers):
+        return blocked
+    parts = [
+        run_alone(
+            context,
+            side,
+            "tokenizer",
+            "checks.tokenizer:probe",
+            [each.key],
+            {"places": each.tokenizer_loaders, "inside": _inside([each.key])},
+        )
+        for each in servers
+    ]
+    return combined(parts, "; ".join(part.detail for part in parts))
+
+
+def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
+    """Each framework's entry points load and fit their engine. None if the stack has no framework."""
+    frameworks = _in_use(side)
+    # One process for each role, as in a real run: a trainer's patches must not mend its server.
+    processes = [
+        (each, entries)
+        for each in frameworks
+        for role in ("trainer", "server")
+        if side.subject.role in (role, "both")
+        and (entries := [entry for entry in each.entry_points if _applies(side, each, entry, role)])
+    ]
+    if not processes:
+        return None
+    if blocked := _blocked(side, "framework", list(FRAMEWORKS.values())):
+        return blocked
+    parts = side_by_side(context, lambda process: _load(context, side, *process), processes)
+    loaded: dict[str, list[str]] = {}
+    for (each, _), part in zip(processes, parts, strict=True):
+        title = f"{distribution(each.key)} {side.version(each.key)}".strip()
+        loaded.setdefault(title, []).extend(part.data.get("loaded", ()))
+    calls = sum(part.data.get("calls", 0) for part in parts)
+    detail = "; ".join(f"{title}: {', '.join(names)}" for title, names in loaded.items())
+    notes = list(dict.fromkeys(note for part in parts for note in part.data.get("notes", ())))
+    result = combined(parts, detail + f"; {calls} calls fit" * bool(calls))
+    return replace(result, data={**result.data, "loaded": loaded, "calls": calls, "notes": notes})
+
+
+def _in_use(side: ForkServer) -> list[Framework]:
+    """Those that the stack has, less any that is there only because another is built on it."""
+    present = [each for each in FRAMEWORKS.values() if each.entry_points and side.has(each.key)]
+    beneath = {key for each in present for key in each.builds_on}
+    return [
+        each for each in present if each.key not in beneath or distribution(each.key) in side.subject.named
+    ]
+
+
+def _applies(side: ForkServer, owner: Framework, entry: EntryPoint, role: str) -> bool:
+    if entry.role != role or (entry.engine and entry.needs_engine and not side.has(entry.engine)):
+        return False
+    version = side.version(owner.key)
+    return not predates(version, entry.since) and (not entry.before or predates(version, entry.before))
+
+
+def _load(
+    context: ProbeContext, side: ForkServer, owner: Framework, entries: Sequence[EntryPoint]
+) -> ProbeResult:
+    listed = [
+        {
+            "name": entry.name,
+            "places": entry.places,
+            "runs": entry.runs,
+            "engine": entry.engine and COMPONENTS[entry.engine].module,
+        }
+        for entry in entries
+    ]
+    preloaded = [owner.key, *(entry.engine for entry in entries if entry.engine)]
+    code = "checks.entry_points:probe"
+    result = run_alone(
+        context, side, "framework", code, preloaded, {"entry_points": listed, "inside": _inside(preloaded)}
+    )
+    if reasons := result.data.get("untested"):
+        return replace(result, status="untested", detail="; ".join(dict.fromkeys(reasons)))
+    return result
+
+
+def _inside(keys: Sequence[str]) -> list[str]:
+    """These frameworks' modules under probes/inside."""
+    return [each.inside for key, each in FRAMEWORKS.items() if key in keys and each.inside]
+
+
+def _blocked(side: ForkServer, name: str, needed: Sequence[Framework]) -> ProbeResult | None:
+    if {"torch", *(each.key for each in needed)} & set(side.broken):
+        return ProbeResult(name=name, status="untested", detail="imports failed", blocked_by="imports")
+    return None
