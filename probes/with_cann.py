@@ -6,11 +6,14 @@ none.
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import importlib.util
 import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 ROOT = "/usr/local/Ascend"
 SCRIPTS = (
@@ -18,6 +21,21 @@ SCRIPTS = (
     "cann-*/share/info/ascendnpu-ir/bin/set_env.sh",
     "nnal/atb/set_env.sh",
 )
+# The constructor of c10::Error, as it is spelled with the std::string of before C++11.
+OLD_ABI_SYMBOL = b"_ZN3c105ErrorC2ENS_14SourceLocationESs"
+
+
+def torch_abi() -> int:
+    """The C++ ABI of the stack's torch, which is not imported. ATB has a build for each."""
+    with contextlib.suppress(OSError, ImportError, ValueError):
+        spec = importlib.util.find_spec("torch")
+        if (
+            spec
+            and spec.origin
+            and OLD_ABI_SYMBOL in (Path(spec.origin).parent / "lib/libc10.so").read_bytes()
+        ):
+            return 0
+    return 1
 
 
 def main() -> None:
@@ -26,7 +44,7 @@ def main() -> None:
     bash = shutil.which("bash")
     if found and bash:
         # Without this flag, ATB's script imports torch to learn the ABI, in every container.
-        abi = " --cxx_abi=" + ("0" if os.environ.get("ATB_HOME_PATH", "").endswith("_0") else "1")
+        abi = f" --cxx_abi={torch_abi()}"
         # The scripts must touch neither stream: both belong to the agent's wire.
         lines = [f"source {shlex.quote(path)}{abi * ('/atb/' in path)} </dev/null >&2" for path in found]
         driver = f"{ROOT}/driver/lib64/common:{ROOT}/driver/lib64/driver"

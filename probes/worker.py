@@ -18,7 +18,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from inside import inventory, system, user_probe
+from inside import inventory, memory, system, user_probe
 from inside.rank import ProbeFailure, Rank, RunnerFault, Skipped
 from inside.wire import Channel, Message
 
@@ -76,7 +76,7 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
             )
             _serve_forks(channel)
         probe = _find_probe(spec, channel)
-        channel.send("ready", identity=rank.claim_device(), settings=inventory.settings())
+        channel.send("ready", identity=_take_device(rank), settings=inventory.settings())
         channel.receive()
         if rank.world > 1:
             print(HANDSHAKE_MARK)
@@ -97,6 +97,22 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
             runner=isinstance(error, (RunnerFault, MemoryError, KeyboardInterrupt))
             or (isinstance(error, OSError) and error.errno in _EXHAUSTED),
         )
+
+
+def _take_device(rank: Rank) -> str | None:
+    """Make ready to use the rank's card, as probing/placement.py asks, and return what identifies it."""
+    if indexes := rank.arguments.get("across_hosts"):
+        with rank.phase("check the card's network port"):
+            problem = rank.accelerator.network_problem(indexes[rank.rank])
+        if problem:
+            rank.skip(f"two hosts talk through the cards' own network, and {problem}")
+    if rank.rank == 0 and rank.arguments.get("engine"):
+        # The engine's own processes open the card, and in an exclusive compute mode only one process may.
+        return rank.accelerator.identify(rank.card)
+    identity = rank.claim_device()
+    if allowance := rank.arguments.get("memory_allowance"):
+        memory.limit_growth(allowance)
+    return identity
 
 
 def _describe(error: BaseException) -> str:

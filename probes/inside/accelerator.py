@@ -46,6 +46,14 @@ class Accelerator:
         """Make a card the current one, and return what identifies it."""
         return None
 
+    def identify(self, card: int) -> str | None:
+        """What identifies a card, if that can be told without opening it."""
+        return None
+
+    def network_problem(self, index: int) -> str:
+        """Why the machine's card of this number cannot reach another machine, or nothing."""
+        return ""
+
     def describe(self, card: int) -> Message:
         """What a result keeps of an open card. Raises ProbeFailure if the stack is not built for it."""
         return {}

@@ -8,14 +8,16 @@ from typing import Any
 from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
-# Name, dtype and shape. The largest spans several of NCCL's buffers.
+# Name, dtype and shape. The largest spans several of NCCL's buffers. The rest tells packed layouts apart:
+# some releases split a tensor that is larger than the buffer, and pad one whose size is no multiple of 16 bytes.
 TENSORS = (
     ("embed.weight", "bfloat16", (4096, 1024)),
     ("norm.weight", "float32", (1024,)),
     ("head.weight", "float32", (512, 1000)),
-    ("head.bias", "bfloat16", (8,)),
+    ("head.bias", "bfloat16", (7,)),
+    ("head.scale", "bfloat16", (8,)),  # no wider than the one before: without padding it is viewed in place
 )
-PACKED_BUFFER = 16 << 20
+PACKED_BUFFER = 4 << 20
 # Where only a few keys cross an open connection, half a deadline settles it.
 _BRIEF = 0.5
 _NATIVE = "vllm.distributed.weight_transfer"
@@ -48,7 +50,10 @@ def weight_sync(rank: Rank) -> None:
 
 
 def weight_transfer(rank: Rank) -> Message:
-    """vLLM's own transfer: the trainer is rank 0 and hosts the store, and no barrier follows a tensor."""
+    """vLLM's own transfer: the trainer is rank 0 and hosts the store, and no barrier follows a tensor.
+
+    TRL uses it from 1.11 on.
+    """
     native = rank.accelerator.vllm_package == "vllm"
     if native and rank.load(_NATIVE) and importlib.util.find_spec(f"{_NATIVE}.nccl_common"):
         common = rank.load(f"{_NATIVE}.nccl_common")
@@ -63,39 +68,66 @@ def weight_transfer(rank: Rank) -> Message:
         with rank.collective("broadcast"):
             communicator.broadcast(tensor, src=0)
         rank.check_equal(tensor.cpu(), expected, name)
-    packed = native and rank.on_cards
-    if packed:
+    if rank.on_cards:  # the packing code needs a card's streams
         _packed_broadcast(rank, communicator)
-    return {"packed": packed}
+    return {"packed": rank.on_cards}
+
+
+class _ChunkRecorder:
+    """A communicator that sends nothing, and notes the bytes of each broadcast."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._communicator = communicator
+        self.sizes: list[int] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._communicator, name)
+
+    def broadcast(self, tensor: Any, *args: Any, **kwargs: Any) -> None:
+        self.sizes.append(tensor.numel() * tensor.element_size())
 
 
 def _packed_broadcast(rank: Rank, communicator: Any) -> None:
-    """Each side computes the buffer's layout with its own vLLM, so two releases can disagree."""
-    module = rank.load(f"{_NATIVE}.packed_tensor")
-    end = "consumer" if rank.rank else "producer"
-    call = getattr(module, f"packed_nccl_broadcast_{end}", None) or getattr(module, f"packed_broadcast_{end}")
-    weights = _weights(rank, 0)
-    received: dict[str, Any] = {}
+    """Each side computes the chunks with its own release. They are compared first, as unequal ones hang."""
+    module = rank.load(f"{rank.accelerator.vllm_package}.distributed.weight_transfer.packed_tensor")
+    weights, recorder = _weights(rank, 0), _ChunkRecorder(communicator)
+    with rank.phase("lay out the packed chunks", patience=3):
+        _run_packed(rank, module, recorder, weights)
+        sent, awaited = rank.exchange(recorder.sizes)[:2]
+    if sent != awaited:
+        raise ProbeFailure(
+            "protocol-mismatch",
+            f"the trainer packs the weights into chunks of {sent} bytes, and the server expects {awaited}",
+        )
     with rank.collective("packed broadcast"):
-        if rank.rank == 0:
-            call(
-                iterator=iter([(name, tensor) for name, tensor, _ in weights]),
-                group=communicator,
-                src=0,
-                post_iter_func=lambda item: item[1],
-                buffer_size_bytes=PACKED_BUFFER,
-            )
-        else:
-            call(
-                iterator=iter([(name, (list(tensor.shape), tensor.dtype)) for name, tensor, _ in weights]),
-                group=communicator,
-                src=0,
-                post_unpack_func=lambda items: received.update((name, t.clone()) for name, t in items),
-                buffer_size_bytes=PACKED_BUFFER,
-            )
+        received = _run_packed(rank, module, communicator, weights)
     for name, _, expected in weights if rank.rank else ():
         rank.check(name in received, f"the packed broadcast did not deliver {name}")
         rank.check_equal(received[name].cpu(), expected, f"{name}, packed")
+
+
+def _run_packed(rank: Rank, module: Any, group: Any, weights: list[tuple[str, Any, Any]]) -> dict[str, Any]:
+    """This rank's end of a packed broadcast. Returns the tensors that it received."""
+    end = "consumer" if rank.rank else "producer"
+    call = getattr(module, f"packed_nccl_broadcast_{end}", None) or getattr(module, f"packed_broadcast_{end}")
+    received: dict[str, Any] = {}
+    if rank.rank == 0:
+        call(
+            iterator=iter([(name, tensor) for name, tensor, _ in weights]),
+            group=group,
+            src=0,
+            post_iter_func=lambda item: item[1],
+            buffer_size_bytes=PACKED_BUFFER,
+        )
+    else:
+        call(
+            iterator=iter([(name, (list(tensor.shape), tensor.dtype)) for name, tensor, _ in weights]),
+            group=group,
+            src=0,
+            post_unpack_func=lambda items: received.update((name, t.clone()) for name, t in items),
+            buffer_size_bytes=PACKED_BUFFER,
+        )
+    return received
 
 
 def _join(rank: Rank) -> Any:

@@ -7,6 +7,8 @@ import glob
 import importlib
 import os
 import re
+import shutil
+import subprocess
 from types import MappingProxyType
 
 from inside import inventory, system
@@ -16,6 +18,7 @@ from inside.rank import Rank
 from inside.wire import Message
 
 _TOOLKIT = "/usr/local/Ascend/ascend-toolkit/latest"
+_HCCN_TOOL = "/usr/local/Ascend/driver/tools/hccn_tool"
 _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(?:3c10|4c10d|2at|5torch|6caffe2)")
 
 
@@ -58,6 +61,13 @@ class Ascend(Accelerator):
     def open(self, card: int) -> str | None:
         return open_npu(card)
 
+    def network_problem(self, index: int) -> str:
+        if "no ip was preset" in _ask_port(index, "-ip"):
+            return f"the network port of NPU {index} has no address"
+        if re.search(r"link status: *DOWN", _ask_port(index, "-link")):
+            return f"the network port of NPU {index} is down"
+        return ""
+
     def describe(self, card: int) -> Message:
         import torch
 
@@ -82,8 +92,19 @@ def open_npu(card: int) -> str | None:
         raise RunnerFault(f"NPU {card} of the sandbox cannot be used: it sees {torch.npu.device_count()}")
     torch.npu.set_device(card)
     torch.empty(1, device=f"npu:{card}")
-    identity = str(getattr(torch.npu.get_device_properties(card), "uuid", ""))
-    return identity if identity.strip("0-") else None  # not every CANN tells
+    # By its release, torch_npu has no such attribute, leaves it None, or fills it with zeros.
+    identity = str(getattr(torch.npu.get_device_properties(card), "uuid", None) or "")
+    return identity if identity.strip("0-") else None
+
+
+def _ask_port(index: int, question: str) -> str:
+    """What hccn_tool says of an NPU's network port. Nothing where it cannot be asked."""
+    command = [shutil.which("hccn_tool") or _HCCN_TOOL, "-i", str(index), question, "-g"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout + done.stderr
 
 
 def _cann_obstacle() -> str:

@@ -18,6 +18,8 @@ from inside.wire import Message
 # These come with the driver, so a healthy stack lacks them on a machine without one.
 _DRIVER_LIBRARY = re.compile(r"libcuda\.so|libnvidia-")
 _DRIVER_SYMBOL = re.compile(r"cu[A-Z]|nvml[A-Z]")
+# The library is older than the driver; or it is newer, and this card has no forward compatibility.
+_COMPAT_ERRORS = {803: "cuda-compat-shadow", 804: "driver-too-old"}
 
 
 class Cuda(Accelerator):
@@ -46,6 +48,9 @@ class Cuda(Accelerator):
 
     def open(self, card: int) -> str | None:
         return open_gpu(card)
+
+    def identify(self, card: int) -> str | None:
+        return ask_driver(card)[0]
 
     def describe(self, card: int) -> Message:
         import torch
@@ -89,8 +94,18 @@ def ask_driver(card: int) -> tuple[str, int]:
     ):
         code = getattr(driver, name)(*arguments)
         if code:
+            _blame_compat_library(code)
             raise RunnerFault(f"GPU {card} of the sandbox cannot be used: {name} gave CUDA error {code}")
     return f"GPU-{uuid.UUID(bytes=identity.raw)}", version.value
+
+
+def _blame_compat_library(code: int) -> None:
+    """An image may bring a libcuda of its own. Its refusal of the driver is the stack's failure."""
+    own = [path for path in inventory.loaded_libraries() if re.search(r"/compat/.*libcuda\.so", path)]
+    if own and code in _COMPAT_ERRORS:
+        raise ProbeFailure(
+            _COMPAT_ERRORS[code], f"{own[0]} is loaded in place of the driver's library: CUDA error {code}"
+        )
 
 
 def open_gpu(card: int) -> str:

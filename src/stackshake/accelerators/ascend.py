@@ -13,7 +13,7 @@ from types import MappingProxyType
 
 from stackshake.accelerators import tools
 from stackshake.accelerators.base import Accelerator, Card, Device, DeviceAccess, RemoteCommand
-from stackshake.catalogue.recipes import cann_of
+from stackshake.catalogue.recipes import canns_of
 from stackshake.errors import RunnerError
 from stackshake.util.resources import PROBES
 from stackshake.util.versions import numbers
@@ -23,6 +23,7 @@ DEFAULT_CHIP = "910b"
 NPU_CONTROL = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 NPU_DRIVER = (f"{ASCEND}/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
 _DRIVER_VERSION = Path(f"{ASCEND}/driver/version.info")
+_TRITON_SINCE = (0, 13)  # the first vllm-ascend that requires triton-ascend
 _BUS_ID = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", re.I)
 _TOOLKIT_VARIABLES = re.compile(r"ASCEND_\w*(HOME|PATH)|ATB_HOME_PATH|TOOLCHAIN_HOME")
 _ask = partial(tools.ask, "npu-smi", nodes="davinci[0-9]*", broken="version mismatch|-8020")
@@ -45,6 +46,8 @@ class Ascend(Accelerator):
     vllm_plugin = "vllm_ascend"
     fixed_torch_build = "cpu"
     settling = 10.0  # as CANN's error EJ0001 advises
+    topology = "one-host"  # two servers need the NPUs' own network ports, which many machines leave unwired
+    hosts_by_address = True
     chips = MappingProxyType(
         {"310p": "310p", "910": "910", "910b": "910b", "a2": "910b", "a3": "a3", "910c": "a3", "950": "950"}
     )
@@ -110,6 +113,10 @@ class Ascend(Accelerator):
     def base_image(self, toolkit: str, chip: str | None, python: str) -> str | None:
         return f"ascendai/cann:{toolkit.lower()}-{chip or DEFAULT_CHIP}-ubuntu22.04-py{python}"
 
+    def copy_of_base(self, image: str) -> str | None:
+        repository, _, tag = image.partition(":")
+        return f"quay.io/ascend/cann:{tag}" if repository == "ascendai/cann" else None
+
     def chip_spelling(self, text: str) -> str:
         return re.sub(r"^ascend ?|(?<=910b)\d|(?<=310p)\d", "", text.strip().lower())
 
@@ -128,10 +135,17 @@ class Ascend(Accelerator):
             found.append(
                 f"torch_npu {npu} is built for torch {'.'.join(map(str, numbers(npu)))}, not {torch}"
             )
-        series = numbers(cann_of(npu) or "")[:2]
-        if series and numbers(cann) and numbers(cann)[:2] != series:
-            found.append(f"torch_npu {npu} was released for CANN {series[0]}.{series[1]}, and CANN is {cann}")
+        series = [numbers(each)[:2] for each in canns_of(npu)]
+        if series and numbers(cann) and numbers(cann)[:2] not in series:
+            major, minor = series[0]
+            found.append(f"torch_npu {npu} was released for CANN {major}.{minor}, and CANN is {cann}")
         return found
+
+    def engine_obstacle(self, lock: Mapping[str, str]) -> str:
+        plugin = lock.get("vllm-ascend", "")
+        if numbers(plugin) < _TRITON_SINCE or "triton-ascend" in lock:
+            return ""
+        return f"the lock leaves out triton-ascend, whose kernels the engine of vllm-ascend {plugin} runs"
 
     def deadline(self, settings: Sequence[Mapping[str, str]]) -> float:
         # HCCL reports its own error 20 s after its connect time-out, which cannot be under 120 s.

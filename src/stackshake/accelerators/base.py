@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from stackshake.catalogue.components import COMPONENTS, Component, only_for
+from stackshake.catalogue.probes import Topology
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,9 @@ class Accelerator(ABC):
     # Whether importing a framework may change its library's settings, so that a pair's probes must do so too.
     settings_follow_imports = False
     settling = 0.0  # seconds after a rank's end in which its card refuses the next
+    topology: Topology = "two-hosts"  # of a pair, unless the matrix states one
+    # Whether its library tells machines apart by their addresses alone, and so cannot be given a `host_id`.
+    hosts_by_address = False
 
     @property
     def cards(self) -> str:
@@ -117,6 +121,10 @@ class Accelerator(ABC):
         """What makes a container see exactly `devices` of this kind, which may be none."""
         return DeviceAccess()
 
+    def access_beside(self, devices: Sequence[Device], neighbours: Sequence[Device]) -> DeviceAccess:
+        """The same, for a container whose peer on the same machine uses `neighbours`."""
+        return self.access(devices)
+
     def python_arguments(self) -> tuple[str, ...]:
         """What comes before a container's own arguments to Python."""
         return ()
@@ -129,12 +137,20 @@ class Accelerator(ABC):
         """What to do about an engine's refusal to start a container with these cards."""
         return None
 
+    def refuses_driver(self, message: str) -> bool:
+        """Whether that refusal says that the image needs a newer driver."""
+        return False
+
     def check_versions(self, versions: Mapping[str, str]) -> str | None:
         """Why a stack cannot ask for these versions together."""
         return None
 
     def base_image(self, toolkit: str, chip: str | None, python: str) -> str | None:
         """The usual image that has this release of its toolkit, if no wheel brings that."""
+        return None
+
+    def copy_of_base(self, image: str) -> str | None:
+        """The same image in the vendor's second registry."""
         return None
 
     def chip_spelling(self, text: str) -> str:
@@ -153,6 +169,10 @@ class Accelerator(ABC):
         """Why a stack with these versions can use no card, or nothing."""
         return ""
 
+    def engine_obstacle(self, lock: Mapping[str, str]) -> str:
+        """Why vLLM's engine cannot be judged in a stack that was built from this lock, or nothing."""
+        return ""
+
     def driver_problem(self, versions: Mapping[str, str], installed: Mapping[str, str], driver: str) -> str:
         """Why this driver cannot run the stack, or nothing."""
         return ""
@@ -169,6 +189,14 @@ class Accelerator(ABC):
         """The variables that a rank on a card gets unless the stack sets them."""
         return {}
 
+    def apart_defaults(self) -> dict[str, str]:
+        """More of those, for ranks of one machine that are made to look like two."""
+        return {}
+
+    def engine_defaults(self) -> dict[str, str]:
+        """More of those, for vLLM's engine in a stack that was built from a lock."""
+        return {}
+
     def rank_env(self, host_id: str | None) -> dict[str, str | None]:
         """The variables that a rank on a card always gets. Ranks of one `host_id` are on one machine."""
         return {}
@@ -178,7 +206,7 @@ class Accelerator(ABC):
         return []
 
     def wiring(self, devices: Sequence[Device]) -> list[str]:
-        """How these cards are joined, for a library that does not log what it chose."""
+        """How these cards of one machine are joined, for a library that does not log what it chose."""
         return []
 
     def measurements(self, settings: Sequence[Mapping[str, str]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from stackshake.catalogue.components import COMPONENTS
 from stackshake.errors import RunnerError
 from stackshake.util.versions import numbers
 
-GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mode"
+GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mode,mig.mode.current"
 # NVIDIA's CUDA Compatibility guide, "Minor Version Compatibility": the oldest driver for each CUDA.
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 NCCL_DEADLINE = 20.0
@@ -60,6 +61,11 @@ class Cuda(Accelerator):
 
         return tools.listed(cards, env.get("CUDA_VISIBLE_DEVICES"), names)
 
+    def idle_mib(self, card: Card) -> int:
+        # Beside a Grace CPU the card's memory is a NUMA node, and the kernel puts its own pages there.
+        coherent = re.search(r"\bG[HB]\d00\b", card.device.model)
+        return max(256, card.total_mib // 8) if coherent else 256
+
     def process_env(self, devices: Sequence[Device]) -> dict[str, str]:
         # Indexes in nvidia-smi's order, not UUIDs, which older vLLM cannot read.
         visible = ",".join(str(card.index) for card in devices)
@@ -79,6 +85,12 @@ class Cuda(Accelerator):
             },
         )
 
+    def access_beside(self, devices: Sequence[Device], neighbours: Sequence[Device]) -> DeviceAccess:
+        # NCCL asks NVML about the card of every rank on its machine, so the peer's must be present too.
+        present = sorted({*devices, *neighbours}, key=lambda device: device.index)
+        access, own = self.access(present), ",".join(str(present.index(device)) for device in devices)
+        return replace(access, env={**access.env, "CUDA_VISIBLE_DEVICES": own})
+
     def inherited(self, name: str, value: str) -> list[str]:
         # Only the driver's folders: a CUDA toolkit's would replace the wheels' libraries.
         folders = value.split(os.pathsep) if name == "LD_LIBRARY_PATH" else []
@@ -86,7 +98,13 @@ class Cuda(Accelerator):
 
     def start_failure(self, message: str) -> str | None:
         lacking = re.search(r"could not select device driver|nvidia-container", message)
-        return "no container can use a GPU; install NVIDIA's container toolkit" if lacking else None
+        if not lacking or self.refuses_driver(message):
+            return None
+        return "no container can use a GPU; install NVIDIA's container toolkit"
+
+    def refuses_driver(self, message: str) -> bool:
+        # The container toolkit checks the image's NVIDIA_REQUIRE_CUDA against the driver.
+        return bool(re.search(r"unsatisfied condition|nvidia-container-cli: requirement error", message))
 
     def check_versions(self, versions: Mapping[str, str]) -> str | None:
         build, cuda = versions.get("torch", "").partition("+")[2], versions.get("cuda")
@@ -109,6 +127,14 @@ class Cuda(Accelerator):
 
     def deadline(self, settings: Sequence[Mapping[str, str]]) -> float:
         return NCCL_DEADLINE
+
+    def apart_defaults(self) -> dict[str, str]:
+        # In a GB200 rack, NCCL would join the two "hosts" by multi-node NVLink, or fail to.
+        return {"NCCL_MNNVL_ENABLE": "0"}
+
+    def engine_defaults(self) -> dict[str, str]:
+        # That sampler is compiled at start-up, and no wheel of a lock brings nvcc.
+        return {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
 
     def rank_env(self, host_id: str | None) -> dict[str, str | None]:
         logging = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": None, "NCCL_DEBUG_FILE": None}
@@ -134,9 +160,10 @@ def parse_gpus(table: str, processes: str) -> list[Card]:
     cards = []
     for line in table.splitlines():
         fields = [field.strip() for field in line.split(",")]
-        if len(fields) != 7 or not fields[0].isdigit():
+        if len(fields) not in (7, 8) or not fields[0].isdigit():
             continue  # a warning
-        index, uuid, name, driver, used, total, mode = fields
+        index, uuid, name, driver, used, total, mode, *mig = fields
+        fault = "its compute mode is Prohibited" if mode == "Prohibited" else ""
         cards.append(
             Card(
                 device=Device(accelerator="cuda", index=int(index), identity=uuid, model=name),
@@ -145,7 +172,7 @@ def parse_gpus(table: str, processes: str) -> list[Card]:
                 total_mib=int(total) if total.isdigit() else 0,
                 has_processes=uuid in in_use,
                 shareable=not mode.startswith("Exclusive"),
-                fault="its compute mode is Prohibited" if mode == "Prohibited" else "",
+                fault="it is in MIG mode" if mig == ["Enabled"] else fault,
             )
         )
     if not cards and table.strip() and "No devices" not in table:

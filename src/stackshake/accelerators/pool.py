@@ -18,7 +18,7 @@ from stackshake.errors import InputError, RunnerError
 
 # Not TMPDIR: all users of the machine must meet at the same files.
 LOCK_FOLDER = Path("/tmp")
-# Seconds for a killed rank's memory to be given back. An NPU refuses a new process for about as long.
+# Seconds for a killed rank's memory to be given back, before a card that looks busy is given up on.
 SETTLING = 10.0
 
 
@@ -67,8 +67,12 @@ def why_busy(card: Card, named: bool) -> str:
         return card.fault or "a process is using it"
     # Processes in other containers may not be listed, so memory counts too. A card that was named may be
     # driving a display.
-    allowance = max(ACCELERATORS[card.device.accelerator].idle_mib(card), card.total_mib // 8 * named)
-    return f"{card.used_mib} MiB are in use" if card.used_mib > allowance else ""
+    usual = ACCELERATORS[card.device.accelerator].idle_mib(card)
+    if_named = max(usual, card.total_mib // 8)
+    if card.used_mib <= (if_named if named else usual):
+        return ""
+    hint = f" (--devices {card.device.index} takes it even so)" if card.used_mib <= if_named else ""
+    return f"{card.used_mib} MiB are in use{hint}"
 
 
 class LocalCards:
@@ -76,11 +80,12 @@ class LocalCards:
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
-        self._settled_at = 0.0
+        self._settled_at = self._usable_at = 0.0
 
     @contextlib.contextmanager
     def lease(self, request: LeaseRequest) -> Iterator[DeviceLease]:
         with self._turn:
+            request.stopped.wait(self._usable_at - time.monotonic())
             while True:
                 with contextlib.ExitStack() as locks:
                     lease = _lock_idle_cards(request, locks)
@@ -89,7 +94,8 @@ class LocalCards:
                             yield lease
                         finally:
                             if lease.devices:
-                                self._settled_at = time.monotonic() + SETTLING
+                                now, kind = time.monotonic(), ACCELERATORS[lease.devices[0].accelerator]
+                                self._settled_at, self._usable_at = now + SETTLING, now + kind.settling
                         return
                 request.stopped.wait(1)
 

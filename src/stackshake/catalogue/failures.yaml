@@ -35,7 +35,9 @@ failures:
     between_sides: true
     no_switch_helps: true
     accelerator: cuda
-    cause: The ranks load different NCCL versions, and NCCL talks only to its own version.
+    cause: >-
+      The ranks load different NCCL versions, and NCCL talks only to its own version. The set-up usually hangs, often
+      with no message, and rank 0 may crash.
     fix: >-
       Install one nvidia-nccl version on every side, usually the newer one. VLLM_NCCL_SO_PATH can align the library
       that weight sync uses without touching torch's.
@@ -46,14 +48,20 @@ failures:
     signatures:
       - Mismatched NCCL version
       - "Message truncated*received*bytes instead of"
-      - is neither AF_INET(2) nor AF_INET6
+      - NCCL version mismatch with remote peer
+      # A root that misreads a peer's message. A wrong world size, a repeated rank or a stray client prints them too.
+      - {text: is neither AF_INET(2) nor AF_INET6, weak: true}
+      - {text: "Bootstrap Root : mismatch in", weak: true}
+      - {text: "Bootstrap Root : rank*has already checked in", weak: true}
+      - {text: "Bootstrap Root : localId*is out of range", weak: true}
+      - {text: "NCCL WARN Failed to malloc", weak: true}
 
   - id: cumem-mismatch
     between_sides: true
     accelerator: cuda
     cause: >-
       The sides share GPU buffers in different ways, because NCCL_CUMEM_ENABLE differs between them. vLLM before
-      0.10.2 sets it to 0 when imported, and the trainer does not.
+      0.10.2 sets it to 0 when imported, and the trainer does not. It matters only between sides on one host.
     fix: Export NCCL_CUMEM_ENABLE=0 for the trainer and for the server, before either starts.
     check: >-
       Print NCCL_CUMEM_ENABLE on each rank after its imports. If the values are equal, this is p2p-failure, and
@@ -82,10 +90,55 @@ failures:
       - "NCCL WARN*failed to peer with device"
       - "NCCL WARN*failed to open CUDA IPC handle"
       - "NCCL WARN*P2P is disabled between*connected GPUs"
-      - "nvls.cc*NCCL WARN Cuda failure"
-      - Failed to bind NVLink SHARP
+      - "nvmlDeviceGetHandleByPciBusId() failed: Not Found"
       - doesn't support faster communication broadband via P2P
     unless: [out of memory]
+
+  - id: nvls-failure
+    accelerator: cuda
+    setting: true
+    follows: [out-of-memory]
+    cause: NCCL could not set up multicast or multi-node NVLink, which depend on Fabric Manager, the NVSwitches and IMEX.
+    fix: >-
+      Set NCCL_NVLS_ENABLE=0 on every rank, or NCCL_MNNVL_ENABLE=0 where the warning names MNNVL. To keep the speed,
+      repair Fabric Manager, or give the container the IMEX channels.
+    check: Run once with NCCL_NVLS_ENABLE=0. If that passes, look at the Fabric section of nvidia-smi -q on the host.
+    source: NVIDIA/nccl src/transport/nvls.cc and src/mnnvl.cc
+    unless: [out of memory]
+    signatures:
+      - "nvls.cc*NCCL WARN Cuda failure"
+      - Failed to bind NVLink SHARP
+      - "MNNVL*is available but not working on this system"
+
+  - id: cuda-ipc
+    accelerator: cuda
+    setting: true
+    cause: >-
+      A process could not open a tensor that another shares with it through CUDA IPC. With expandable_segments, torch
+      needs the pidfd system calls for that, which old kernels lack and containers forbid.
+    fix: >-
+      Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process, or give the container the
+      capability SYS_PTRACE.
+    check: Run once with PYTORCH_CUDA_ALLOC_CONF unset on both sides.
+    source: pytorch/pytorch c10/cuda/CUDACachingAllocator.cpp; https://github.com/pytorch/pytorch/issues/165685
+    signatures:
+      - "pidfd_getfd: Operation not permitted"
+      - "does not support the pidfd_*syscall needed to use IPC"
+
+  - id: ib-failure
+    accelerator: cuda
+    setting: true
+    follows: [nccl-version-mismatch, out-of-memory]
+    cause: NCCL chose InfiniBand or RoCE, and a call to the adapter or a transfer over it failed.
+    fix: >-
+      Set NCCL_IB_DISABLE=1 on every rank to use sockets. To keep the speed, name working ports in NCCL_IB_HCA, and give
+      a container unlimited locked memory and, for RoCE, the host's network.
+    check: Run ib_write_bw between the two hosts. If that fails too, the fault is in the fabric; if not, in the job's settings.
+    source: NVIDIA/nccl src/transport/net_ib.cc and src/misc/ibvwrap.cc
+    signatures:
+      - "NET/IB*Got completion*with error"
+      - "NET/IB*Got completion from peer"
+      - {text: "Call to ibv_*failed", unless: [NCCL INFO]}
 
   - id: shm-too-small
     setting: true
@@ -115,7 +168,7 @@ failures:
     cause: A rank has no usable network interface, or offers an address that its peers cannot reach.
     fix: >-
       Set NCCL_SOCKET_IFNAME (or HCCL_SOCKET_IFNAME) and GLOO_SOCKET_IFNAME on each host to an interface that it has
-      and its peers reach; lo will do on one host. Where the error names InfiniBand, try NCCL_IB_DISABLE=1.
+      and its peers reach; lo will do on one host.
     check: Run ip -brief address on each host, and compare it with the *_SOCKET_IFNAME variables and the address in the error.
     source: NVIDIA/nccl src/misc/socket.cc; https://github.com/EvolvingLMMs-Lab/open-r1-multimodal/issues/7
     signatures:
@@ -131,9 +184,6 @@ failures:
       - "socketPollConnect*Connection timed out"
       - "socketPollConnect*Network is unreachable"
       - "NCCL WARN*Connect to*failed"
-      - "NET/IB*Got completion*with error"
-      - "NET/IB*Got completion from peer"
-      - "Call to ibv_*failed"
       - "HCCL_SOCKET_IFNAME*is invalid"
       - "HCCL_IF_IP*is invalid"
       - {text: Cannot assign requested address, unless: [client socket, "[W"], needs: [gloo, nccl, zmq]}
@@ -155,6 +205,8 @@ failures:
       - EADDRINUSE
       - The server socket has failed to listen on any local network address
       - EJ0003
+      - EI0019
+      - EI0020
       - Failed to bind the IP port
       - "port*have been bound already"
       - "port*have already been bound"
@@ -176,9 +228,25 @@ failures:
       - "undefined symbol: cuTensorMap"
       - PTX was compiled with an unsupported toolchain
       - forward compatibility was attempted on non supported HW
-      - unsupported display driver / cuda driver combination
       - API call is not supported in the installed CUDA driver
       - "unsatisfied condition: cuda>="
+
+  - id: cuda-compat-shadow
+    depends_on: driver
+    no_switch_helps: true
+    accelerator: cuda
+    cause: >-
+      The libcuda that loads does not belong to the kernel's driver. Usually an image's copy under
+      /usr/local/cuda/compat, which is meant for older drivers, comes before the host's.
+    fix: >-
+      Load the host's libcuda first: take the compat folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, or put the
+      host's driver folder at the front of LD_LIBRARY_PATH. A newer driver does not help.
+    check: >-
+      Run ldconfig -p | grep libcuda.so.1 in the container. If no compat folder comes first, the host's driver was
+      upgraded without a reboot.
+    source: https://github.com/vllm-project/vllm/pull/34226; https://github.com/gpustack/gpustack/issues/4678
+    signatures:
+      - unsupported display driver / cuda driver combination
 
   - id: unsupported-gpu-arch
     depends_on: model of card
@@ -279,8 +347,8 @@ failures:
     cause: HCCL could not set up its links, because a peer was late, died or cannot be reached over the NPUs' network.
     fix: >-
       Fix the first error of the rank that did not connect. If it was only slow, raise HCCL_CONNECT_TIMEOUT. Across
-      hosts, set HCCL_IF_IP and HCCL_SOCKET_IFNAME and give every NPU the same TLS setting. After EJ0001, end the
-      earlier job and wait 10 s.
+      hosts, set HCCL_IF_IP and HCCL_SOCKET_IFNAME and give every NPU an address of its own (EI0014) and the same TLS
+      setting (EI0016). After EJ0001, end the earlier job and wait 10 s.
     check: >-
       Find a rank that does not print this error: it is the one that was late or died. If every rank prints it, test
       the links with hccn_tool.
@@ -288,7 +356,10 @@ failures:
     signatures:
       - EI0006
       - EI0009
+      - EI0010
+      - EI0014
       - EI0015
+      - EI0016
       - EJ0001
       - Getting socket times out
       - Transport init error
@@ -369,13 +440,15 @@ failures:
     cpu_probes: [store, gloo]
     before_communicator: true
     follows: [gloo-connect, duplicate-device, network-interface, port-in-use, out-of-memory,
-              driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure]
+              driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure,
+              nvls-failure, ib-failure, cuda-compat-shadow]
     cause: >-
       The ranks never met at the store. Its host died or never started, the address is wrong or blocked, or a rank
       is missing. A store hosted by torch 2.2 also never admits a client of torch 2.6 or later.
     fix: >-
-      Read the log of the side that hosts the store (rank 0; in TRL and ms-swift, the vLLM server) for an earlier
-      error. Give every rank the same address, port and world size, open that port, and unset HTTP proxies.
+      Read the log of the side that hosts the store for an earlier error. That is rank 0: the vLLM server in
+      ms-swift and in TRL up to 1.10, and the trainer from TRL 1.11 on.
+      Give every rank the same address, port and world size, open that port, and unset HTTP proxies.
     check: >-
       While the client waits, run ss -ltn on the store's host. If nothing listens on the port, the cause is in that
       side's log; if something does, it is the address, a firewall or a missing rank.
@@ -417,7 +490,7 @@ failures:
   - id: collective-timeout
     only_a_hang: true
     follows: [collective-mismatch, out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
-              duplicate-device, hccl-timeout, hccl-connect]
+              duplicate-device, hccl-timeout, hccl-connect, nvls-failure, ib-failure, cuda-ipc]
     cause: >-
       A rank never entered a collective, or the transport stalled. The rank that the watchdog names is one that
       waited, not the one that stayed away.
@@ -457,7 +530,7 @@ failures:
 
   - id: rank-died
     follows: [out-of-memory, duplicate-device, nccl-version-mismatch, shm-too-small, p2p-failure, cumem-mismatch,
-              network-interface, collective-timeout]
+              network-interface, collective-timeout, nvls-failure, ib-failure, cuda-ipc]
     cause: A rank's process ended while its peers still needed it.
     fix: Read that rank's last lines. With none, look in dmesg for the kernel's out-of-memory killer.
     check: Find the rank whose log ends first; the others only lost their connection to it.
@@ -514,7 +587,11 @@ failures:
       vLLM's communicator switched itself off, because its library did not load or VLLM_DISABLE_PYNCCL is set.
       Broadcasts then do nothing, with no error, and the weights never arrive.
     fix: Unset VLLM_DISABLE_PYNCCL, and point VLLM_NCCL_SO_PATH (or HCCL_SO_PATH) at a library that loads, or unset it.
-    source: vllm-project/vllm vllm/distributed/device_communicators/pynccl.py
+    check: Look for an earlier line in which vLLM fails to load the library; if there is none, the variable is set.
+    source: vllm-project/vllm vllm/distributed/device_communicators/pynccl.py and weight_transfer/nccl_common.py
+    follows: [library-missing]
+    signatures:
+      - PyNccl communicator is disabled on
 
   - id: mixed-install
     cause: The environment holds packages that do not belong together, such as two NCCL wheels, which overwrite one file.

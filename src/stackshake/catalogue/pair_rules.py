@@ -3,15 +3,17 @@
 A run uses them to predict what a probe that could not run would show, and `explain` to read a report.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from stackshake.catalogue.probes import Topology
 from stackshake.util.versions import numbers
 
 # From this release on, NCCL's src/init.cc compares the version of every rank.
 VERSION_CHECK_SINCE = (2, 23, 4)
 _BARRIER_CHANGED = (0, 9)
-_ON_CARDS = ("nccl", "weight-sync", "weight-transfer")
+_ON_CARDS = ("nccl", "weight-sync", "weight-transfer", "weight-update", "rollout")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,10 @@ class PairRule:
     is_setting: bool = False  # then an unset one is given as ""
     probes: tuple[str, ...]  # those in which it shows
     clashes: Callable[[str, str], bool] = str.__ne__
+    # A side's value as it takes effect, given the side's versions.
+    effective: Callable[[str, Mapping[str, str]], str] = lambda value, versions: value
+    topology: Topology | None = None  # the only one in which it shows
+    otherwise: str | None = None  # the failure that the same log means between sides that do not differ
     claim: Callable[[str, str], str]  # what is predicted, and why
     # Whether a failure on cards that shows no cause of its own is put down to this.
     explains_any_failure: Callable[[str, str], bool] = lambda *_: False
@@ -31,8 +37,23 @@ class PairRule:
     suffix: str = ""  # and in the name of a stack that is changed to fit
 
 
-def _nccl_checks_versions(trainer: str, server: str) -> bool:
-    return max(numbers(trainer), numbers(server)) >= VERSION_CHECK_SINCE
+def _nccl_cannot_connect(trainer: str, server: str) -> bool:
+    """Of two unequal releases. Only those of one minor version from before the check were seen to connect."""
+    one, other = numbers(trainer), numbers(server)
+    return one[:2] != other[:2] or max(one, other) >= VERSION_CHECK_SINCE
+
+
+def _cumem_on(value: str) -> bool:
+    """As NCCL reads it: by its leading number, where -2 and no value mean "if the card supports it"."""
+    number = re.match(r"\s*[+-]?\d{1,18}", value)
+    return not value or bool(number and (int(number[0]) > 0 or int(number[0]) == -2))
+
+
+def _effective_cumem(value: str, versions: Mapping[str, str]) -> str:
+    """cuMem came with NCCL 2.18, and is on by default from 2.19."""
+    nccl = numbers(versions.get("nccl", ""))
+    off = () < nccl < ((2, 18) if value else (2, 19))
+    return "1" if _cumem_on(value) and not off else "0"
 
 
 PAIR_RULES = (
@@ -41,12 +62,12 @@ PAIR_RULES = (
         key="nccl",
         probes=_ON_CARDS,
         claim=lambda *versions: (
-            "predicted to fail: NCCL refuses a peer of another version"
-            if _nccl_checks_versions(*versions)
+            "predicted to fail: NCCL does not connect to a peer of another version, and usually hangs"
+            if _nccl_cannot_connect(*versions)
             else "predicted to be at risk: these releases do not check that their messages match"
         ),
         # Most pairs of unequal NCCLs hang or garble a message before they come to compare versions.
-        explains_any_failure=_nccl_checks_versions,
+        explains_any_failure=_nccl_cannot_connect,
         common_value=lambda *versions: max(versions, key=numbers),
         label="NCCL",
         suffix="nccl",
@@ -56,9 +77,14 @@ PAIR_RULES = (
         key="NCCL_CUMEM_ENABLE",
         is_setting=True,
         probes=_ON_CARDS,
-        claim=lambda *_: "predicted to fail: NCCL_CUMEM_ENABLE differs after imports",
+        clashes=lambda trainer, server: _cumem_on(trainer) != _cumem_on(server),
+        effective=_effective_cumem,
+        # Only NCCL's P2P and shared-memory transports read a peer's buffer.
+        topology="one-host",
+        otherwise="p2p-failure",
+        claim=lambda *_: "predicted to fail on one host: NCCL_CUMEM_ENABLE differs after imports",
         # Older vLLM sets 0 on import whatever the user says, so 0 is what both sides can have.
-        common_value=lambda trainer, server: "0" if "0" in (trainer, server) else trainer or server,
+        common_value=lambda *_: "0",
         label="NCCL_CUMEM_ENABLE",
         suffix="cumem",
     ),

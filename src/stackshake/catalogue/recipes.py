@@ -52,9 +52,19 @@ def cann_of(torch_npu: str) -> str | None:
     return next((cann for cann, row in torch_npu_by_cann().items() if torch_npu in row), None)
 
 
+def canns_of(torch_npu: str) -> list[str]:
+    """That CANN, then any other with which a release of vllm-ascend pairs it."""
+    return [*filter(None, [cann_of(torch_npu)]), *data()["torch_npu_also_on"].get(torch_npu, ())]
+
+
 def dropped_on_ascend() -> frozenset[str]:
-    """The packages that are left out of every Ascend stack."""
+    """The packages that are left out of an Ascend stack."""
     return frozenset(data()["dropped_on_ascend"])
+
+
+def kept_where_found() -> frozenset[str]:
+    """Those of them that stay in it if the index has the release that vllm-ascend pins."""
+    return frozenset(data()["kept_where_found"])
 
 
 def withdrawn() -> frozenset[str]:

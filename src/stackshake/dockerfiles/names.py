@@ -43,3 +43,10 @@ def through_mirror(image: str) -> str:
         return values.image(f"{prefix.rstrip('/')}/{image if '/' in image else f'library/{image}'}")
     except ValueError:
         raise InputError("STACKSHAKE_REGISTRY must be a prefix such as mirror.example/hub, or none") from None
+
+
+def copies_of(image: str) -> list[str]:
+    """The names under which a usual base is looked for, in order. A mirror replaces either registry."""
+    copies = filter(None, (each.copy_of_base(image) for each in ACCELERATORS.values()))
+    first = through_mirror(image)
+    return [first, *(copy if first == image else through_mirror(copy.partition("/")[2]) for copy in copies)]

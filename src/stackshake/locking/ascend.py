@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -10,7 +10,7 @@ from stackshake.catalogue import recipes
 from stackshake.catalogue.recipes import PluginRecipe
 from stackshake.errors import Unbuildable
 from stackshake.locking.conflicts import Conflict
-from stackshake.locking.resolver import Request, Resolver
+from stackshake.locking.resolver import TORCH_FAMILY, Request, Resolver
 from stackshake.util.versions import specifier
 
 
@@ -21,6 +21,7 @@ class Recipe:
     versions: Mapping[str, str]
     overrides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    dropped: frozenset[str] = field(default_factory=recipes.dropped_on_ascend)
 
 
 def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> Recipe:
@@ -77,7 +78,11 @@ def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> 
             notes.append(
                 f"torch-npu {npu} has no recipe; CANN {versions['cann']} is that of a release near it"
             )
-    return Recipe(versions=versions, overrides=listed.overrides if listed else (), notes=tuple(notes))
+    overrides = listed.overrides if listed else ()
+    lacking = _not_found(plugin, resolver) if plugin else frozenset()
+    notes += [f"{name} is left out: the index lacks the release that vllm-ascend pins" for name in lacking]
+    dropped = (recipes.dropped_on_ascend() - recipes.kept_where_found()) | lacking
+    return Recipe(versions=versions, overrides=overrides, notes=tuple(notes), dropped=dropped)
 
 
 def with_leader(given: Mapping[str, str]) -> dict[str, str]:
@@ -104,10 +109,26 @@ def _fits(asked: str | None, release: str) -> bool:
     return public == "latest" or f"{release}.".startswith(f"{public}.")
 
 
+def _not_found(plugin: str, resolver: Resolver) -> frozenset[str]:
+    """The packages that are kept where found, and that this release needs and cannot get."""
+    optional, lacking = recipes.kept_where_found(), frozenset[str]()
+    dropped = frozenset({*TORCH_FAMILY, "torch-npu", *recipes.dropped_on_ascend()}) - optional
+    while True:
+        request = Request(requirements=(f"vllm-ascend=={plugin}",), dropped=dropped | lacking)
+        try:
+            resolver.resolve(request)
+        except Conflict as conflict:
+            if named := (optional - lacking) & set(conflict.reason.names):
+                lacking |= named
+                continue
+            # Another conflict hides the answer. Solving the whole stack loosens or reports that one.
+        return lacking
+
+
 def _derived(plugin: str, resolver: Resolver) -> PluginRecipe:
     request = Request(
         requirements=(f"vllm-ascend=={plugin}",),
-        dropped=frozenset({"torch", "torchvision", "torchaudio", *recipes.dropped_on_ascend()}),
+        dropped=frozenset({*TORCH_FAMILY, *recipes.dropped_on_ascend()}),
     )
     try:
         pinned = resolver.resolve(request)

@@ -1,21 +1,23 @@
 """Running one cell's probes in order: those on CPU, then those on the cards that it can lease."""
 
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stackshake.accelerators.pool import DeviceLease
-from stackshake.catalogue.probes import ProbeSpec, Role, roles_of
+from stackshake.catalogue.probes import ProbeSpec, Role, Topology, roles_of
 from stackshake.errors import RunnerError
 from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import ProbeContext
-from stackshake.probing.fork_server import Sides
+from stackshake.probing.fork_server import ForkServer, Sides
 from stackshake.probing.job import Job, Observation, RankPlacement
-from stackshake.probing.placement import CellPlacement
-from stackshake.probing.predictions import with_known_difference
+from stackshake.probing.placement import CellPlacement, starts_engine
+from stackshake.probing.predictions import notes_on_other_topology, with_known_difference
 from stackshake.probing.selection import obstacle
 from stackshake.probing.workarounds import with_workaround
 from stackshake.results.model import ProbeResult
+from stackshake.util.versions import agree
 
 # Seconds in which no rank on CPU enters or leaves a phase.
 GLOO_DEADLINE = 6.0
@@ -46,6 +48,13 @@ class CellProbeRun:
         self.notes: list[str] = []
         self.crossed = False  # checked values went from one physical card to another
         self.reusable = True
+        self.reservation = ""  # why what ran on cards is not what was asked for, and so is no `pass`
+        self._usable_at = 0.0  # when the cards take the next ranks
+
+    @property
+    def topology(self) -> Topology | None:
+        """How the sides of a pair stood to each other on cards, or would have."""
+        return self._placement.topology
 
     def run(self, probes: Sequence[ProbeSpec], earlier: Sequence[ProbeResult] = ()) -> None:
         """Add the result of each of `probes`, which may depend on those of the `earlier` checks."""
@@ -59,6 +68,8 @@ class CellProbeRun:
                 result = replace(result, detail=", ".join(filter(None, ["on CPU only", result.detail])))
             self.results[probe.name] = result
             self.crossed = False  # what applies to the cards was not all run on them
+        if self.topology and not self._injection:
+            self.notes += notes_on_other_topology(self._sides, list(self.results), self.topology)
 
     def _with_cards(self, probes: Sequence[ProbeSpec]) -> list[ProbeSpec]:
         """Run these under one lease. Returns those that lacked cards and can run on CPU instead."""
@@ -74,8 +85,14 @@ class CellProbeRun:
                 if blocked := self._obstacle(probe):
                     self.results[probe.name] = blocked
                 elif placement.fits(probe, lease):
-                    links = links or placement.open(lease, sandboxes)
-                    self.results[probe.name] = self._on_cards(probe, lease, links)
+                    try:
+                        links = links or placement.open(lease, sandboxes)
+                    except RunnerError as error:
+                        self.results[probe.name] = self._refused(probe, error)
+                    else:
+                        self.results[probe.name] = self._no_engine(probe) or self._on_cards(
+                            probe, lease, links
+                        )
                 elif probe.runs_on == "either":
                     for_cpu.append(probe)
                 else:
@@ -87,7 +104,39 @@ class CellProbeRun:
                     f"one {self._accelerator.card}: two ranks shared it as if on two hosts;"
                     " P2P, shared memory and NVLink were left out"
                 )
+            elif links and placement.stated_topology not in (None, self.topology):
+                self._reserve(
+                    f"{placement.stated_topology} was asked for, and this runtime gave {self.topology}"
+                )
+            for side in self._sides.values() if links else ():
+                self._check_toolkit(side)
         return for_cpu
+
+    def _reserve(self, reason: str) -> None:
+        if reason not in self.notes:
+            self.notes.append(reason)
+            self.reservation = self.reservation or reason
+
+    def _check_toolkit(self, side: ForkServer) -> None:
+        """No wheel brings CANN, so a stack may have got the host's in place of its own."""
+        key, locked = self._accelerator.toolkit or "", side.subject.toolkit
+        loaded = side.versions.get(key, "")
+        if locked and not (loaded and agree(loaded, locked)):
+            found = f"ran on {loaded}" if loaded else "the one that it ran on cannot be told"
+            self._reserve(f"{side.subject.id} is locked to {key.upper()} {locked}, and {found}")
+            self.reusable = False  # the host's toolkit is no part of a result's key
+
+    def _refused(self, probe: ProbeSpec, error: RunnerError) -> ProbeResult:
+        """The result where a sandbox did not start because its image needs a newer driver."""
+        if not self._accelerator.refuses_driver(str(error)):
+            raise error
+        detail = f"the image refuses driver {self._context.hardware.driver}: {str(error).rpartition(': ')[2]}"
+        return ProbeResult(name=probe.name, status="fail", failure="driver-too-old", detail=detail)
+
+    def _no_engine(self, probe: ProbeSpec) -> ProbeResult | None:
+        server = self._sides.get("server") or self._sides["stack"]
+        reason = starts_engine(probe) and self._accelerator.engine_obstacle(server.subject.packages or {})
+        return ProbeResult(name=probe.name, status="untested", detail=reason) if reason else None
 
     def _obstacle(self, probe: ProbeSpec) -> ProbeResult | None:
         return obstacle(probe, self._sides, self.results)
@@ -112,7 +161,13 @@ class CellProbeRun:
         )
 
     def _attempt(self, name: str, job: Job, retry: bool = True) -> tuple[ProbeResult, Observation]:
-        return self._context.attempt(name, job, [side.subject for side in self._sides.values()], retry)
+        on_cards = job.backend != "gloo"
+        if on_cards:
+            self._context.stopped.wait(self._usable_at - time.monotonic())
+        attempt = self._context.attempt(name, job, [side.subject for side in self._sides.values()], retry)
+        if on_cards:
+            self._usable_at = time.monotonic() + self._accelerator.settling
+        return attempt
 
     def _on_cpu(self, probe: ProbeSpec) -> ProbeResult:
         result, _ = self._attempt(probe.name, self._job(probe, self._placement.on_cpu(probe), on_cards=False))
@@ -131,7 +186,7 @@ class CellProbeRun:
         self, probe: ProbeSpec, lease: DeviceLease, links: Mapping[Role, AgentConnection]
     ) -> ProbeResult:
         job = self._job(probe, self._placement.on_cards(probe, lease, links), on_cards=True)
-        job = replace(job, cards_may_repeat=lease.shared, arguments={"cards": len(lease.devices)})
+        job = replace(job, cards_may_repeat=lease.shared, arguments=self._placement.arguments(probe, lease))
         try:
             result, seen = self._attempt(probe.name, job)
         except RunnerError:
@@ -147,28 +202,32 @@ class CellProbeRun:
             raise RunnerError(f"the sandboxes were given distinct cards, but {result.detail}")
         cards = {"backend": job.backend, "devices": [card.identity for card in lease.devices]}
         result = replace(result, data={**result.data, **cards})
-        if len(job.seats) == 1 or probe.cards == "each":
+        if len(job.seats) == 1 or probe.cards == "each" or result.status == "untested":
             return result
         result = self._with_transport(result, seen, lease)
         if result.status == "pass" and probe.name == self._accelerator.library and not lease.shared:
             self.crossed = True
-        return self._with_advice(result, job) if result.status == "fail" and not seen.twins else result
+        return self._with_advice(result, seen, job) if result.status == "fail" and not seen.twins else result
 
     def _with_transport(self, result: ProbeResult, seen: Observation, lease: DeviceLease) -> ProbeResult:
         logged = sorted({name for trace in seen.ranks for name in trace.transports})
-        transport = ", ".join(logged or self._accelerator.wiring(lease.devices)) or "unknown"
+        if not logged and self.topology != "two-hosts":
+            logged = self._accelerator.wiring(lease.devices)
+        transport = ", ".join(logged) or "unknown"
         data = {**result.data, "transport": transport, "shared_card": lease.shared}
         data |= self._accelerator.measurements([trace.settings for trace in seen.ranks])
         via = f"via {transport}" if result.status == "pass" else ""
         return replace(result, data=data, detail=", ".join(filter(None, [result.detail, via])))
 
-    def _with_advice(self, result: ProbeResult, job: Job) -> ProbeResult:
+    def _with_advice(self, result: ProbeResult, seen: Observation, job: Job) -> ProbeResult:
         """A failed handshake with the sides' difference that explains it or, once in a cell, a workaround."""
 
         def run(switched: Job, switch: str) -> ProbeResult:
             self._context.progress(f"{self._name}: {result.name} with {switch}")
             return self._attempt(result.name, switched, retry=False)[0]
 
-        result = with_known_difference(result, self._sides)
+        if all(trace.ready for trace in seen.ranks):
+            settings = {trace.seat.role: trace.settings for trace in seen.ranks}
+            result = with_known_difference(result, self._sides, settings, self.topology)
         searched = any("switches_tried" in earlier.data for earlier in self.results.values())
         return result if searched or self._injection else with_workaround(result, job, self._sides, run)

@@ -7,13 +7,19 @@ from dataclasses import replace
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.accelerators.pool import DeviceLease, LeaseRequest, lease_from_each
-from stackshake.catalogue.probes import ProbeSpec, Role
+from stackshake.catalogue.probes import ProbeSpec, Role, Topology
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import ProbeContext
 from stackshake.probing.fork_server import CPU_DEFAULTS, Sides, modules, preloaded
 from stackshake.probing.job import RankPlacement
+from stackshake.probing.predictions import libraries_differ
+from stackshake.probing.values import ProbeOptions
 from stackshake.runtimes.sandbox import Placement
+
+# The bytes that a rank may allocate beside a peer with another release of its library. NCCL's root can
+# misread that peer's message, and then fills as much memory as the garbage says.
+MIXED_VERSIONS_MEMORY = 8 << 30
 
 
 class CellPlacement:
@@ -26,6 +32,15 @@ class CellPlacement:
         self._pair = "stack" not in sides
         self._ranks = ranks or context.options.ranks or max(2, len(context.options.devices or ()))
         self.accelerator = ACCELERATORS[next(iter(sides.values())).accelerator]
+        self._sources = list(dict.fromkeys(side.subject.cards or context.cards for side in sides.values()))
+        options = context.options
+        stated = options.topology_stated or options.topology != ProbeOptions.topology
+        self.stated_topology = options.topology if stated and self._pair else None
+        wanted = (
+            (self.stated_topology or self.accelerator.topology) if len(self._sources) == 1 else "two-hosts"
+        )
+        # A pair's: the one that it is to have and, once its sandboxes are open, the one that it has.
+        self.topology: Topology | None = wanted if self._pair else None
 
     def world(self, probe: ProbeSpec) -> int:
         """The number of ranks that meet in a probe."""
@@ -46,11 +61,10 @@ class CellPlacement:
             yield DeviceLease(shortage=self.obstacle())
             return
         context = self._context
-        sources = list(dict.fromkeys(side.subject.cards or context.cards for side in self._sides.values()))
         request = LeaseRequest(
             count=1 if one_card else count, named=context.options.devices, stopped=context.stopped
         )
-        with lease_from_each(sources, request) as lease:
+        with lease_from_each(self._sources, request) as lease:
             yield replace(lease, devices=lease.devices * 2, shared=False) if one_card else lease
 
     def obstacle(self) -> str:
@@ -77,20 +91,39 @@ class CellPlacement:
     def open(self, lease: DeviceLease, sandboxes: contextlib.ExitStack) -> dict[Role, AgentConnection]:
         """One sandbox for each side, which lives only while the cell holds its cards."""
         links: dict[Role, AgentConnection] = {}
-        one_host = self._context.options.topology == "one-host" and not lease.shared
+        one_host = self.topology == "one-host" and not lease.shared
         for number, (role, side) in enumerate(self._sides.items()):
             devices = (lease.devices[number % len(lease.devices)],) if self._pair else lease.devices
             beside = next(iter(links.values())).sandbox if links and one_host else None
-            links[role] = self._context.open(side.subject, Placement(devices=devices, beside=beside))
+            neighbours = tuple(card for card in lease.devices if one_host and card not in devices)
+            placement = Placement(devices=devices, beside=beside, neighbours=neighbours)
+            links[role] = self._context.open(side.subject, placement)
             sandboxes.callback(self._context.shut, links[role])
+        if self._pair:
+            # Not every runtime can put two sandboxes together, or give them an address each.
+            one_address = len({link.sandbox.address for link in links.values()}) == 1
+            together = one_address and (one_host or self.accelerator.hosts_by_address)
+            self.topology = "one-host" if together else "two-hosts"
         return links
+
+    def arguments(self, probe: ProbeSpec, lease: DeviceLease) -> dict[str, object]:
+        """What all ranks of a probe on cards are told. probes/worker.py acts on all but the first."""
+        arguments: dict[str, object] = {"cards": len(lease.devices)}
+        if starts_engine(probe):
+            arguments["engine"] = True
+        elif self._pair and libraries_differ(self._sides, probe.name):
+            arguments["memory_allowance"] = MIXED_VERSIONS_MEMORY
+        if self.topology == "two-hosts" and self.accelerator.hosts_by_address:
+            cards = dict(zip(self._sides, lease.devices, strict=False))
+            arguments["across_hosts"] = [cards[role].index for role in self._roles(probe, 2)]
+        return arguments
 
     def on_cards(
         self, probe: ProbeSpec, lease: DeviceLease, links: Mapping[Role, AgentConnection]
     ) -> list[RankPlacement]:
         """A probe's ranks, as fresh interpreters in the sandboxes of `links`."""
         accelerator, run = self.accelerator, uuid.uuid4().hex[:8]
-        apart = lease.shared or (self._pair and self._context.options.topology == "two-hosts")
+        apart = lease.shared or self.topology == "two-hosts"
         world = len(lease.devices) if probe.cards == "each" else self.world(probe)
         ranks = []
         for rank, role in enumerate(self._roles(probe, world)):
@@ -101,6 +134,13 @@ class CellPlacement:
             if self._pair and accelerator.settings_follow_imports:
                 packages |= set(filter(side.has, FRAMEWORKS)) - set(side.broken)
             torch, *rest = preloaded(packages)
+            defaults = CPU_DEFAULTS | accelerator.rank_defaults(lease.devices[0].index)
+            if apart and len(self._sources) == 1:
+                defaults |= accelerator.apart_defaults()
+            if starts_engine(probe) and side.subject.packages is not None:
+                defaults |= accelerator.engine_defaults()
+            # A lone engine makes its own ranks. Ours must be told how they stand to each other.
+            env = {} if probe.env is not None and world == 1 else accelerator.rank_env(host_id)
             ranks.append(
                 RankPlacement(
                     link=links[role],
@@ -108,8 +148,8 @@ class CellPlacement:
                     code=needs.code,
                     imports=modules(filter(None, (torch, accelerator.torch_plugin, *rest))),
                     card=0 if self._pair or lease.shared else rank,
-                    env=accelerator.rank_env(host_id) if probe.env is None else probe.env,
-                    defaults=CPU_DEFAULTS | accelerator.rank_defaults(lease.devices[0].index),
+                    env={**env, **(probe.env or {})},
+                    defaults=defaults,
                 )
             )
         return ranks
@@ -119,3 +159,8 @@ class CellPlacement:
         if not self._pair:
             return ["stack"] * world
         return ["trainer", "server"] if probe.trainer_hosts else ["server", "trainer"]
+
+
+def starts_engine(probe: ProbeSpec) -> bool:
+    """Whether rank 0 of a probe on cards starts an engine, whose own processes use the cards."""
+    return probe.cards == "all" or probe.client_server

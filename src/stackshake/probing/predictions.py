@@ -1,5 +1,6 @@
 """The rules between two sides, applied to a pair: predictions, which no verdict counts, and causes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,21 +10,28 @@ from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.pair_rules import PAIR_RULES, PairRule
-from stackshake.catalogue.signatures import traits
+from stackshake.catalogue.probes import Role, Topology
+from stackshake.catalogue.signatures import fold, traits
 from stackshake.probing.fork_server import ForkServer, Sides
 from stackshake.results.model import Prediction, ProbeResult
 from stackshake.util.redact import redact_env
 
+_BAD_CALL = re.compile(r"\b(?:Type|Attribute|Name)Error\b")
 
-def predict(trainer: ForkServer, server: ForkServer, rungs: Sequence[str]) -> list[Prediction]:
-    """What the rules say of the probes named in `rungs`. Each thing is said once, of the first such probe."""
+
+def predict(
+    trainer: ForkServer, server: ForkServer, rungs: Sequence[str], topology: Topology | None = None
+) -> list[Prediction]:
+    """What the rules say of the probes named in `rungs`. Each thing is said once, of the first such probe.
+
+    With a `topology`, the rules that do not hold in it are left out.
+    """
     found: dict[str, Prediction] = {}
     for probe in rungs:
         for rule in PAIR_RULES:
-            if probe in rule.probes and (values := _clash(rule, trainer, server, probe)):
-                detail = (
-                    f"{rule.claim(*values)} (trainer {values[0] or 'unset'}, server {values[1] or 'unset'})"
-                )
+            holds = probe in rule.probes and (topology is None or rule.topology in (None, topology))
+            if holds and (values := _clash(rule, trainer, server, probe)):
+                detail = f"{rule.claim(*values)} ({_shown(values)})"
                 fix = _fix(rule, trainer, server, values)
                 found.setdefault(
                     detail, Prediction(probe=probe, failure=rule.failure, detail=detail, fix=fix)
@@ -31,19 +39,84 @@ def predict(trainer: ForkServer, server: ForkServer, rungs: Sequence[str]) -> li
     return list(found.values())
 
 
-def with_known_difference(result: ProbeResult, sides: Sides) -> ProbeResult:
-    """A failure on cards with the versions of the sides' libraries, if those differ."""
-    for rule in PAIR_RULES if "stack" not in sides else ():
-        of_cards = not rule.is_setting and COMPONENTS[rule.key].accelerator
-        if of_cards and (values := _clash(rule, sides["trainer"], sides["server"], result.name)):
-            own = traits(result.failure)
-            vague = not (own.no_switch_helps or own.before_communicator)
-            result = replace(
-                result,
-                failure=rule.failure if vague and rule.explains_any_failure(*values) else result.failure,
-                detail=f"{result.detail} ({rule.label}: trainer {values[0]}, server {values[1]})",
-            )
+def notes_on_other_topology(sides: Sides, probes: Sequence[str], topology: Topology) -> list[str]:
+    """A note for each difference between a pair's sides that these probes cannot show in their topology."""
+    both = sides["trainer"], sides["server"]
+    shown = predict(*both, probes, topology)
+    return [
+        f"{each.detail}. This pair's topology, {topology}, cannot show that; to align the sides: {each.fix}"
+        for each in predict(*both, probes)
+        if each not in shown
+    ]
+
+
+def libraries_differ(sides: Sides, probe: str) -> bool:
+    """Whether a pair's sides load different releases of the accelerator's library in a probe."""
+    library = ACCELERATORS[sides["server"].accelerator].library
+    rules = (rule for rule in PAIR_RULES if rule.key == library)
+    return any(_clash(rule, sides["trainer"], sides["server"], probe) for rule in rules)
+
+
+def with_known_difference(
+    result: ProbeResult, sides: Sides, settings: Mapping[Role, Mapping[str, str]], topology: Topology | None
+) -> ProbeResult:
+    """A failed handshake on cards, read in the light of how its sides differ.
+
+    `settings` holds the variables that each side's rank had.
+    """
+    for rule in PAIR_RULES:
+        if rule.is_setting:
+            result = _by_setting(result, rule, sides, settings, topology)
+        elif "stack" not in sides and COMPONENTS[rule.key].accelerator:
+            result = _by_version(result, rule, sides)
     return result
+
+
+def _by_version(result: ProbeResult, rule: PairRule, sides: Sides) -> ProbeResult:
+    if not (values := _clash(rule, sides["trainer"], sides["server"], result.name)):
+        return result
+    own = traits(result.failure)
+    has_own_cause = own.no_switch_helps or result.failure == "wrong-values" or _BAD_CALL.search(result.detail)
+    # A root that has quit over a garbled message looks like a fault of the network to its peer.
+    too_early = own.before_communicator and not _shows(rule.failure, result.log)
+    named = rule.explains_any_failure(*values) and not (has_own_cause or too_early)
+    detail = f"{result.detail} ({rule.label}: {_shown(values)})"
+    return replace(result, failure=rule.failure if named else result.failure, detail=detail)
+
+
+def _by_setting(
+    result: ProbeResult,
+    rule: PairRule,
+    sides: Sides,
+    settings: Mapping[Role, Mapping[str, str]],
+    topology: Topology | None,
+) -> ProbeResult:
+    """Two failures print the same lines. What the ranks really had set tells them apart."""
+    if not rule.otherwise or result.failure not in (rule.failure, rule.otherwise):
+        return result
+    if "stack" not in sides and rule.topology in (None, topology):
+        values = settings["trainer"].get(rule.key, ""), settings["server"].get(rule.key, "")
+        if rule.clashes(*_effective(rule, sides["trainer"], sides["server"], values)):
+            detail = f"{result.detail} ({rule.label}: {_shown(values)})"
+            return replace(result, failure=rule.failure, detail=detail)
+    if result.failure == rule.otherwise:
+        return result
+    return replace(result, failure=rule.otherwise if _shows(rule.otherwise, result.log) else None)
+
+
+def _shows(failure: str, log: str) -> bool:
+    folded = fold(log)
+    return any(signature.locate(folded) for signature in traits(failure).signatures)
+
+
+def _shown(values: tuple[str, str]) -> str:
+    return f"trainer {values[0] or 'unset'}, server {values[1] or 'unset'}"
+
+
+def _effective(
+    rule: PairRule, trainer: ForkServer, server: ForkServer, values: tuple[str, str]
+) -> tuple[str, str]:
+    return rule.effective(values[0], trainer.versions), rule.effective(values[1], server.versions)
 
 
 def value_in(side: ForkServer, rule: PairRule, probe: str) -> str:
@@ -61,12 +134,13 @@ def _clash(rule: PairRule, trainer: ForkServer, server: ForkServer, probe: str) 
     applies = traits(rule.failure).accelerator in (None, server.accelerator) and (
         rule.is_setting or all(values)
     )
-    return values if applies and rule.clashes(*values) else None
+    return values if applies and rule.clashes(*_effective(rule, trainer, server, values)) else None
 
 
 def _fix(rule: PairRule, trainer: ForkServer, server: ForkServer, values: tuple[str, str]) -> str:
     if not rule.common_value:
         return ""
+    values = _effective(rule, trainer, server, values)
     value = rule.common_value(*values)
     side, change = server if values[0] == value else trainer, {rule.key: value}
     return _entry(side, rule.suffix + value, *(({}, change) if rule.is_setting else (change, {})))

@@ -14,7 +14,8 @@ class Placement:
 
     devices: tuple[Device, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)  # set on top of the environment's own
-    beside: "Sandbox | None" = None  # share this sandbox's host name and shared memory
+    beside: "Sandbox | None" = None  # be one machine with it: its network, processes and shared memory
+    neighbours: tuple[Device, ...] = ()  # the cards of the sandbox that is, or will be, beside this one
     probe_files: tuple[Path, ...] = ()  # the user's probes; the agent gets their paths as arguments
 
 

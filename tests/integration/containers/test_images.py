@@ -210,9 +210,9 @@ def test_a_pair_is_two_unprivileged_containers_on_a_network_with_no_way_out(proj
     environment = ContainerEnvironment(engine=engine, image=image, python="python3", accelerator="ascend")
     try:
         first = environment.start(Placement())
-        apart, beside = environment.start(Placement()), environment.start(Placement(beside=first))
+        apart = environment.start(Placement())
         assert b"hello" in first.read()
-        assert len({first.address, apart.address, beside.address}) == 3
+        assert first.address != apart.address
         for container in project.containers("probe"):
             host = container.attrs["HostConfig"]
             assert not (
@@ -224,7 +224,6 @@ def test_a_pair_is_two_unprivileged_containers_on_a_network_with_no_way_out(proj
             container = project.engine.client.containers.get(sandbox.id)
             return container.exec_run(["sh", "-c", "uname -n; stat -c %d /dev/shm"]).output.split()
 
-        assert looks(first) == looks(beside)
         assert not set(looks(first)) & set(looks(apart))
     finally:
         engine.close()

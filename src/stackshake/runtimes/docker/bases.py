@@ -63,14 +63,14 @@ class Bases:
 
         A bootstrapped base shows that no registry answered, so none is asked again unless `prefer_pull`.
         """
-        mirrored = [names.through_mirror(name) for name in usual]
         if not prefer_pull:
-            for name in (mirrored[0], names.bootstrapped_base(python)):
+            for name in (*names.copies_of(usual[0]), names.bootstrapped_base(python)):
                 if base := self.local(name, arch):
                     return base
-        for name in mirrored:
-            if base := self.local(name, arch) or self._pulled(name, arch):
-                return base
+        for copies in map(names.copies_of, usual):
+            for find in (self.local, self._pulled):
+                if base := next(filter(None, (find(name, arch) for name in copies)), None):
+                    return base
         if arch != self._engine.arch:
             raise Untestable(f"this engine is {self._engine.arch}, and no base for {arch} can be pulled")
         return self.bootstrap(python)

@@ -3,13 +3,15 @@
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from docker.types import DeviceRequest, Ulimit
 
 from stackshake.accelerators import ACCELERATORS, DEFAULT, by_accelerator
-from stackshake.accelerators.base import Device, DeviceAccess
+from stackshake.accelerators.base import Accelerator, Device, DeviceAccess
 from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.attached import Attached
 from stackshake.runtimes.docker.engine import Engine
@@ -44,7 +46,9 @@ class ContainerEnvironment:
             if advice := ACCELERATORS.get(self.accelerator, DEFAULT).start_failure(str(error)):
                 raise RunnerError(f"{advice} ({error})") from None
             raise
-        sandbox.address = self.host_address or next(iter(networks.values()))["IPAddress"]
+        beside = self._beside(placement)
+        shared = beside.address if beside else self.host_address
+        sandbox.address = shared or next(iter(networks.values()))["IPAddress"]
         return sandbox
 
     def create(
@@ -52,24 +56,34 @@ class ContainerEnvironment:
     ) -> "ContainerSandbox":
         """A container, not yet started, that runs the stack's Python with `arguments`."""
         command = [self.python, *ACCELERATORS.get(self.accelerator, DEFAULT).python_arguments(), *arguments]
-        host = self.host_settings(placement.devices)
+        host = self.host_settings(placement.devices, placement.neighbours)
         host["network_mode"] = "host" if self.host_address else self.engine.network(internal=not visit)
-        # NCCL takes two ranks for neighbours only if both their host name and their /dev/shm are the same.
         hostname = None if self.host_address else f"stackshake-{uuid.uuid4().hex[:8]}"
-        if isinstance(placement.beside, ContainerSandbox) and placement.beside.engine is self.engine:
-            hostname = placement.beside.hostname
-            host["ipc_mode"] = f"container:{placement.beside.id}"
+        if beside := self._beside(placement):
+            # NCCL passes buffers between neighbours by /dev/shm, process ids and abstract sockets, which
+            # belong to a network. To HCCL, one address is one server. The host name comes with the network.
+            joined = (
+                ("ipc_mode", "pid_mode") if self.host_address else ("ipc_mode", "pid_mode", "network_mode")
+            )
+            host |= dict.fromkeys(joined, f"container:{beside.id}")
+            hostname = None
         else:
             host |= {"ipc_mode": "shareable", "shm_size": _SHARED_MEMORY}
-        env = {**self.env, **placement.env, **visibility(placement.devices)}
+        env = {**self.env, **placement.env, **visibility(placement.devices, placement.neighbours)}
         options = {"environment": env, "hostname": hostname, "working_dir": "/", "tty": tty}
         sandbox = ContainerSandbox(self.engine, self.image, "probe", command, host, **options)
-        sandbox.hostname = hostname
+        sandbox.hostname = beside.hostname if beside else hostname
         return sandbox
 
-    def host_settings(self, devices: Sequence[Device]) -> dict[str, Any]:
+    def _beside(self, placement: Placement) -> "ContainerSandbox | None":
+        other = placement.beside
+        return other if isinstance(other, ContainerSandbox) and other.engine is self.engine else None
+
+    def host_settings(self, devices: Sequence[Device], neighbours: Sequence[Device] = ()) -> dict[str, Any]:
         """What a container needs from its host to use exactly `devices`."""
-        access = ACCELERATORS[devices[0].accelerator].access(devices) if devices else DeviceAccess()
+        access = (
+            _access(ACCELERATORS[devices[0].accelerator], devices, neighbours) if devices else DeviceAccess()
+        )
         host = host_config(self.engine, access)
         host |= {"init": True, "security_opt": ["no-new-privileges"]}
         host["mounts"] = [*map(_read_only, self.host_folders), *host["mounts"]]
@@ -79,7 +93,7 @@ class ContainerEnvironment:
             host["ulimits"] = [Ulimit(name="stack", soft=2**26, hard=2**26)]
             if not any("rootless" in option for option in self.engine.info.get("SecurityOptions") or ()):
                 host["ulimits"].append(Ulimit(name="memlock", soft=-1, hard=-1))
-            infiniband = _present(self.engine, ["/dev/infiniband"], remote=False)
+            infiniband = _present(self.engine, infiniband_nodes(bool(self.host_address)), remote=False)
             host["devices"] = [*(f"{node}:{node}:rwm" for node in infiniband), *host.get("devices", ())]
         return host
 
@@ -99,10 +113,27 @@ def host_config(engine: Engine, access: DeviceAccess) -> dict[str, Any]:
     return host
 
 
-def visibility(devices: Sequence[Device]) -> dict[str, str]:
+def visibility(devices: Sequence[Device], neighbours: Sequence[Device] = ()) -> dict[str, str]:
     """The variables that show a container `devices` alone, whatever its image or engine says."""
     shares = by_accelerator(devices)
-    return {name: value for each, own in shares for name, value in each.access(own).env.items()}
+    return {name: value for each, own in shares for name, value in _access(each, own, neighbours).env.items()}
+
+
+def infiniband_nodes(host_network: bool, verbs: Path = Path("/sys/class/infiniband_verbs")) -> list[str]:
+    """The RDMA devices that work in a container. RoCE takes its addresses from the host's interfaces."""
+    if host_network:
+        return ["/dev/infiniband"]
+    nodes = []
+    for device in sorted(verbs.glob("uverbs*")):
+        with suppress(OSError):
+            ports = verbs.with_name("infiniband") / (device / "ibdev").read_text().strip() / "ports"
+            if {path.read_text().strip() for path in ports.glob("*/link_layer")} == {"InfiniBand"}:
+                nodes.append(f"/dev/infiniband/{device.name}")
+    return nodes
+
+
+def _access(accelerator: Accelerator, own: Sequence[Device], neighbours: Sequence[Device]) -> DeviceAccess:
+    return accelerator.access_beside(own, neighbours) if own and neighbours else accelerator.access(own)
 
 
 def _read_only(path: str) -> dict[str, object]:
