@@ -8,8 +8,8 @@ from typing import Any
 from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
-# Name, dtype and shape. The largest spans several of NCCL's buffers. The rest tells packed layouts apart:
-# some releases split a tensor that is larger than the buffer, and pad one whose size is no multiple of 16 bytes.
+# Name, dtype and shape. The largest spans several of NCCL's buffers. The sizes also tell packed layouts
+# apart: some releases split a tensor that exceeds the buffer, and pad one that is no multiple of 16 bytes.
 TENSORS = (
     ("embed.weight", "bfloat16", (4096, 1024)),
     ("norm.weight", "float32", (1024,)),
