@@ -28,11 +28,7 @@ def serve(rank: Rank) -> Message:
         "model_type": "llama",
         "template": "default",
         "torch_dtype": "float16",
-        "host": side.address,
-        "port": side.port,
-        "max_model_len": server.MAX_MODEL_LEN,
-        "gpu_memory_utilization": server.GPU_MEMORY_UTILIZATION,
-        "enforce_eager": True,
+        **side.settings,
     }
     taken = {field.name for field in dataclasses.fields(arguments)}
     flags = [f"--{'vllm_' * (f'vllm_{name}' in taken)}{name}={value}" for name, value in offered.items()]

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
+from inside import system
+from inside.errors import ProbeFailure
 from inside.protocol import model, sequence, server
 from inside.protocol.calls import call_with
 from inside.protocol.trainer import Trainer
@@ -19,18 +22,10 @@ PACKAGES = ("trl", "vllm")
 def serve(rank: Rank) -> Message:
     side = server.Server(rank, PACKAGES)
     script = side.load("trl.scripts.vllm_serve")
-    offered = {
-        "model": side.model,
-        "host": side.address,
-        "port": side.port,
-        "max_model_len": server.MAX_MODEL_LEN,
-        "gpu_memory_utilization": server.GPU_MEMORY_UTILIZATION,
-        "enforce_eager": True,
-    }
-    taken = {field.name for field in dataclasses.fields(script.ScriptArguments)}
-    return side.run(
-        script.__name__, [f"--{name}={value}" for name, value in offered.items() if name in taken]
-    )
+    with side.judging(starting=True):
+        taken = {field.name for field in dataclasses.fields(script.ScriptArguments)}
+    flags = [f"--{name}={value}" for name, value in side.settings.items() if name in taken]
+    return side.run(script.__name__, [f"--model={side.model}", *flags])
 
 
 def train(rank: Rank) -> Message:
@@ -40,44 +35,62 @@ def train(rank: Rank) -> Message:
     return sequence.run(side, client)
 
 
+def misshapen(answer: Message, own_server: str) -> str | None:
+    """A field of an answer whose lists are not nested as in the source of the trainer's own server.
+
+    The client hands such a field on unread, so only the trainer's loss would meet it.
+    """
+    declared = re.search(r"class GenerateResponse\(BaseModel\):\n((?: +\w+: .+\n)+)", own_server)
+    for name, annotation in re.findall(r"(\w+): (.+)", declared[1] if declared else ""):
+        value, depth, expected = answer.get(name), 0, annotation.count("list[")
+        while isinstance(value, list) and value:
+            value, depth = value[0], depth + 1
+        if isinstance(value, (int, float)) and depth != expected:
+            return f"the field {name!r} has {depth} levels of lists where the trainer expects {expected}"
+    return None
+
+
 class _Client:
     def __init__(self, side: Trainer) -> None:
         self._side = side
         self._class = side.module.VLLMClient
         self.packs = hasattr(self._class, "update_named_params")
-        settings = inspect.signature(self._class.generate).parameters
-        self.regex_setting = next((name for name in settings if name.endswith("_regex")), None)
-        self._takes_tokens = "list[int]" in str(settings["prompts"].annotation)
-        # Some releases' trainers leave the chat template to the server.
+        self._taken = inspect.signature(self._class.generate).parameters
+        self.regex_setting = next((name for name in self._taken if name.endswith("_regex")), None)
         package = Path(side.module.__file__).parents[1]
-        callers = (package / "trainer/grpo_trainer.py", package / "generation/vllm_generation.py")
-        self._chats = any(b"vllm_client.chat(" in path.read_bytes() for path in callers if path.exists())
+        self._own_server = system.read(package / "scripts/vllm_serve.py")
+        # Some releases' trainers leave the chat template to the server.
+        callers = ("trainer/grpo_trainer.py", "generation/vllm_generation.py")
+        self._chats = any("vllm_client.chat(" in system.read(package / name) for name in callers)
 
     def connect(self) -> None:
         side = self._side
         self._client = self._class(host=side.rank.host, server_port=side.port, group_port=side.group_port)
 
     def open_group(self) -> None:
+        rank = self._side.rank
         if not any("init_communicator" in call.route for call in self._side.calls):  # 0.16 has, by now
-            card = self._side.rank.card
-            call_with(
-                self._client.init_communicator, device=card if self._side.on_cpu else self._side.rank.device
-            )
+            call_with(self._client.init_communicator, device=f"{rank.accelerator.device_type}:{rank.card}")
 
     def generate(self, settings: Message) -> list[list[int]]:
+        keywords = {name: value for name, value in settings.items() if name in self._taken}
+        if "generation_kwargs" in self._taken:
+            keywords["generation_kwargs"] = {name: settings[name] for name in settings.keys() - keywords}
         answers = []
         if self._chats:
-            answers.append(self._client.chat([[{"role": "user", "content": model.PROMPT}]], n=2, **settings))
-        prompt = [3, 4, 5] if self._takes_tokens and not self._chats else model.PROMPT
-        answers.append(self._client.generate([prompt], n=2, **settings))
-        return [
-            ids for each in answers for ids in (each["completion_ids"] if isinstance(each, dict) else each)
-        ]
+            answers.append(self._client.chat([[{"role": "user", "content": model.PROMPT}]], n=2, **keywords))
+        takes_tokens = "list[int]" in str(self._taken["prompts"].annotation) and not self._chats
+        answers.append(self._client.generate([[3, 4, 5] if takes_tokens else model.PROMPT], n=2, **keywords))
+        answers = [each if isinstance(each, dict) else {"completion_ids": each} for each in answers]
+        if fault := misshapen(answers[-1], self._own_server):
+            raise ProbeFailure("protocol-mismatch", fault)
+        return [tokens for answer in answers for tokens in answer["completion_ids"]]
 
     def update(self, weights: dict[str, Any]) -> None:
         if self.packs:
             metadata = [
-                (name, str(t.dtype).removeprefix("torch."), list(t.shape)) for name, t in weights.items()
+                (name, str(tensor.dtype).removeprefix("torch."), list(tensor.shape))
+                for name, tensor in weights.items()
             ]
             self._client.update_named_params(metadata, iter(weights.items()))
         else:

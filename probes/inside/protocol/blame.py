@@ -20,6 +20,8 @@ _GONE = re.compile(
     r"|AttributeError: (?!'NoneType')|required (positional|keyword-only) argument",
     re.I,
 )
+# vLLM hands a framework's keywords on to these classes, so their refusal is raised within vLLM.
+_PASSED_ON = re.compile(r"(Args|Config|Params)\.__init__\(\) got an unexpected keyword argument")
 _UNFORESEEN = (
     "AssertionError",
     "AttributeError",
@@ -44,6 +46,8 @@ def is_stand_ins(error: Error, starting: bool) -> bool:
         return True
     if starting and not _GONE.search(error.text):
         return True
+    if _PASSED_ON.search(error.text):
+        return False
     # vLLM is taken to agree with itself, so such an error within it comes of something that is stood in for.
     callers = [file for file, name in error.frames if name != "__getattr__" or "/vllm/" not in file] or [""]
     return error.text.startswith(_UNFORESEEN) and bool(re.search(r"-packages/(vllm|torch)/", callers[-1]))

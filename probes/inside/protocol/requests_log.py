@@ -26,7 +26,7 @@ class Call:
         return (self.status or 0) >= 400
 
     def field_with(self, value: Any) -> str | None:
-        return next((name for name, held in _fields(self.body) if held == value), None)
+        return next((name for name, held in _fields(self.body) if held == value and held is not True), None)
 
     def reason(self) -> str:
         """The answer in short. FastAPI lists each field that it refuses, with the whole request."""

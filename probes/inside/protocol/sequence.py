@@ -10,7 +10,15 @@ from inside.protocol.trainer import Trainer
 from inside.wire import Message
 
 # None is a default, so one that the server drops is seen to be missing. With top_k at 1, nothing is random.
-SETTINGS = {"max_tokens": 3, "temperature": 0.75, "top_k": 1, "top_p": 0.875, "repetition_penalty": 1.125}
+SETTINGS = {
+    "max_tokens": 3,
+    "temperature": 0.75,
+    "top_k": 1,
+    "top_p": 0.875,
+    "min_p": 0.0625,
+    "repetition_penalty": 1.125,
+    "presence_penalty": 0.25,
+}
 REGEX = "t[0-9]+"
 
 

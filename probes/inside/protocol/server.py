@@ -40,6 +40,14 @@ class Server(Side):
         self._group_port = rank.keep(system.reserve_port()).getsockname()[1]
         with system.reserve_port() as holder:  # ms-swift moves on from a port that is held
             self.port: int = holder.getsockname()[1]
+        # By vLLM's names, which the frameworks' servers have taken over.
+        self.settings = {
+            "host": self.address,
+            "port": self.port,
+            "max_model_len": MAX_MODEL_LEN,
+            "gpu_memory_utilization": GPU_MEMORY_UTILIZATION,
+            "enforce_eager": True,
+        }
         self._sending = threading.Lock()
 
     def run(self, module: str, arguments: Sequence[object], env: Mapping[str, str] | None = None) -> Message:

@@ -21,8 +21,8 @@ from inside.stand_ins import communicator, cuda
 
 T = TypeVar("T")
 # A client may put up with a refusal, and a server with an error. A call that has not ended this many
-# seconds after one is waiting for a server that will not come.
-CPU_GRACE, CARD_GRACE = 5.0, 15.0
+# seconds after one, with no answer since, is waiting for a server that will not come.
+CPU_GRACE, CARD_GRACE = 10.0, 30.0
 
 
 class Trainer(Side):
@@ -107,6 +107,8 @@ class Trainer(Side):
                 due = time.monotonic() + 1  # for the rest of a chain of exceptions
             elif (kind == "error" and not starting) or (kind == "answered" and value.refused):
                 due = due or time.monotonic() + grace
+            elif kind == "answered" and due:
+                due = time.monotonic() + grace
 
     def _take(self, due: float | None) -> tuple[str, Any]:
         try:

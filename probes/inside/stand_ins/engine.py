@@ -105,6 +105,10 @@ class StandInCore:
         )
         self._outputs.put(EngineCoreOutputs(outputs=[generated], scheduler_stats=_statistics()))
 
+    async def add_request_async(self, request: Any) -> None:
+        """Not in a thread: vLLM counts on adding all of a prompt's completions before the first ends."""
+        self.add_request(request)
+
     def get_output(self) -> Any:
         return self._outputs.get()
 
