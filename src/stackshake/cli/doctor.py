@@ -44,7 +44,7 @@ def command(
         fresh=fresh,
     )
     interpreter = local_env.find_python(python)
-    # On a broken machine, the versions and the CPU rungs are still what a report needs.
+    # On a broken machine, the versions and the probes on CPU are still what a report needs.
     fault = None
     try:
         hardware = detect_hardware()
@@ -55,6 +55,8 @@ def command(
             outcome = prober.stack(local_env.subject(interpreter))
         except UnfinishedStack as error:
             outcome, fault = error.outcome, str(error)
+    if "torch" not in outcome.versions["stack"]:
+        outcome = local_env.without_torch(outcome, interpreter)
     if fault:
         outcome = replace(outcome, verdict="error", detail=fault)
 

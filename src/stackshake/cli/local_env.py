@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from typing import Literal
 
 from rich.console import Console
@@ -53,6 +54,15 @@ def _check_version(python: str) -> None:
 def subject(python: str) -> InstalledStack:
     """Its ranks run under the user's own NCCL, gloo and HCCL settings."""
     return InstalledStack("host", "", HostEnvironment(python))
+
+
+def without_torch(outcome: Outcome, python: str) -> Outcome:
+    """The outcome for a Python that has no torch, which most often is not the one that was meant."""
+    detail = f"{python} has no torch; name the environment to probe with --python"
+    probes = (
+        replace(each, detail=detail, log="") if each.status == "fail" else each for each in outcome.probes
+    )
+    return replace(outcome, detail=detail, probes=tuple(probes))
 
 
 def cell(

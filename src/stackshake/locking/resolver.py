@@ -32,6 +32,10 @@ else:
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
+CACHE_ENTRIES = (
+    r"(archive|binaries|builds|environments|flat-index|git|interpreter|osv|python|sdists|simple|wheels)-v\d+"
+    r"|CACHEDIR\.TAG|\.lock|\.tmp\w{6}"
+)
 _CACHE_LIMIT = GB
 _OUTPUT = "pylock.toml"
 
@@ -81,7 +85,10 @@ def trim_resolver_cache() -> None:
     folder, size = cache_folder("resolver"), 0
     with suppress(OSError):  # another run is emptying it
         size = sum(path.lstat().st_size for path in folder.rglob("*"))
-    if size > _CACHE_LIMIT:
+    # uv would remove all that is in the folder.
+    if size > _CACHE_LIMIT and all(
+        re.fullmatch(CACHE_ENTRIES, path.name) for path in folder.iterdir() if path.name != ".gitignore"
+    ):
         # uv waits until no other run uses the cache. If that takes long, the last of them empties it.
         command = [uv_program(), "cache", "clean", "--no-config", "--cache-dir", str(folder)]
         subprocess.run(command, env={"UV_LOCK_TIMEOUT": "2"}, stdin=subprocess.DEVNULL, capture_output=True)

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import queue
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import requests
 from filelock import FileLock, Timeout
 from requests.auth import HTTPBasicAuth
 
-from stackshake.errors import RunnerError
+from stackshake.errors import RunnerError, Unbuildable
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
@@ -30,19 +31,27 @@ _PAUSE = 0.5
 _THREADS = 4
 # Python is the bottleneck with small chunks, but a cut connection loses the one that it was in.
 _CHUNK, _SMALL_CHUNK = 1 << 20, 1 << 16
-_TIMEOUT = (20, 180)
+_TIMEOUT = (20, 40)  # to connect, and of silence; a mirror that is still fetching the file is asked again
 
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
+def _limit() -> int:
+    configured = size_setting("CACHE_LIMIT")
+    return DEFAULT_LIMIT if configured is None else configured
+
+
 class WheelCache:
+    """The downloaded files, each named by its hash. Other files in that folder are the user's."""
+
     def __init__(self, indexes: Indexes, progress: Progress) -> None:
         self._indexes = indexes
         self._progress = progress
         self._folder = cache_folder("wheels")
         self._stopped = threading.Event()
+        _limit()  # a mistyped one is refused before any work
         self._described: dict[str, Pin] = {}
 
     def stop(self) -> None:
@@ -50,7 +59,22 @@ class WheelCache:
         self._stopped.set()
 
     def missing(self, pins: Sequence[Pin]) -> list[Pin]:
+        """The pins whose files are not here. One that has been cut short is removed, and so is among them."""
+        self._drop_damaged(pin for pin in pins if pin.size not in (0, _size(self._folder / pin.sha256)))
         return [pin for pin in pins if not (self._folder / pin.sha256).exists()]
+
+    def _drop_damaged(self, pins: Iterable[Pin]) -> list[str]:
+        """Remove those of these files that no longer have their hash, and return their names."""
+        dropped = []
+        for pin in pins:
+            path, sha256 = self._folder / pin.sha256, hashlib.sha256()
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                while chunk := file.read(_CHUNK):
+                    sha256.update(chunk)
+                if sha256.hexdigest() != pin.sha256:
+                    path.unlink()
+                    dropped.append(pin.filename)
+        return dropped
 
     def described(self, release: Release) -> Pin:
         """The release's pin with its hash and size, found out where the index does not state them."""
@@ -87,7 +111,8 @@ class WheelCache:
 
         if into:
             into.mkdir(parents=True, exist_ok=True)
-        wanted = sorted((pin for pin in pins if not keep(pin)), key=lambda pin: -pin.size)
+        absent = self.missing(pins)
+        wanted = sorted((pin for pin in pins if pin in absent or not keep(pin)), key=lambda pin: -pin.size)
         if not wanted:
             return
         failed = threading.Event()
@@ -140,16 +165,21 @@ class WheelCache:
         """A folder that holds the files of `pins` for as long as an install needs them."""
         with owners.scratch_folder() as folder:
             self.download(title, lock, pins, folder)
-            yield folder
+            try:
+                yield folder
+            except (RunnerError, Unbuildable):
+                if damaged := self._drop_damaged(pins):
+                    raise RunnerError(
+                        f"the cached {damaged[0]} was damaged; the next run fetches it again"
+                    ) from None
+                raise
 
     def size(self) -> int:
         return sum(stat.st_size for _, stat in self._entries())
 
     def trim(self, limit: int | None = None, keep: Sequence[Pin] = ()) -> int:
         """Remove the least recently used files until the cache is within `limit`. Returns the bytes freed."""
-        if limit is None:
-            configured = size_setting("CACHE_LIMIT")
-            limit = DEFAULT_LIMIT if configured is None else configured
+        limit = _limit() if limit is None else limit
         entries = sorted(self._entries(), key=lambda entry: entry[1].st_mtime)
         size, freed, kept = sum(stat.st_size for _, stat in entries), 0, {pin.sha256 for pin in keep}
         for path, stat in entries:
@@ -162,7 +192,8 @@ class WheelCache:
     def _entries(self) -> Iterator[tuple[Path, os.stat_result]]:
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
-                yield path, path.stat()
+                if re.fullmatch(r"[0-9a-f]{64}(\.part)?", path.name) and path.is_file():
+                    yield path, path.stat()
 
     def _lock(self, name: str, timeout: float = -1) -> FileLock:
         # Three digits of the hash, so that lock files do not pile up without bound.

@@ -153,7 +153,8 @@ class _JobRun:
             for trace in self._ranks:
                 trace.seat.link.send("kill", id=trace.worker)
             raise
-        if not self._twins and (fault := runner_fault(self._ranks)):
+        bounded = "memory_allowance" in self._job.arguments
+        if not self._twins and (fault := runner_fault(self._ranks, bounded)):
             raise RunnerError(fault)
         crowded = sum(count >= CORES for count in self._runnable) > len(self._runnable) / 2
         return Observation(

@@ -112,7 +112,7 @@ class Prober:
         unsettled = [
             each.name for each in outcome.probes if each.status == "untested" or each.failure in by_rule
         ]
-        predictions = predict(sides["trainer"], sides["server"], unsettled)
+        predictions = predict(sides["trainer"], sides["server"], unsettled, run.topology)
         # Where the failure was measured, only the fix is worth saying.
         measured = [each for each in predictions if run.results[each.probe].status == "fail"]
         fixes = dict.fromkeys(f"to align the two sides: {each.fix}" for each in measured if each.fix)
@@ -186,6 +186,9 @@ class Prober:
         results, first = run.results | {result.name: result for result in more}, next(iter(sides.values()))
         probes = tuple(results[name] for name in self._names if name in results)
         verdict, detail = verdict_of(probes, run.crossed and not self._options.only)
+        if run.reservation and verdict in ("pass", "partial"):
+            left_out = [detail] * any(probe.status == "untested" for probe in probes)
+            verdict, detail = "partial", "; ".join([run.reservation, *left_out])
         hardware = self._context.hardware
         driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
         flaky = [flaky_note(probe) for probe in probes if probe.flaky]
@@ -193,14 +196,13 @@ class Prober:
         noted = [
             note for probe in probes if probe.name in STATIC_CHECKS for note in probe.data.get("notes", ())
         ]
-        shared = any(probe.data.get("shared_card") for probe in probes)
         return Outcome(
             verdict="error" if fault else verdict,
             detail=fault or detail,
             probes=probes,
             notes=(*run.notes, *noted, *flaky),
             versions={role: side.versions | driver for role, side in sides.items()},
-            topology=None if "stack" in sides else "two-hosts" if shared else self._options.topology,
+            topology=run.topology,
             reusable=run.reusable and not fault and not own_code,
             accelerator=first.accelerator,
             arch=first.inventory["arch"],

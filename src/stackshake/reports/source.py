@@ -31,6 +31,8 @@ _VERSION_END = re.compile(r"\.(?:x|dev|post|rc|npu|cpu|empty)$", re.I)
 
 def read_input(argument: str) -> Iterator[str]:
     if argument == "-":
+        if sys.stdin is None:
+            raise InputError("standard input is closed; pipe the report in, or name its file")
         yield from _decoded(sys.stdin.buffer, "standard input")
     elif os.path.exists(argument):
         if os.path.isdir(argument):

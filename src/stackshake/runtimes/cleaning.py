@@ -1,13 +1,13 @@
 """Removing what stackshake made."""
 
-import shutil
 from collections.abc import Iterator
 
 from stackshake.dockerfiles import names
 from stackshake.errors import RunnerError
+from stackshake.locking import resolver
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.wheel_cache import WheelCache
-from stackshake.runtimes import venv
+from stackshake.runtimes import conda, venv
 from stackshake.runtimes.docker.engine import Engine, build_turn
 from stackshake.settings import cache_folder, show_size
 from stackshake.util import owners
@@ -30,12 +30,16 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
                 for tag in engine.own_images(repository):
                     yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
             engine.prune()
-            shutil.rmtree(cache_folder("tools"), ignore_errors=True)
+            owners.remove_matching(cache_folder("tools"), r"uv-[\d.]+-py3-none-linux_\w+\.whl")
 
     with venv.turn():
         for name in venv.stored():
             yield f"removed the environment {name}" if venv.evict(name) else f"kept {name}, which is in use"
-        for part in ("conda", "contents", "resolver", *([] if venv.stored() else ["pythons"])):
-            shutil.rmtree(cache_folder(part), ignore_errors=True)
+        conda.remove_downloads()
+        owners.remove_matching(cache_folder("contents"), r"[0-9a-f]{24}\.json")
+        if (cache_folder("resolver") / "CACHEDIR.TAG").exists():
+            owners.remove_matching(cache_folder("resolver"), resolver.CACHE_ENTRIES)
+        if not venv.stored():
+            venv.remove_pythons()
     owners.sweep_scratch()
     yield f"removed {show_size(WheelCache(Indexes(), progress).trim(0))} of downloads"

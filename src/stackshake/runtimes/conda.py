@@ -1,10 +1,12 @@
 """A Python of any version, from conda-forge."""
 
 import asyncio
+import re
 from pathlib import Path
 
 from stackshake.errors import RunnerError, Untestable
 from stackshake.settings import cache_folder, setting
+from stackshake.util.owners import remove_matching
 
 
 def install_python(version: str, arch: str, folder: Path, final_prefix: str | None = None) -> None:
@@ -46,3 +48,12 @@ def install_python(version: str, arch: str, folder: Path, final_prefix: str | No
         raise RunnerError(
             f"cannot get Python {version} from conda-forge (STACKSHAKE_CONDA_MIRROR names a mirror): {error}"
         ) from None
+
+
+def remove_downloads() -> None:
+    """Remove what `install_python` has cached, which is known by the lock files that it leaves."""
+    index, packages = (cache_folder() / "conda" / part for part in ("index", "packages"))
+    remove_matching(index, r"[0-9a-f]{8}\.(lock|json|info\.json|jlap|shards-cache-v\d+)|shards-v\d+")
+    if (packages / ".cache.lock").exists():
+        unpacked = "|".join(re.escape(lock.stem) for lock in packages.glob("*.lock"))
+        remove_matching(packages, rf"({unpacked})(\.lock)?")

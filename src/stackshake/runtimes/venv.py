@@ -1,6 +1,7 @@
 """The store of the `venv` runtime, for machines without an engine: each lock in a virtual environment."""
 
 import fcntl
+import json
 import os
 import platform
 import shutil
@@ -9,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from filelock import FileLock
@@ -25,13 +27,14 @@ from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.host import basic_variables
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.settings import cache_folder
-from stackshake.util.files import digest
+from stackshake.util.files import digest, write_atomic
 from stackshake.util.progress import Progress
 
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
 
-_DONE = "stackshake-complete"
+# A folder is stackshake's only if it holds one of these. In an environment, the first lists its files' sizes.
+_DONE, _BEGUN = "stackshake-complete", "stackshake-begun"
 _BUILD_VARIABLES = ("CUDA_HOME", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
 
@@ -79,7 +82,7 @@ class VenvStore:
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> None:
         assert plan.lock
         folder = self._folder / plan.name
-        if not ((folder / _DONE).exists() and os.path.exists(plan.python)):
+        if not (_is_whole(folder) and os.path.exists(plan.python)):
             try:
                 self._create(plan, plan.lock, wheels)
             except BaseException:
@@ -95,7 +98,16 @@ class VenvStore:
             wheels.staged(plan.stack.id, lock, lock.pins) as files,
             self._progress.task(f"install {plan.stack.id}"),
         ):
-            _uv("venv", "--python", self._python(lock.target.python), str(folder))
+            folder.mkdir()
+            (folder / _BEGUN).touch()
+            _uv(
+                "venv",
+                "--no-cache",
+                "--allow-existing",
+                "--python",
+                self._python(lock.target.python),
+                str(folder),
+            )
             # uv unpacks into its cache and links from there, so that has to be on the same file system.
             install = ["pip", "install", "--python", plan.python, "--cache-dir", str(files / "uv")]
             install += ["--no-index", "--find-links", str(files), "--no-deps", "--require-hashes"]
@@ -103,7 +115,9 @@ class VenvStore:
             _uv(*install, given=requirements(pin for pin in lock.pins if not pin.is_source))
             if sources := [pin for pin in lock.pins if pin.is_source]:
                 _uv(*install, "--no-build-isolation", given=requirements(sources))
-        (folder / _DONE).touch()
+        files_made = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files_made}
+        write_atomic(folder / _DONE, json.dumps(sizes))
 
     def _python(self, version: str) -> str:
         """One that the machine has, else conda-forge's."""
@@ -112,11 +126,19 @@ class VenvStore:
         own = cache_folder("pythons") / version
         if not (own / _DONE).exists():
             try:
-                return _uv("python", "find", "--system", "--no-project", f"cpython@{version}").strip()
+                return _uv(
+                    "python", "find", "--no-cache", "--system", "--no-project", f"cpython@{version}"
+                ).strip()
             except RunnerError:
                 from stackshake.runtimes.conda import install_python
 
-                shutil.rmtree(own, ignore_errors=True)
+                if _is_ours(own):
+                    shutil.rmtree(own)
+                if own.exists() and any(own.iterdir()):
+                    raise RunnerError(
+                        f"{own} is not stackshake's; set STACKSHAKE_CACHE to another folder"
+                    ) from None
+                write_atomic(own / _BEGUN, "")
                 install_python(version, self.arch, own)
                 (own / _DONE).touch()
         return str(own / "bin/python")
@@ -138,16 +160,37 @@ def turn() -> FileLock:
 
 
 def stored() -> list[str]:
-    return [folder.name for folder in cache_folder("venvs").iterdir()]
+    return [folder.name for folder in cache_folder("venvs").iterdir() if _is_ours(folder)]
+
+
+def remove_pythons() -> None:
+    for folder in filter(_is_ours, cache_folder("pythons").iterdir()):
+        shutil.rmtree(folder)
+
+
+def _is_ours(folder: Path) -> bool:
+    return not folder.is_symlink() and any(os.path.exists(folder / mark) for mark in (_DONE, _BEGUN))
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether an environment still has every file, as shared disks are often purged of old ones."""
+    try:
+        sizes = json.loads((folder / _DONE).read_bytes())
+        return all(os.path.getsize(f"{folder}/{name}") == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
 
 
 def evict(name: str) -> bool:
     folder = cache_folder("venvs") / name
+    if not _is_ours(folder):
+        return False
     with (folder / _DONE).open("ab") as hold:
         try:
             fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        (folder / _BEGUN).touch()
         os.unlink(hold.name)
         shutil.rmtree(folder)
     return True

@@ -1,6 +1,7 @@
-"""Who made a container or a scratch folder, so that what a killed run left can be told from a live run's."""
+"""What stackshake made: a run's containers and scratch folders, and its files in a cache that users share."""
 
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -58,3 +59,14 @@ def sweep_scratch() -> None:
     for folder in cache_folder("scratch").iterdir():
         if is_gone(folder.name):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_matching(folder: Path, pattern: str) -> None:
+    """Remove the entries whose names only stackshake would give. The cache folder may hold the user's too."""
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if not re.fullmatch(pattern, path.name):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)

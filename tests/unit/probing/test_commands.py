@@ -79,7 +79,8 @@ def test_probes_need_only_python_3_9_and_what_they_test(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 9))
     names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "inside", "torch", "vllm"}
+    under_test = {"torch", "vllm", "sglang", "fastapi", "requests", "safetensors"}  # or what those need
+    assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "inside", *under_test}
 
 
 def test_bus_bandwidth_is_that_of_nccl_tests(monkeypatch):
@@ -88,3 +89,10 @@ def test_bus_bandwidth_is_that_of_nccl_tests(monkeypatch):
 
     expected = {"all_reduce": 3, "all_gather": 1.5, "reduce_scatter": 1.5, "broadcast": 2, "send_recv": 2}
     assert {name: bus_bandwidth(name, 10**9, 0.5, 4) for name in expected} == expected
+
+
+def test_doctor_in_a_python_without_torch_points_to_another(cli, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    done = cli("doctor", "--python", "bare")
+    assert "has no torch; name the environment to probe with --python" in done.stdout
+    assert "Traceback" not in done.stdout

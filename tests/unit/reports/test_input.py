@@ -1,5 +1,6 @@
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -141,3 +142,8 @@ def test_no_input_gives_a_traceback(tmp_path_factory, parts, glue, start):
             continue
         assert everything_shown(reading)
         assert all(version.evidence for version in reading.versions.values())
+
+
+def test_a_closed_standard_input_is_bad_input(cli):
+    done = cli("explain", "-", preexec_fn=lambda: os.close(0))
+    assert (done.returncode, "standard input is closed" in done.stderr) == (2, True)
