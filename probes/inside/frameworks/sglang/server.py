@@ -1,0 +1,25 @@
+"""The server's side of `protocol` and `rollout` for SGLang."""
+
+from __future__ import annotations
+
+from inside.frameworks.sglang import PACKAGES, messages, stand_in
+from inside.protocol import server
+from inside.rank import Rank
+from inside.wire import Message
+
+
+def serve(rank: Rank) -> Message:
+    side = server.Server(rank, PACKAGES, stand_in)
+    if side.on_cpu:
+        for module in stand_in.MODULES:
+            side.load(module)
+    side.peer.send("requests", schema=messages.schema_of(side.load(messages.MODULE)))
+    address = [f"--host={side.address}", f"--port={side.port}"]
+    if side.on_cpu:  # the app alone: its launcher and its lifespan start and warm the engine
+        return side.run("uvicorn", [f"{stand_in.HTTP_SERVER}:app", *address, "--lifespan=off"])
+    small = [
+        f"--context-length={server.MAX_MODEL_LEN}",
+        f"--mem-fraction-static={server.GPU_MEMORY_UTILIZATION}",
+        "--disable-cuda-graph",
+    ]
+    return side.run("sglang.launch_server", [f"--model-path={side.model}", *address, *small])
