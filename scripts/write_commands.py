@@ -12,8 +12,8 @@ PAGE = ROOT / "docs/commands.md"
 _INTRODUCTION = """# Commands
 
 This page is each command's `--help`, as `python scripts/write_commands.py` writes it.
-`nox -s matrix -- ARGS` does the same as `stackshake matrix ARGS`, and so for `repro`, `publish` and `hardware`.
-The README lists the exit codes, and [settings.md](settings.md) the environment variables.
+`nox -s matrix -- ARGS` does the same as `stackshake matrix ARGS`, and so for `repro` and `publish`.
+The README lists the exit codes, and [images.md](images.md#settings) the environment variables.
 """
 
 
