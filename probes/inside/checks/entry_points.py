@@ -69,6 +69,6 @@ def _check_calls(rank: Rank, module: str, entry: Message, lacking: str) -> calls
     if sure:
         more = f" (and {len(sure) - 1} more)" if len(sure) > 1 else ""
         raise ProbeFailure("api-mismatch", sure[0] + more)
-    if entry["runs"] and not read:
+    if entry["runs"] and not (read or lacking):
         rank.skip(f"{module} of {owner(module)} has none of {', '.join(entry['runs'])}")
     return reader

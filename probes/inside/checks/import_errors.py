@@ -103,6 +103,14 @@ def mismatch(error: BaseException) -> str:
     return ""
 
 
+def _not_installed(error: BaseException) -> str:
+    """A sentence with the module that is missing and the package that imports it, or nothing."""
+    first = list(_causes(error))[-1]
+    if not (isinstance(first, ModuleNotFoundError) and first.name and (frames := _frames(first))):
+        return ""
+    return f"{owner(frames[0][0])} imports {first.name}, which is not installed (in {frames[0][0]})"
+
+
 def _lost_attribute(error: BaseException, frames: list[tuple[str, str]]) -> tuple[str, str] | None:
     """As `gone`, for an attribute of another package's class or object."""
     match = re.search(r"(\w+)'?(?: object)? has no attribute '?(\w+)", str(error))
@@ -143,6 +151,8 @@ def loading(rank: Rank, what: str) -> Iterator[None]:
                 raise Skipped(f"{what} needs {missing}") from None
             if sentence := mismatch(error):
                 raise ProbeFailure("api-mismatch", sentence) from error
+            if sentence := _not_installed(error):
+                raise ProbeFailure("import-error", sentence) from error
             raise
 
 

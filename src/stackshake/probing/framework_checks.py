@@ -57,7 +57,8 @@ def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
     calls = sum(part.data.get("calls", 0) for part in parts)
     detail = "; ".join(f"{title}: {', '.join(names)}" for title, names in loaded.items())
     notes = list(dict.fromkeys(note for part in parts for note in part.data.get("notes", ())))
-    result = combined(parts, detail + f"; {calls} calls fit" * bool(calls))
+    fitting = {0: "", 1: "; 1 call fits"}.get(calls, f"; {calls} calls fit")
+    result = combined(parts, detail + fitting)
     return replace(result, data={**result.data, "loaded": loaded, "calls": calls, "notes": notes})
 
 
