@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from stackshake import __version__
+from stackshake.cli.streams import prepare_streams
 from stackshake.errors import InputError, StackshakeError
 
 # Command name: its line in --help. The code is the function `command` in the module of that name here.
@@ -32,14 +33,22 @@ COMMANDS = {
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    prepare_streams()
+    try:
+        code = run(sys.argv[1:])
+    except Exception:  # Python's own exit code, 1, would say that a stack fails
+        sys.excepthook(*sys.exc_info())
+        code = 3
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code. Call it from the main thread."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _dispatch(list(arguments))
+        code = _dispatch(list(arguments))
+        sys.stdout.flush()
+        return code
     except StackshakeError as error:
         return _report(str(error), error.exit_code)
     except KeyboardInterrupt:

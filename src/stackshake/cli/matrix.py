@@ -1,10 +1,12 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stackshake.cli import options
+from stackshake.cli.result_inputs import Packages, warn_of_absent
 from stackshake.errors import InputError
 
 
@@ -33,6 +35,7 @@ def command(
     trainer_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the trainers' host.")] = None,
     server_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the servers' host.")] = None,
     as_json: options.Json = False,
+    packages: Packages = None,
 ) -> None:
     """Lock, build, probe and record each stack and pair."""
     from stackshake.cli.common import checked, finish
@@ -52,12 +55,14 @@ def command(
         selection = shards.shard(selection, *shards.parse_shard(shard))
 
     from stackshake.cli.common import run_options
-    from stackshake.pipeline.known import exit_code
+    from stackshake.pipeline.known import exit_code, unmatched
     from stackshake.pipeline.run import run_matrix
     from stackshake.runtimes.choose import RuntimeOptions
     from stackshake.util.progress import Progress
 
     progress = Progress()
+    for warning in (*matrix.warnings, *unmatched(matrix)):
+        progress.say(f"warning: {warning}")
     if shard and not selection.stacks and not selection.pairs:
         finish([], as_json, 0, f"shard {shard} is empty")
     where = RuntimeOptions(
@@ -70,6 +75,12 @@ def command(
     again = ["stackshake", "matrix", *(("-f", os.path.relpath(file)) if file else ())]
     again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
     settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
-    cells = run_matrix(matrix, selection, where, settings, progress)
+    whole = not (only or accelerator or shard)
+    cells = run_matrix(matrix, selection, where, replace(settings, retire=whole), progress)
     progress.say(f"results are in {results}")
-    finish(cells, as_json, *exit_code(cells, require_pass=bool(require)))
+    warn_of_absent(packages or (), cells)
+    if not as_json:
+        from stackshake.cli.output.cells import print_cells
+
+        print_cells(cells, packages or ())
+    finish(cells if as_json else (), as_json, *exit_code(cells, require_pass=bool(require)))

@@ -20,7 +20,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the merged results.")] = False,
 ) -> None:
     """Join the results of shards and runners, in any order."""
-    from stackshake.cli.result_inputs import fail_if_damaged, read_results, tell
+    from stackshake.cli.result_inputs import fail_if_damaged, held_against, read_results, tell
     from stackshake.results.merge import OUTDATED, merge, write_merged
     from stackshake.results.model import Cell, document
     from stackshake.util.text import count
@@ -32,19 +32,11 @@ def command(
     given = read_results(results, may_be_empty=file is not None)
     present = read_results([out] if out.exists() else [], may_be_empty=True)
     cells = merge(given.cells + present.cells)
-    outdated: tuple[Cell, ...] = ()
+    outdated: list[Cell] = []
     if file:
-        from stackshake.fleet.coverage import cover
-        from stackshake.matrix.load import load_matrix
-        from stackshake.matrix.select import select
-        from stackshake.pipeline.keys import planned_inputs
-
-        matrix = load_matrix(file)
-        chosen = select(matrix, only or ())
-        expected = {stack.id for stack in chosen.stacks} | {pair.id for pair in chosen.pairs}
-        coverage = cover(cells, select(matrix, ()), planned_inputs(matrix))
-        missing = [cell for cell in coverage.missing if cell.id in expected]
-        cells, outdated = merge([*coverage.found, *missing]), coverage.outdated
+        coverage = held_against(file, given.cells + present.cells, only or ())
+        missing = coverage.missing
+        cells, outdated = merge([*coverage.found, *missing]), merge(coverage.outdated)
         if missing:
             tell(f"{count(len(missing), 'planned cell')} had no result: recorded as untested")
         if outdated:

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from stackshake.cli.result_inputs import Packages, fail_if_damaged, read_results, warn_of_absent
+
 
 def command(
     results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
@@ -12,9 +14,9 @@ def command(
         bool,
         typer.Option("--force", help="Replace an index.html or other output that stackshake did not write."),
     ] = False,
+    packages: Packages = None,
 ) -> None:
     """Write the compatibility table as a static site, Markdown, JSON and badges."""
-    from stackshake.cli.result_inputs import fail_if_damaged, read_results
     from stackshake.results.merge import current
     from stackshake.site.folder import write_folder
     from stackshake.site.publish import site_files
@@ -22,6 +24,7 @@ def command(
 
     loaded = read_results(results)
     cells = current(loaded.cells)
-    write_folder(out, site_files(cells, title), force)
+    warn_of_absent(packages or (), cells)
+    write_folder(out, site_files(cells, title, packages or ()), force)
     print(f"Published {count(len(cells), 'cell')}: {out / 'index.html'}")
     fail_if_damaged(loaded)

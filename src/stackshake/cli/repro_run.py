@@ -29,7 +29,7 @@ from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.choose import RuntimeOptions
 from stackshake.runtimes.docker.standalone import standalone_folder
 from stackshake.util.files import write_atomic
-from stackshake.util.progress import Progress, printable
+from stackshake.util.progress import Progress, printable, wrapped
 
 _DRY_RUN = Obstacle(verdict="untested", detail="dry run: nothing was built, and the versions are the lock's")
 
@@ -140,9 +140,11 @@ class Repro:
         else:
             from stackshake.cli.output.cells import print_cells
 
-            print(*filter(None, (str(outcome), printable(comparison))), sep="\n", flush=True)
+            print(wrapped(f"{outcome}\n{printable(comparison)}".rstrip(), sys.stdout), flush=True)
             print_cells(cells)
-            print(*(f"note {note}" for note in notes), f"folder: {self.folder}", sep="\n")
+            print(
+                *(wrapped(f"note {note}", sys.stdout) for note in notes), f"folder: {self.folder}", sep="\n"
+            )
             print(f"reply: {self.folder / 'summary.md'}", flush=True)
         # Unlike a matrix, a report that this machine cannot run is no fault of the runner.
         code, why = (0, "") if all(cell.verdict == "untested" for cell in cells) else exit_code(cells)

@@ -4,7 +4,12 @@ import shlex
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from stackshake.matrix.model import Selection, Stack
+from stackshake.accelerators import DEFAULT
+from stackshake.catalogue.probes import TOPOLOGIES, ProbeSpec, roles_of
+from stackshake.frameworks import built_in
+from stackshake.matrix.model import Matrix, Selection, Stack
+from stackshake.pipeline.keys import planned_setups
+from stackshake.probing.user_probes import read_user_probes
 from stackshake.results.facts import is_foreign, seen_versions
 from stackshake.results.masking import masker
 from stackshake.results.model import MEASURED, Cell, Side
@@ -19,14 +24,29 @@ class Coverage:
     outdated: tuple[Cell, ...]  # results for other inputs, or for cells that are not planned
 
 
-def cover(cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs) -> Coverage:
-    mask = masker()
-    planned = {(cell.kind, cell.id): cell for cell in map(mask, _planned(selection, inputs))}
+def cover(
+    cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs, matrix: Matrix | None = None
+) -> Coverage:
+    """With `matrix`, a result must also be for its probes, topology and templates."""
+    mask, setups = masker(), planned_setups(matrix) if matrix else {}
+    planned = {
+        (cell.kind, cell.id): mask(replace(cell, setup=setups.get((cell.kind, cell.id), "")))
+        for cell in _planned(selection, inputs)
+    }
+    added = _added_probes(matrix) if matrix else []
+
+    def has_setup(cell: Cell, wanted: Cell) -> bool:
+        if not matrix:
+            return True
+        return cell.setup == wanted.setup if cell.setup else _shows_setup(cell, matrix.topology, added)
+
     found, outdated = [], []
     for cell in cells:
         wanted = planned.get((cell.kind, cell.id))
         if cell.kind == "drill" or (
-            wanted and _is_for(cell, wanted, inputs.get((cell.kind, cell.id), set()))
+            wanted
+            and _is_for(cell, wanted, inputs.get((cell.kind, cell.id), set()))
+            and has_setup(cell, wanted)
         ):
             found.append(cell)
         else:
@@ -35,7 +55,7 @@ def cover(cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs) ->
     answered = {(cell.kind, cell.id) for cell in found if not is_foreign(cell)}
     stale = {(cell.kind, cell.id) for cell in outdated}
     missing = tuple(
-        replace(cell, detail=f"{cell.detail}; the only results are for other inputs")
+        replace(cell, detail=f"{cell.detail}; the only results are for other inputs or probes")
         if key in stale
         else cell
         for key, cell in planned.items()
@@ -78,6 +98,26 @@ def _is_for(cell: Cell, wanted: Cell, hashes: Set[str]) -> bool:
         elif any(_differs(side.entry.get(name), seen) for name, seen in seen_versions(cell, role).items()):
             return False
     return True
+
+
+def _added_probes(matrix: Matrix) -> list[ProbeSpec]:
+    requested = (probe for probe in built_in(DEFAULT.library) if probe.name in matrix.probes)
+    return [*requested, *read_user_probes(matrix.probe_files)]
+
+
+def _shows_setup(cell: Cell, topology: str, added: Iterable[ProbeSpec]) -> bool:
+    """For a cell with no hash of its setup: whether it has this topology, and the probes that apply to it."""
+    chosen = cell.topology in TOPOLOGIES and not any(probe.data.get("shared_card") for probe in cell.probes)
+    if cell.kind == "pair" and chosen and cell.topology != topology:
+        return False
+    sides = roles_of(2 if cell.kind == "pair" else 1)
+    due = {
+        probe.name
+        for probe in added
+        if cell.kind in probe.kinds
+        and all(set(probe.of_role(role).packages) <= seen_versions(cell, role).keys() for role in sides)
+    }
+    return not cell.probes or due <= {probe.name for probe in cell.probes}
 
 
 def _differs(asked: object, seen: str) -> bool:

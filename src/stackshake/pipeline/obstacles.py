@@ -1,9 +1,11 @@
 """Why a cell is not probed: a fault on the way to its image, or a side that is broken by itself."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stackshake.errors import RunnerError, Unbuildable, Untestable
+from stackshake.locking.conflicts import Conflict
 from stackshake.results.model import Cell, Verdict
 
 FAULTS = (Unbuildable, Untestable, RunnerError, OSError)
@@ -23,7 +25,7 @@ class Obstacle:
     @classmethod
     def of(cls, error: BaseException) -> "Obstacle":
         if isinstance(error, Unbuildable):
-            lasting = getattr(error, "lasting", False)
+            lasting = isinstance(error, Conflict) and _no_release_mends(error)
             return cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:], lasting=lasting)
         if isinstance(error, OSError):
             return cls(
@@ -32,9 +34,18 @@ class Obstacle:
         return cls(verdict="untested" if isinstance(error, Untestable) else "error", detail=str(error))
 
 
+def _no_release_mends(conflict: Conflict) -> bool:
+    """Whether exact releases disagree. Any other conflict may end once the index has one more file."""
+    reason = conflict.reason
+    exact = reason.kind in ("against-request", "clash", "python") and all(
+        each.by.exact for each in reason.needs
+    )
+    return conflict.lasting and exact and not re.search(r"(?:is|are)\s+available", conflict.log)
+
+
 def broken_side(role: str, cell: Cell | None) -> Obstacle | None:
-    """What a side's own result, if it has one yet, means for a pair."""
-    if not cell or cell.verdict in ("pass", "partial"):
+    """What a side's own result, if it has one yet, means for a pair. A known failure does not stop it."""
+    if not cell or cell.verdict in ("pass", "partial") or (cell.verdict == "fail" and cell.known):
         return None
     return Obstacle(
         verdict="error" if cell.verdict == "error" else "untested",

@@ -9,13 +9,15 @@ from stackshake import __version__
 from stackshake.catalogue.probes import roles_of
 from stackshake.errors import RunnerError
 from stackshake.matrix.model import Matrix, Stack
-from stackshake.pipeline.keys import joined
+from stackshake.pipeline.keys import joined, setup_hash
 from stackshake.pipeline.known import with_known
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.planning import PlannedStack
 from stackshake.probing.values import Outcome, ProbeOptions
+from stackshake.results.facts import failed_probes, is_postdated
 from stackshake.results.masking import masked
-from stackshake.results.model import MEASURED, Cell, Hardware, Side, now
+from stackshake.results.merge import OUTDATED
+from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Side, now
 from stackshake.results.store import load_cell, save_cell
 from stackshake.util.files import digest
 
@@ -46,22 +48,29 @@ class CellRecorder:
         self._matrix = matrix
         self._again = again
         self._probes = options.fingerprint()
+        self._setups: dict[tuple[Path | None, ...], str] = {}
 
-    def key(self, sides: Sides) -> str:
+    def key(self, sides: Sides, of_sides: Sequence[ProbeResult] = ()) -> str:
+        """`of_sides`, here and below, are the known failures of a pair's stacks."""
         places = [
             (side.inputs, side.runtime.name, side.runtime.hardware.label, side.plan and side.plan.name)
             for side in sides
         ]
         extras = [side.plan and (side.plan.host_folders, side.plan.host_address) for side in sides]
-        return digest(places, extras, self._probes, __version__)[:32]
+        not_run = [each.name for each in of_sides]
+        return digest(places, extras, self._setup(sides), not_run, self._probes, __version__)[:32]
 
-    def reusable(self, sides: Sides) -> Cell | None:
+    def reusable(self, sides: Sides, of_sides: Sequence[ProbeResult] = ()) -> Cell | None:
         blank = self._blank(sides)
-        cell = load_cell(self._folder, blank.kind, blank.id, blank.hardware)
-        if not cell or cell.verdict not in MEASURED or cell.key != self.key(sides):
+        stored = load_cell(self._folder, blank.kind, blank.id, blank.hardware)
+        # A cell that was retired, and is planned again, comes back.
+        cell = stored or load_cell(self._folder / OUTDATED, blank.kind, blank.id, blank.hardware)
+        if not cell or cell.verdict not in MEASURED or is_postdated(cell):
             return None
-        judged = with_known(cell, self._matrix.known_failures)
-        if judged != cell:
+        if cell.key != self.key(sides, of_sides):
+            return None
+        judged = with_known(cell, self._matrix.known_failures, of_sides)
+        if judged != stored:
             self.save(judged)
         return replace(judged, cached=True)
 
@@ -76,7 +85,14 @@ class CellRecorder:
         )
         return self._finished(cell)
 
-    def probed(self, sides: Sides, images: Sequence[str | None], outcome: Outcome, seconds: float) -> Cell:
+    def probed(
+        self,
+        sides: Sides,
+        images: Sequence[str | None],
+        outcome: Outcome,
+        seconds: float,
+        of_sides: Sequence[ProbeResult] = (),
+    ) -> Cell:
         cell = self._described(sides, images)
         across = len({id(side.runtime) for side in sides}) > 1
         # The host's toolkit can change under an unchanged image.
@@ -98,17 +114,29 @@ class CellRecorder:
             },
             topology="two-engines" if across else outcome.topology,
             # A firewall between two hosts is no part of any key.
-            key=self.key(sides) if reusable and not across else "",
+            key=self.key(sides, of_sides) if reusable and not across else "",
             seconds=round(seconds, 2),
         )
-        return self._finished(cell)
+        return self._finished(cell, of_sides)
+
+    def with_kept(self, cell: Cell) -> Cell:
+        """The cell, marked if it must not replace the stored measurement of the same inputs."""
+        # A probe that was left out for a passing reason, such as busy cards, does not clear its failure.
+        unrun = {probe.name for probe in cell.probes if probe.status == "untested" and not cell.key}
+        if cell.verdict in MEASURED and not (cell.verdict == "partial" and unrun):
+            return cell
+        earlier = load_cell(self._folder, cell.kind, cell.id, cell.hardware)
+        if not earlier or earlier.verdict not in MEASURED or earlier.inputs != cell.inputs:
+            return cell
+        if cell.verdict == "partial" and not any(probe.name in unrun for probe in failed_probes(earlier)):
+            return cell
+        note = f"the stored result, {earlier.verdict} at {earlier.time}, is kept"
+        return replace(cell, kept=earlier.verdict, notes=(*cell.notes, note))
 
     def save(self, cell: Cell) -> None:
-        """Store a cell, unless it is an error and a measurement of the same inputs is there."""
-        if cell.verdict == "error":
-            earlier = load_cell(self._folder, cell.kind, cell.id, cell.hardware)
-            if earlier and earlier.verdict in MEASURED and earlier.inputs == cell.inputs:
-                return
+        """Store a cell, unless a measurement of the same inputs is kept in its place."""
+        if cell.kept or self.with_kept(cell).kept:
+            return
         try:
             save_cell(self._folder, cell)
         except OSError as error:
@@ -136,7 +164,19 @@ class CellRecorder:
             if plan and (alone or plan.emulated):
                 notes += [*(lock.notes if lock and alone else ()), *plan.notes]
         inputs = joined(side.inputs for side in sides)
-        return replace(self._blank(sides), sides=described, inputs=inputs, notes=tuple(dict.fromkeys(notes)))
+        return replace(
+            self._blank(sides),
+            sides=described,
+            inputs=inputs,
+            setup=self._setup(sides),
+            notes=tuple(dict.fromkeys(notes)),
+        )
 
-    def _finished(self, cell: Cell) -> Cell:
-        return masked(with_known(cell, self._matrix.known_failures))
+    def _setup(self, sides: Sides) -> str:
+        templates = tuple(side.stack.template for side in sides)
+        if templates not in self._setups:
+            self._setups[templates] = setup_hash(self._matrix, [side.stack for side in sides])
+        return self._setups[templates]
+
+    def _finished(self, cell: Cell, of_sides: Sequence[ProbeResult] = ()) -> Cell:
+        return masked(with_known(cell, self._matrix.known_failures, of_sides))

@@ -15,11 +15,13 @@ from stackshake.pipeline.planning import PlannedStack, plan_stack
 from stackshake.pipeline.recorder import CellRecorder, Sides, blank_cell
 from stackshake.pipeline.scheduler import Scheduler
 from stackshake.probing.values import ProbeOptions
+from stackshake.results.merge import OUTDATED, retire
 from stackshake.results.model import Cell, Hardware
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.choose import RuntimeOptions, open_runtimes
 from stackshake.util.progress import Progress
 from stackshake.util.redact import redact
+from stackshake.util.text import count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,7 @@ class RunOptions:
     disk_budget: int | None = None
     probing: ProbeOptions = field(default_factory=ProbeOptions)
     again: tuple[str, ...] = ("stackshake", "matrix")  # the command that runs this matrix
+    retire: bool = False  # set aside the stored cells that the matrix does not plan
 
 
 class Run:
@@ -113,4 +116,14 @@ def run_matrix(
                 blank_cell(stacks, Hardware(arch=platform.machine()), options.again) for stacks in cells
             )
             return [replace(cell, verdict="error", detail=redact(str(error))) for cell in blanks]
+        if options.retire:
+            _retire(matrix, options.results, progress)
         return Run(matrix, runtimes, options, progress).execute(selection)
+
+
+def _retire(matrix: Matrix, results: Path, progress: Progress) -> None:
+    planned = {("stack", stack.id) for stack in matrix.stacks} | {("pair", pair.id) for pair in matrix.pairs}
+    if retired := retire(results, planned):
+        progress.say(
+            f"retired {count(len(retired), 'result')} no longer planned: kept in {results / OUTDATED}"
+        )

@@ -8,13 +8,14 @@ from functools import cached_property
 
 from stackshake.locking.overrides import overridden
 from stackshake.pipeline.installer import Installer, plan_of
+from stackshake.pipeline.known import known_alone, left_out
 from stackshake.pipeline.load_order import Load, LoadOrder, Start, Unload
 from stackshake.pipeline.obstacles import FAULTS, Obstacle, broken_pair, broken_side
 from stackshake.pipeline.planning import PlannedStack
 from stackshake.pipeline.recorder import CellRecorder, Sides
 from stackshake.probing.prober import Prober, UnfinishedStack
 from stackshake.probing.values import InstalledStack, ProbeOptions
-from stackshake.results.model import Cell
+from stackshake.results.model import Cell, ProbeResult
 from stackshake.runtimes.base import InstallPlan, Runtime
 from stackshake.settings import CORES, GB
 from stackshake.util.progress import Progress
@@ -76,7 +77,8 @@ class Scheduler:
         """Record the cell if that takes no work."""
         obstacle = self._obstacle(sides)
         # A stack that does not resolve may have a result to reuse. A pair with a broken side has none.
-        if not force and not (obstacle and len(sides) == 2) and (cell := self._records.reusable(sides)):
+        may_reuse = not force and not (obstacle and len(sides) == 2)
+        if may_reuse and (cell := self._records.reusable(sides, self._known_alone(sides))):
             self._results[cell.id] = cell
         elif obstacle:
             self._record(self._records.blocked(sides, obstacle))
@@ -90,6 +92,9 @@ class Scheduler:
             return self._obstacles.get(sides[0]) or sides[0].obstacle
         return broken_pair(map(self._own_cell, sides))
 
+    def _known_alone(self, sides: Sides) -> list[ProbeResult]:
+        return known_alone(map(self._own_cell, sides)) if len(sides) == 2 else []
+
     def _own_cell(self, side: PlannedStack) -> Cell | None:
         # A server on a second engine has no cell of its own, and a reused result may no longer install.
         elsewhere = side.runtime is not self._runtimes[0]
@@ -98,7 +103,7 @@ class Scheduler:
         return self._results.get(side.stack.id)
 
     def _record(self, cell: Cell) -> None:
-        self._results[cell.id] = cell
+        self._results[cell.id] = cell = self._records.with_kept(cell)
         if cell.id in self._selected:
             self._records.save(cell)
             if cell.probes or cell.kind == "stack":
@@ -176,14 +181,18 @@ class Scheduler:
             return self._records.blocked(sides, obstacle)
         started = time.monotonic()
         subjects = [self._subject(side) for side in sides]
+        of_sides = self._known_alone(sides)
         try:
-            outcome = self._prober.stack(*subjects) if len(sides) == 1 else self._prober.pair(*subjects)
+            if len(sides) == 1:
+                outcome = self._prober.stack(*subjects)
+            else:
+                outcome = self._prober.pair(subjects[0], subjects[1], earlier=left_out(of_sides))
         except UnfinishedStack as error:
             outcome = error.outcome
         except FAULTS as error:
             return self._records.blocked(sides, Obstacle.of(error))
         images = [self._installer.installed[side].image for side in sides]
-        return self._records.probed(sides, images, outcome, time.monotonic() - started)
+        return self._records.probed(sides, images, outcome, time.monotonic() - started, of_sides)
 
     def _subject_id(self, side: PlannedStack) -> str:
         return side.stack.id if side.runtime is self._runtimes[0] else f"{side.stack.id} on the second engine"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from stackshake.reports.model import Reading
 from stackshake.repro.outcome import ReproOutcome
 from stackshake.repro.rebuild import Rebuild, locked_versions
+from stackshake.results.facts import prediction_text
 from stackshake.results.model import Cell
 from stackshake.util.redact import redact
 from stackshake.util.text import markdown
@@ -16,7 +17,11 @@ def summary(
     title = f"**{outcome.name}**: " if outcome.name else ""
     blocks = [title + markdown(outcome.reason, 900), markdown(comparison)]
     blocks += ["\n".join(_failure(reading)), "\n".join(_versions(built, cells)), "\n".join(_results(cells))]
-    predictions = [f"{cell.id}: {each.failure}, {each.detail}" for cell in cells for each in cell.predictions]
+    predictions = [
+        f"{cell.id} is {prediction_text(each)} ({each.failure})"
+        for cell in cells
+        for each in cell.predictions
+    ]
     for heading, items in (("Not measured", predictions), ("Notes", built.notes)):
         if items:
             blocks.append(f"{heading}:\n\n" + "\n".join(f"- {markdown(item, 4000)}" for item in items))

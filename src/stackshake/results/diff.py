@@ -1,29 +1,40 @@
-"""What changed between two runs, or between two stacks of one run."""
+"""What changed from one cell to its counterpart, and between two runs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from stackshake.catalogue.components import COMPONENTS
+from stackshake.results.evidence import Compared, Untested, compared_run, ran, untested_in
 from stackshake.results.facts import (
     BROKEN,
     WORKING,
+    failed_probes,
     hardware_name,
     headline_first,
+    prediction_text,
     reason,
     roles,
     seen_versions,
     supported_verdict,
 )
-from stackshake.results.model import MEASURED, Cell, Hardware
-from stackshake.util.text import count
+from stackshake.results.model import MEASURED, Cell, Hardware, Prediction, ProbeResult
+from stackshake.results.versions import all_versions, mentioned, named_packages, package_key
+from stackshake.util.text import count, line
 
 Direction = Literal["worse", "lost", "better", "new", "same"]
+Decision = Literal["go", "hold", "together", "no-evidence"]
 VersionChanges = Mapping[str, tuple[str | None, str | None]]
+
+EXIT_CODES: Mapping[Decision, int] = {"go": 0, "hold": 1, "together": 1, "no-evidence": 3}
+_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
+    """A cell beside the one that it is judged against."""
+
     direction: Direction
     old: Cell | None
     new: Cell | None
@@ -31,6 +42,7 @@ class Change:
     probes: tuple[str, ...] = ()  # those that turned
     detail: str = ""
     versions: Mapping[str, VersionChanges] = field(default_factory=dict)  # by role
+    predicted: bool = False  # it is worse by a rule, and not by a measurement
 
     @property
     def cell(self) -> Cell:
@@ -38,18 +50,45 @@ class Change:
         assert cell
         return cell
 
+    @property
+    def cause(self) -> str:
+        """A clause that says why it closes the gate."""
+        name, names, why = self.cell.id, ", ".join(self.probes), line(self.detail, 300).rstrip(".")
+        if self.predicted:
+            return f"{name} is {why}"
+        if self.direction == "lost":
+            what = f"{names} of {name}" if names and ran(self.new) else name
+            return f"{what} went untested" + f" ({why})" * bool(why) if self.new else f"{name} has no result"
+        causes = [
+            f"at {probe.name}"
+            + f" ({probe.failure})" * bool(probe.failure)
+            + f": {line(probe.detail, 300).rstrip('.')}" * bool(probe.detail)
+            for probe in failed_probes(self.cell)
+            if probe.name in self.probes
+        ]
+        if causes:
+            return f"{name} fails {'; and '.join(causes[:_MOST_CAUSES])}"
+        state = "fails to build" if self.cell.verdict == "unbuildable" else "fails"
+        return f"{name} {state}" + f": {why}" * bool(why)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    answer: str
+    """The gate's answer, and all that led to it."""
+
+    answer: str  # as a sentence
     changes: tuple[Change, ...]
     unchanged: int
-    packages: Mapping[str, VersionChanges]  # by stack: all that its lock changed
+    packages: Mapping[str, VersionChanges]  # by stack: all that changed in it
     notes: tuple[str, ...] = ()
+    decision: Decision = "go"
+    compared: tuple[Compared, ...] = ()  # the baseline, then the candidate
+    untested: tuple[Untested, ...] = ()
+    notable: frozenset[str] = frozenset()  # the `package_key` of each package that is worth showing first
 
     @property
     def blocked(self) -> bool:
-        return any(change.blocks for change in self.changes)
+        return self.decision != "go" or any(change.blocks for change in self.changes)
 
 
 class ResultSet:
@@ -70,21 +109,67 @@ class ResultSet:
         return seen_versions(cell, role) or (seen_versions(stack) if stack else {})
 
 
-def compare_runs(old: ResultSet, new: ResultSet) -> Comparison:
-    judged = [compare_cells(before, after, old, new) for before, after in _counterparts(old.cells, new.cells)]
-    worse = sum(change.direction == "worse" for change in judged)
-    lost = sum(change.direction == "lost" and change.blocks for change in judged)
-    failing = sum(change.direction == "new" and supported_verdict(change.cell) in BROKEN for change in judged)
-    parts = [
-        f"{count(worse, 'cell')} got worse" if worse else "",
-        f"{count(lost, 'cell')} no longer {'tests' if lost == 1 else 'test'} what passed" if lost else "",
+def compare_runs(
+    old: ResultSet, new: ResultSet, *, allow_predicted: bool = False, asked: Sequence[str] = ()
+) -> Comparison:
+    """Each cell against its namesake. `asked` are packages whose versions are to be told in any case."""
+    judged = [
+        compare_cells(before, after, old, new, allow_predicted=allow_predicted)
+        for before, after in _namesakes(old.cells, new.cells)
     ]
-    answer = f"Hold the upgrade: {' and '.join(filter(None, parts))}." if worse or lost else "No regression."
-    if failing:
-        answer += f" Failing, with no earlier result to compare with: {count(failing, 'cell')}."
-    if not any(cell.verdict in MEASURED for cell in new.cells):
-        answer += " The new results measured nothing."
-    return summed_up(answer, judged)
+    decision, answer = _decide(judged, old, new)
+    changed = [change.cell.id for change in judged if change.direction != "same" or change.versions]
+    return replace(
+        summed_up(answer, judged, _notes(judged)),
+        decision=decision,
+        compared=(
+            compared_run("the old run", old.cells, changed, asked),
+            compared_run("the new run", new.cells, changed, asked),
+        ),
+        untested=tuple(untested_in(new.cells)),
+    )
+
+
+def _decide(judged: Sequence[Change], old: ResultSet, new: ResultSet) -> tuple[Decision, str]:
+    blocking = [change for change in judged if change.blocks]
+    if not any(map(ran, new.cells)):
+        # That a failure was not looked for again is all that such a run can show.
+        kept = (each for each in blocking if each.old and supported_verdict(each.old) in WORKING)
+        if not any(kept) and all(change.direction == "lost" for change in blocking):
+            why = next((f" ({line(text, 300)})" for text in map(reason, new.cells) if text), "")
+            return "no-evidence", f"No evidence: the new results measured nothing{why}."
+    if blocking:
+        return "hold", hold(blocking)
+    if not any(map(ran, old.cells)):
+        return "go", "No regression, but the old results measured nothing to compare with."
+    if failing := sum(supported_verdict(cell) in BROKEN for cell in new.cells):
+        return "go", f"No regression. Failing as before, or as listed: {count(failing, 'cell')}."
+    return "go", "No regression."
+
+
+def _notes(judged: Sequence[Change]) -> Iterator[str]:
+    stacks = [change for change in judged if change.cell.kind == "stack"]
+    gone = [change.cell.id for change in stacks if not change.new and change.blocks]
+    added = [change.cell.id for change in stacks if not change.old]
+    if len(gone) == len(added) == 1 and gone != added:
+        yield f"If {added[0]} replaces {gone[0]}, compare the two: add --from {gone[0]} --to {added[0]}."
+
+
+def hold(blocking: Sequence[Change]) -> str:
+    """The sentence that holds an upgrade, with the most telling of its causes."""
+    worse = sum(change.direction != "lost" for change in blocking)
+    lost = len(blocking) - worse
+    totals = [f"{count(worse, 'cell')} got worse"] * bool(worse)
+    totals += [f"{count(lost, 'cell')} lost coverage"] * bool(lost)
+    in_all = f" In all, {' and '.join(totals)}." * (len(blocking) > 1)
+    return f"Hold the upgrade: {most_telling(blocking).cause}.{in_all}"
+
+
+def most_telling(changes: Iterable[Change]) -> Change:
+    """Measured failures come first, then predicted ones, then lost coverage; and stacks before pairs."""
+    return min(
+        changes, key=lambda each: (each.direction == "lost", each.predicted, each.cell.kind != "stack")
+    )
 
 
 def summed_up(answer: str, judged: Sequence[Change], notes: Iterable[str] = ()) -> Comparison:
@@ -93,14 +178,36 @@ def summed_up(answer: str, judged: Sequence[Change], notes: Iterable[str] = ()) 
         if change.cell.kind == "stack" and (changed := change.versions.get("stack")):
             packages[change.cell.id] = {**packages.get(change.cell.id, {}), **changed}
     changes = tuple(change for change in judged if change.direction != "same")
-    unchanged = len(judged) - len(changes)
     return Comparison(
-        answer=answer, changes=changes, unchanged=unchanged, packages=packages, notes=tuple(notes)
+        answer=answer,
+        changes=changes,
+        unchanged=len(judged) - len(changes),
+        packages=packages,
+        notes=tuple(notes),
+        decision="hold" if any(change.blocks for change in changes) else "go",
+        notable=_notable(judged, {name for changed in packages.values() for name in changed}),
     )
 
 
-def compare_cells(before: Cell | None, after: Cell | None, old: ResultSet, new: ResultSet) -> Change:
+def _notable(judged: Sequence[Change], changed: set[str]) -> frozenset[str]:
+    """The components, the packages that a stack names, and those that a failure's text mentions."""
+    notable = set(COMPONENTS)
+    for change in judged:
+        for cell in filter(None, (change.old, change.new)):
+            notable |= named_packages(cell)
+        if changed and change.new and supported_verdict(change.new) in BROKEN:
+            texts = [change.new.detail, change.new.log]
+            texts += (f"{probe.detail} {probe.log}" for probe in failed_probes(change.new))
+            notable |= mentioned(" ".join(texts), changed)
+    return frozenset(map(package_key, notable))
+
+
+def compare_cells(
+    before: Cell | None, after: Cell | None, old: ResultSet, new: ResultSet, *, allow_predicted: bool = False
+) -> Change:
     change = _turn(before, after)
+    if ran(before) and not allow_predicted:
+        change = with_predictions(change)
     if not before or not after:
         return change
     if before.hardware.label != after.hardware.label and after.hardware != Hardware():
@@ -119,44 +226,90 @@ def compare_cells(before: Cell | None, after: Cell | None, old: ResultSet, new: 
     return replace(change, versions={role: changed for role, changed in versions.items() if changed})
 
 
+def with_predictions(change: Change) -> Change:
+    """The change as `worse`, if it is no worse already and a failure is predicted that is new."""
+    found = new_predictions(change)
+    mended = change.direction == "better" and change.old and supported_verdict(change.old) in BROKEN
+    if change.blocks or mended or not found:
+        return change
+    probes = tuple(dict.fromkeys(each.probe for each in found))
+    return replace(
+        change,
+        direction="worse",
+        blocks=True,
+        predicted=True,
+        probes=probes,
+        detail=prediction_text(found[0]),
+    )
+
+
+def new_predictions(change: Change) -> list[Prediction]:
+    """The failures that are predicted of the new cell, and neither predicted nor measured in the old one."""
+    seen: set[str | None] = set()
+    if change.old:
+        seen = {each.failure for each in change.old.predictions} | {
+            each.failure for each in change.old.probes
+        }
+    return [each for each in change.new.predictions if each.failure not in seen] if change.new else []
+
+
 def _turn(before: Cell | None, after: Cell | None) -> Change:
     def change(direction: Direction, probes: Iterable[str] = (), blocks: bool = False) -> Change:
         names = tuple(probes)
         turned = (probe for probe in (after.probes if after else ()) if probe.name in names)
-        rung = next((probe for probe in turned if probe.status != "pass" and probe.detail), None)
-        why = f"{rung.name}: {rung.detail}" if rung else reason(after) if after else ""
+        telling = (probe for probe in turned if probe.status != "pass" and probe.detail)
+        probe = min(telling, key=lambda probe: probe.blocked_by is not None, default=None)
+        why = f"{probe.name}: {probe.detail}" if probe else reason(after) if after else ""
+        if direction == "lost" and names and not probe and ran(after):
+            why = "no longer among its probes"
         detail = "" if direction in ("better", "same") else why
         return Change(direction=direction, old=before, new=after, blocks=blocks, probes=names, detail=detail)
 
     was, now = (supported_verdict(cell) if cell else None for cell in (before, after))
-    if not before or was not in MEASURED:
-        if before and now in WORKING:
-            return change("better")
-        return change("new" if not before or now in BROKEN else "same")
-    if not after or now not in MEASURED:
+    failed = failed_probes(after) if after else []
+    if not before or was not in MEASURED or (was, now) == ("unbuildable", "fail"):
+        if after and now in BROKEN:
+            known = after.known or (failed and all(probe.known for probe in failed))
+            return change("new", (probe.name for probe in failed), blocks=not known)
+        return change("new" if not before else "better" if now in WORKING else "same")
+    if not after:  # a broken stack that is taken out of the matrix is no loss
         return change("lost", blocks=was in WORKING)
+    if now not in MEASURED:
+        return change("lost", blocks=was != "unbuildable")
 
+    earlier = {probe.name: probe for probe in before.probes}
     statuses = {probe.name: probe.status for probe in after.probes}
 
     def went(start: str, end: str) -> list[str]:
         started = (probe.name for probe in before.probes if probe.status == start)
         return [name for name in started if statuses.get(name, "untested") == end]
 
-    if was in WORKING and now in BROKEN:
-        return change("worse", (name for name, status in statuses.items() if status == "fail"), blocks=True)
-    if went("pass", "fail") or (was, now) == ("fail", "unbuildable"):
-        return change("worse", went("pass", "fail"), blocks=True)
+    fresh = [probe for probe in failed if _is_new(probe, earlier.get(probe.name), after)]
+    if (was in WORKING and now in BROKEN) or went("pass", "fail") or (was, now) == ("fail", "unbuildable"):
+        return change("worse", (probe.name for probe in fresh), blocks=True)
+    if unlisted := [probe.name for probe in fresh if not (probe.known or after.known)]:
+        return change("worse", unlisted, blocks=True)
     demoted = (was == "pass" and now != "pass") or (before.verdict == "pass" and after.verdict != "pass")
-    # A cell whose verdict rose may list other probes than before. Those that it leaves out are not lost.
-    dropped = [name for name in went("pass", "untested") if name in statuses or was == now or demoted]
+    dropped = went("pass", "untested") + went("fail", "untested")  # a failure not looked for is not mended
+    if was != now and not demoted and not after.sides:
+        # Another writer need not list every probe of a cell whose verdict rose.
+        dropped = [name for name in dropped if name in statuses]
     if demoted or dropped:
         return change("lost", dropped, blocks=True)
-    if went("fail", "untested") and now != "pass":  # a failure that is no longer looked for is not mended
-        return change("lost", went("fail", "untested"))
     gained = went("fail", "pass") + went("untested", "pass")
     if gained or was != now:
         return change("better", gained)
-    return change("new", went("untested", "fail")) if went("untested", "fail") else change("same")
+    return change("new", (probe.name for probe in fresh)) if fresh else change("same")
+
+
+def _is_new(failed: ProbeResult, earlier: ProbeResult | None, cell: Cell) -> bool:
+    """Whether a probe did not fail before, or failed in another way or for other packages."""
+    if not earlier or earlier.status != "fail":
+        return True
+    if failed.failure and earlier.failure and failed.failure != earlier.failure:
+        return True
+    packages = all_versions(cell)
+    return bool(earlier.detail and mentioned(failed.detail, packages) - mentioned(earlier.detail, packages))
 
 
 def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, tuple[str | None, str | None]]:
@@ -170,23 +323,28 @@ def _same_cards(before: Cell, after: Cell) -> bool:
     return replace(before.hardware, driver="") == replace(after.hardware, driver="")
 
 
-def _counterparts(old: Iterable[Cell], new: Iterable[Cell]) -> Iterator[tuple[Cell | None, Cell | None]]:
-    """Cells of one id meet on the same hardware, else on the same cards, else with what is left."""
-    namesakes: defaultdict[tuple[bool, str], tuple[list[Cell], list[Cell]]] = defaultdict(lambda: ([], []))
+def _namesakes(old: Iterable[Cell], new: Iterable[Cell]) -> Iterator[tuple[Cell | None, Cell | None]]:
+    by_id: defaultdict[tuple[bool, str], tuple[list[Cell], list[Cell]]] = defaultdict(lambda: ([], []))
     for side, cells in enumerate((old, new)):
         for cell in cells:
-            namesakes[cell.kind != "stack", cell.id][side].append(cell)
+            by_id[cell.kind != "stack", cell.id][side].append(cell)
+    for _, (befores, afters) in sorted(by_id.items()):
+        yield from counterparts(befores, afters)
+
+
+def counterparts(old: Iterable[Cell], new: Iterable[Cell]) -> Iterator[tuple[Cell | None, Cell | None]]:
+    """Results meet on the same hardware, else on the same cards, else with what is left."""
+    befores, afters = list(old), list(new)
     rules: tuple[Callable[[Cell, Cell], bool], ...] = (
         lambda before, after: before.hardware.label == after.hardware.label,
         _same_cards,
         lambda before, after: True,
     )
-    for _, (befores, afters) in sorted(namesakes.items()):
-        for fits in rules:
-            for before in list(befores):
-                if after := next((after for after in afters if fits(before, after)), None):
-                    befores.remove(before)
-                    afters.remove(after)
-                    yield before, after
-        yield from ((before, None) for before in befores)
-        yield from ((None, after) for after in afters)
+    for fits in rules:
+        for before in list(befores):
+            if after := next((after for after in afters if fits(before, after)), None):
+                befores.remove(before)
+                afters.remove(after)
+                yield before, after
+    yield from ((before, None) for before in befores)
+    yield from ((None, after) for after in afters)

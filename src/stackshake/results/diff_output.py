@@ -1,62 +1,70 @@
 """A comparison as terminal text, Markdown and JSON."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import asdict
 
 from stackshake.results.diff import Change, Comparison, VersionChanges
 from stackshake.results.facts import failed_probe, hardware_name, supported_verdict
 from stackshake.results.model import Cell, Hardware
+from stackshake.results.versions import package_key
 from stackshake.util.text import count, line, markdown
 
 _HEADINGS = {"worse": "Got worse", "lost": "Lost coverage", "better": "Got better", "new": "New"}
 _VERSIONS_IN_A_ROW = 8
+_NAMES_IN_A_ROW = 12
+_FEW_PACKAGES = 5  # so few further packages are listed without being asked for
+_LONGEST = 2000
 # GitHub drops a job summary of over 1 MiB whole.
 _SUMMARY_BYTES = 900_000
 
 
-def as_text(comparison: Comparison) -> str:
-    lines = [line(comparison.answer), *map(line, comparison.notes)]
+def as_text(comparison: Comparison, *, all_packages: bool = False) -> str:
+    lines = [line(comparison.answer, _LONGEST), *map(line, comparison.notes)]
     for heading, changes in _sections(comparison):
         lines += ["", heading]
         for change in changes:
             lines.append(f"- {line(_name(change))}: {line(_turn(change))}")
-            extras = {"why": change.detail, "changed": _versions(change), "on": _hardware(change)}
+            extras = {"why": change.detail, "changed": _versions(change, comparison), "on": _hardware(change)}
             lines += (f"    {label}: {line(text)}" for label, text in extras.items() if text)
-    for stack, changed in comparison.packages.items():
-        lines += ["", f"Versions that changed in {line(stack)}"]
-        lines += (f"- {line(text)}" for text in _arrows(changed))
-    return "\n".join([*lines, "", f"{count(comparison.unchanged, 'cell')} unchanged."])
+    for heading, items in _lists(comparison, all_packages):
+        lines += ["", line(heading), *(f"- {line(item, _LONGEST)}" for item in items)]
+    unchanged = f"{count(comparison.unchanged, 'cell')} unchanged."
+    return "\n".join([*lines, "", unchanged, "", line(_last_line(comparison), 2 * _LONGEST)])
 
 
-def as_markdown(comparison: Comparison) -> str:
+def as_markdown(comparison: Comparison, *, all_packages: bool = False) -> str:
     lines, size = [], 0
-    for text in _markdown_lines(comparison):
+    for text in _markdown_lines(comparison, all_packages):
         size += len(text.encode()) + 1
         if size > _SUMMARY_BYTES:
             lines += ["", "The rest does not fit a job summary. `stackshake diff --json` has it all."]
             break
         lines.append(text)
-    return "\n".join(lines)
+    return "\n".join([*lines, "", markdown(_last_line(comparison), 2 * _LONGEST)])
 
 
-def _markdown_lines(comparison: Comparison) -> Iterator[str]:
-    yield f"## {markdown(comparison.answer)}\n\n{count(comparison.unchanged, 'cell')} unchanged."
+def _markdown_lines(comparison: Comparison, all_packages: bool) -> Iterator[str]:
+    yield f"## {markdown(comparison.answer, _LONGEST)}\n\n{count(comparison.unchanged, 'cell')} unchanged."
     yield from (f"\n{markdown(note)}" for note in comparison.notes)
     for heading, changes in _sections(comparison):
         yield f"\n### {heading}\n\n| cell | change | why | versions | hardware |\n|---|---|---|---|---|"
         for change in changes:
-            columns = (_name(change), _turn(change), change.detail, _versions(change), _hardware(change))
+            versions = _versions(change, comparison)
+            columns = (_name(change), _turn(change), change.detail, versions, _hardware(change))
             yield f"| {' | '.join(map(markdown, columns))} |"
-    for stack, changed in comparison.packages.items():
-        yield f"\n### Versions that changed in {markdown(stack)}\n"
-        yield ", ".join(map(markdown, _arrows(changed)))
+    for heading, items in _lists(comparison, all_packages):
+        yield f"\n### {markdown(heading)}\n"
+        yield from (f"- {markdown(item, _LONGEST)}" for item in items)
 
 
 def as_json(comparison: Comparison) -> dict[str, object]:
     return {
         "regression": comparison.blocked,
-        "answer": comparison.answer,
+        "answer": comparison.decision,
+        "summary": comparison.answer,
         "notes": comparison.notes,
+        "compared": [asdict(each) for each in comparison.compared],
+        "untested": [asdict(each) for each in comparison.untested],
         **{
             direction: [_record(change) for change in comparison.changes if change.direction == direction]
             for direction in _HEADINGS
@@ -66,8 +74,39 @@ def as_json(comparison: Comparison) -> dict[str, object]:
     }
 
 
+def _last_line(comparison: Comparison) -> str:
+    """The answer, with what was compared, when, and what was not tested."""
+    sides = (
+        f"{line(each.name, 100)} ({'; '.join(filter(None, [line(each.contents, 240), each.when]))})"
+        for each in comparison.compared
+    )
+    compared = f" Compared {' with '.join(sides)}." * bool(comparison.compared)
+    names = list(dict.fromkeys(name for each in comparison.untested for name in each.what))
+    return f"{line(comparison.answer, _LONGEST)}{compared}" + f" Not tested: {_some(names)}." * bool(names)
+
+
+def _lists(comparison: Comparison, all_packages: bool) -> Iterator[tuple[str, Sequence[str]]]:
+    """What follows the cells that turned: each heading, with its items."""
+    for stack, changed in comparison.packages.items():
+        first, rest = _arrows(changed, comparison)
+        if len(rest) > _FEW_PACKAGES and not all_packages:
+            rest = [f"{len(rest)} other packages: --all-packages lists them, and --package NAME one"]
+        yield f"Versions that changed in {stack}", [*first, *rest]
+    if comparison.untested:
+        reasons = ([_some(each.what), each.why] for each in comparison.untested)
+        yield "Not tested", [": ".join(filter(None, parts)) for parts in reasons]
+    if comparison.compared:
+        facts = {each.name: [each.contents, each.when, each.hardware] for each in comparison.compared}
+        yield "Compared", [f"{name}: {'; '.join(filter(None, parts))}" for name, parts in facts.items()]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_IN_A_ROW
+    return ", ".join(names[:_NAMES_IN_A_ROW]) + f" and {more:,} more" * (more > 0)
+
+
 def _record(change: Change) -> dict[str, object]:
-    rung = failed_probe(change.new) if change.new else None
+    probe = failed_probe(change.new) if change.new else None
     return {
         "kind": change.cell.kind,
         "id": change.cell.id,
@@ -76,8 +115,9 @@ def _record(change: Change) -> dict[str, object]:
         "old": supported_verdict(change.old) if change.old else None,
         "new": supported_verdict(change.new) if change.new else None,
         "blocks": change.blocks,
+        "predicted": change.predicted,
         "probes": change.probes,
-        "failure": rung.failure if rung else None,
+        "failure": probe.failure if probe else None,
         "known": change.new.known if change.new else None,
         "detail": change.detail,
         "versions": {role: _old_and_new(changed) for role, changed in change.versions.items()},
@@ -105,22 +145,29 @@ def _turn(change: Change) -> str:
 
     probes = f" ({', '.join(change.probes)})" if change.probes else ""
     known = ", a known failure" if change.new and change.new.known else ""
-    return f"{verdict(change.old)} → {verdict(change.new)}{probes}{known}"
+    predicted = ", failure predicted" * change.predicted
+    return f"{verdict(change.old)} → {verdict(change.new)}{predicted}{probes}{known}"
 
 
 def _hardware(change: Change) -> str:
     return "" if change.cell.hardware == Hardware() else hardware_name(change.cell.hardware)
 
 
-def _versions(change: Change) -> str:
+def _versions(change: Change, comparison: Comparison) -> str:
     parts = []
     for role, changed in change.versions.items():
-        more = len(changed) - _VERSIONS_IN_A_ROW
-        listed = ", ".join(islice(_arrows(changed), _VERSIONS_IN_A_ROW))
-        listed += f" and {more} more" if more > 0 else ""
+        first, rest = _arrows(changed, comparison)
+        shown = (first if len(rest) > _FEW_PACKAGES else first + rest)[:_VERSIONS_IN_A_ROW]
+        more = len(first) + len(rest) - len(shown)
+        listed = ", ".join(shown) + f" and {more} more" * (more > 0) if shown else count(more, "package")
         parts.append(listed if role == "stack" else f"{role}'s {listed}")
     return "; ".join(parts)
 
 
-def _arrows(changed: VersionChanges) -> Iterator[str]:
-    return (f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in changed.items())
+def _arrows(changed: VersionChanges, comparison: Comparison) -> tuple[list[str], list[str]]:
+    """`NAME OLD → NEW` for the packages that matter, and for the rest."""
+    arrows: dict[str, str] = {}
+    for name, (old, new) in changed.items():
+        arrows.setdefault(package_key(name), f"{name} {old or 'absent'} → {new or 'absent'}")
+    first = [arrows.pop(key) for key in list(arrows) if key in comparison.notable]
+    return first, list(arrows.values())

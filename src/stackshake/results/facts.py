@@ -1,13 +1,25 @@
 """What a recorded cell shows, for the commands that compare and publish cells."""
 
+import time
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
 from stackshake.catalogue import components
-from stackshake.results.model import Cell, Hardware, ProbeResult, Verdict
+from stackshake.results.model import Cell, Hardware, Prediction, ProbeResult, Verdict
 
 WORKING: frozenset[Verdict] = frozenset({"pass", "partial"})
 BROKEN: frozenset[Verdict] = frozenset({"fail", "unbuildable"})
+# Each verdict's symbol and meaning.
+VERDICTS: Mapping[Verdict, tuple[str, str]] = {
+    "pass": ("✓", "every probe passed, on real devices"),
+    "partial": ("◐", "what ran passed; some could not run"),
+    "fail": ("✗", "a probe failed or hung"),
+    "unbuildable": ("⊘", "the versions do not resolve or install"),
+    "untested": ("○", "nothing ran"),
+    "error": ("!", "the runner failed; says nothing of the stack"),
+}
+# Seconds by which the clocks of two healthy machines may differ.
+_CLOCK_SKEW = 300
 
 
 def supported_verdict(cell: Cell) -> Verdict:
@@ -24,6 +36,24 @@ def supported_verdict(cell: Cell) -> Verdict:
 
 def failed_probe(cell: Cell) -> ProbeResult | None:
     return next((probe for probe in cell.probes if probe.status == "fail"), None)
+
+
+def failed_probes(cell: Cell) -> list[ProbeResult]:
+    """All that failed, with those that only follow from another failure last."""
+    failed = (probe for probe in cell.probes if probe.status == "fail")
+    return sorted(failed, key=lambda probe: probe.blocked_by is not None)
+
+
+def prediction_text(prediction: Prediction) -> str:
+    """What completes "The pair is ...". It says once that this is predicted, whatever the rule's words."""
+    claim, why = prediction_parts(prediction)
+    return claim + f" in {prediction.probe}" * bool(prediction.probe) + f": {why}" * bool(why)
+
+
+def prediction_parts(prediction: Prediction) -> tuple[str, str]:
+    """What is predicted, and why."""
+    claim, _, why = prediction.detail.partition(": ")
+    return (claim, why) if claim.startswith("predicted") else ("predicted to fail", prediction.detail)
 
 
 def reason(cell: Cell) -> str:
@@ -46,10 +76,19 @@ def hardware_name(hardware: Hardware) -> str:
 
 
 def moment(cell: Cell) -> float:
-    """When the cell was recorded, in seconds. An undated cell is older than any other."""
+    """When the cell was recorded, in seconds. An undated or postdated cell is older than any other."""
+    return float("-inf") if is_postdated(cell) else _timestamp(cell)
+
+
+def is_postdated(cell: Cell) -> bool:
+    """Whether the cell is dated in the future, so that some machine's clock is wrong."""
+    return _timestamp(cell) > time.time() + _CLOCK_SKEW
+
+
+def _timestamp(cell: Cell) -> float:
     try:
-        time = datetime.fromisoformat(cell.time.replace("Z", "+00:00"))
-        return (time if time.tzinfo else time.replace(tzinfo=timezone.utc)).timestamp()
+        stamp = datetime.fromisoformat(cell.time.replace("Z", "+00:00"))
+        return (stamp if stamp.tzinfo else stamp.replace(tzinfo=timezone.utc)).timestamp()
     except (ValueError, OverflowError):
         return float("-inf")
 

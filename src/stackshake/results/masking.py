@@ -7,12 +7,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stackshake.results.model import Cell
+from stackshake.results.model import DEEPEST, TOO_DEEP, Cell
 from stackshake.util.redact import MASK, is_secret_name, redact, secret_values
 
 # A weak secret ("python", "123456") may occur inside these by chance, and masking it would break the record.
 _NAMES = {"kind", "id", "verdict", "trainer", "server", "stack", "accelerator", "topology", "runtime", "arch"}
 _NAMES |= {"name", "status", "failure", "probe", "blocked_by", "inputs", "key", "lock", "image", "time"}
+_NAMES |= {"setup", "kept"}
 _NAME = re.compile(r"[\w.+:-]*")
 _VERSION_TABLES = {"versions", "packages", "replaced"}
 _VERSION = re.compile(r"(?:[\w.\[\],-]+[=<>~!]=?)?\d+(?:\.[\w.+!*-]+)?")
@@ -37,16 +38,18 @@ def masker(given: Sequence[str] = ()) -> Callable[[Cell], Cell]:
     return mask
 
 
-def _walk(value: Any, hide: Callable[[str], str], versions: bool = False) -> Any:
+def _walk(value: Any, hide: Callable[[str], str], versions: bool = False, depth: int = 0) -> Any:
     if isinstance(value, str):
         return value if versions and _VERSION.fullmatch(value) else hide(value)
     if isinstance(value, float) and not math.isfinite(value):
         return None
+    if depth >= DEEPEST and isinstance(value, list | tuple | Mapping):
+        return TOO_DEEP
     if isinstance(value, list | tuple):
-        items = [_walk(item, hide, versions) for item in value]
+        items = [_walk(item, hide, versions, depth + 1) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, Mapping):
-        return {name: _entry(str(name), item, hide, versions) for name, item in value.items()}
+        return {name: _entry(str(name), item, hide, versions, depth + 1) for name, item in value.items()}
     if dataclasses.is_dataclass(value):
         kind: Any = type(value)
         return kind(**{name: _field(name, item, hide) for name, item in vars(value).items()})
@@ -59,7 +62,7 @@ def _field(name: str, value: object, hide: Callable[[str], str]) -> Any:
     return _walk(value, hide, name in _VERSION_TABLES)
 
 
-def _entry(name: str, value: object, hide: Callable[[str], str], versions: bool) -> Any:
+def _entry(name: str, value: object, hide: Callable[[str], str], versions: bool, depth: int) -> Any:
     if not versions and isinstance(value, str | int) and is_secret_name(name):
         return MASK
-    return _walk(value, hide, versions or name in _VERSION_TABLES)
+    return _walk(value, hide, versions or name in _VERSION_TABLES, depth)

@@ -2,18 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TypeVar
 
-from stackshake.results.facts import moment, roles, seen_versions, supported_verdict
+from stackshake.results.facts import is_postdated, moment, roles, seen_versions, supported_verdict
 from stackshake.results.masking import masker
 from stackshake.results.model import MEASURED, Cell, Hardware
 from stackshake.results.store import cell_path, load_results, write_cell
 from stackshake.util.files import digest
 
-# Where `merge -f` puts results for other inputs than the matrix file's. Readers skip hidden folders.
+# Where results go that are for other cells or inputs than the matrix file's. Readers skip hidden folders.
 OUTDATED = ".outdated"
 
 # Between cells of one date, the less hopeful one stands.
@@ -52,6 +52,24 @@ def write_merged(folder: Path, cells: Sequence[Cell], outdated: Sequence[Cell], 
                 path.unlink()
 
 
+def retire(folder: Path, planned: Collection[tuple[str, str]]) -> list[Cell]:
+    """Move the stacks and pairs whose kind and id are not `planned` into `OUTDATED`, and return them."""
+    retired: list[Cell] = []
+    for path in sorted(folder.iterdir()):
+        if not _CELL_FILE.fullmatch(path.name) or not path.is_file():
+            continue
+        loaded = load_results([path])
+        kept = any(cell.kind == "drill" or (cell.kind, cell.id) in planned for cell in loaded.cells)
+        if loaded.cells and not loaded.damaged and not kept:
+            target = folder / OUTDATED / path.name
+            target.parent.mkdir(exist_ok=True)
+            if target.exists():  # retired before: the newer one takes the name
+                target.rename(target.with_suffix(f".{digest(target.read_bytes().hex())[:12]}.json"))
+            path.rename(target)
+            retired += loaded.cells
+    return retired
+
+
 def _write(folder: Path, cells: Sequence[Cell], apart: bool = False) -> set[Path]:
     mask = masker()
     written = set()
@@ -83,12 +101,14 @@ def _versions(cell: Cell) -> set[tuple[str, str, str]]:
 
 def _inputs(cell: Cell) -> str:
     """The hash of the inputs; for a writer that gives none, the versions are all that tells them apart."""
-    return cell.inputs or repr(sorted(_versions(cell)))
+    return (cell.inputs or repr(sorted(_versions(cell)))) + cell.setup
 
 
 def _answers(measurement: Cell, attempt: Cell) -> bool:
     """Whether `attempt` measured nothing, and `measurement` is the result that it was after."""
     if attempt.verdict in MEASURED or attempt.inputs != measurement.inputs:
+        return False
+    if attempt.setup and measurement.setup and attempt.setup != measurement.setup:
         return False
     if attempt.hardware != Hardware() and attempt.hardware.label != measurement.hardware.label:
         return False
@@ -114,7 +134,9 @@ def _unless_outdated(pair: Cell, stacks: Mapping[tuple[str, str], Cell]) -> Cell
     for role, name in roles(pair).items():
         stack = stacks.get((name, pair.hardware.label))
         then, now = pair.sides.get(role), stack.sides.get("stack") if stack else None
-        if not (stack and then and now) or pair.verdict not in MEASURED or moment(stack) < moment(pair):
+        if not (stack and then and now) or pair.verdict not in MEASURED:
+            continue
+        if moment(stack) < moment(pair) and not is_postdated(stack):
             continue
         relocked = then.lock and now.lock and then.lock != now.lock
         replaced = not then.lock and then.image and now.image and then.image != now.image

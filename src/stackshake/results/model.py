@@ -6,6 +6,9 @@ from datetime import datetime, timezone
 from typing import Any, Literal
 
 FORMAT = 1
+# Free-form data is cut at this many levels, when it is written and when it is read.
+DEEPEST = 24
+TOO_DEEP = "(nested too deep to record)"
 
 Status = Literal["pass", "fail", "untested"]
 Verdict = Literal["pass", "partial", "fail", "unbuildable", "untested", "error"]
@@ -59,9 +62,8 @@ class Side:
     stack: str
     entry: Mapping[str, Any] = field(default_factory=dict)  # its item in matrix.yaml
     versions: Mapping[str, str] = field(default_factory=dict)  # as seen inside
-    packages: Mapping[str, str] = field(
-        default_factory=dict
-    )  # as locked, else as installed; in stack cells only
+    # As locked, else as installed. In stack cells only.
+    packages: Mapping[str, str] = field(default_factory=dict)
     runtime: str = ""
     lock: str | None = None  # the lock's hash
     image: str | None = None  # the image's id
@@ -78,7 +80,7 @@ class Cell:
     trainer: str | None = None
     server: str | None = None
     cached: bool = False
-    detail: str = ""  # one line: the lowest rung that broke, or why nothing ran
+    detail: str = ""  # one line: the first probe that broke, or why nothing ran
     versions: Mapping[str, str] = field(default_factory=dict)  # as seen inside; a pair's are in `sides`
     probes: tuple[ProbeResult, ...] = ()
     predictions: tuple[Prediction, ...] = ()
@@ -93,6 +95,8 @@ class Cell:
     command: str = ""  # reproduces this cell
     time: str = ""  # ISO 8601, UTC
     seconds: float = 0
+    setup: str = ""  # hash of the rest that the matrix file decides: probes, topology, a template's includes
+    kept: str | None = None  # the verdict of a stored measurement that this attempt did not replace
 
 
 def now() -> str:

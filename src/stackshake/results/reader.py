@@ -6,10 +6,20 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_args
 
 from stackshake.errors import InputError
-from stackshake.results.model import FORMAT, Cell, Hardware, Prediction, ProbeResult, Side, Status, Verdict
+from stackshake.results.model import (
+    DEEPEST,
+    FORMAT,
+    TOO_DEEP,
+    Cell,
+    Hardware,
+    Prediction,
+    ProbeResult,
+    Side,
+    Status,
+    Verdict,
+)
 
 KINDS = ("stack", "pair", "drill")
-_DEEPEST = 24
 _T = TypeVar("_T")
 
 
@@ -81,6 +91,8 @@ def read_cell(item: object) -> Cell:
         key=_text(fields, "key"),
         command=_text(fields, "command"),
         time=_text(fields, "time"),
+        setup=_text(fields, "setup"),
+        kept=_text(fields, "kept") or None,
     )
 
 
@@ -194,8 +206,8 @@ def _versions(fields: Mapping[str, object], name: str) -> dict[str, str]:
 
 def _plain(value: object, depth: int = 0) -> Any:
     """Free-form data, reduced to what can be written again as strict JSON."""
-    if depth > _DEEPEST:
-        raise Damage(f"data is nested more than {_DEEPEST} deep")
+    if depth >= DEEPEST and isinstance(value, dict | list):
+        return TOO_DEEP
     if isinstance(value, dict):
         return {_string(key, "a key"): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from stackshake.results.facts import VERDICTS
 from stackshake.site.folder import MARK
-from stackshake.site.table import VERDICTS, Entry, Section, stable_name, tally
+from stackshake.site.table import Entry, Section, stable_name, tally
 from stackshake.util.text import line
 
 # From the least to the most hopeful. Each colour has a contrast of at least 4.5 with white text.

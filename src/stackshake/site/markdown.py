@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from stackshake.results.facts import BROKEN, roles
+from stackshake.results.facts import BROKEN, VERDICTS, prediction_text, roles
 from stackshake.site.folder import MARK
 from stackshake.site.page import dates
-from stackshake.site.table import VERDICTS, Entry, Section, caveat, headline, probe_columns
+from stackshake.site.table import Entry, Section, caveat, probe_columns
 from stackshake.util.text import markdown, without_controls
 
 
@@ -17,9 +17,9 @@ def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
         lines += ["", f"## {markdown(section.title)}"]
         if days := dates([entry.cell for entry in section.entries]):
             lines += ["", f"Recorded {markdown(days)}."]
-        lines += _probe_table("Stacks", list(section.stacks.values()))
+        lines += _probe_table("Stacks", list(section.stacks.values()), section)
         lines += _pair_table(section)
-        lines += _probe_table("Drills: faults caused on purpose", section.drills)
+        lines += _probe_table("Drills: faults caused on purpose", section.drills, section)
         lines += _gaps(section)
         for entry in section.entries:
             if entry.cell.verdict in BROKEN or entry.cell.predictions:
@@ -36,7 +36,7 @@ def _row(texts: Sequence[str]) -> str:
     return f"| {' | '.join(map(markdown, texts))} |"
 
 
-def _probe_table(heading: str, entries: Sequence[Entry]) -> Iterator[str]:
+def _probe_table(heading: str, entries: Sequence[Entry], section: Section) -> Iterator[str]:
     probes = probe_columns(entries)
 
     def row(entry: Entry) -> list[str]:
@@ -45,7 +45,7 @@ def _probe_table(heading: str, entries: Sequence[Entry]) -> Iterator[str]:
             for probe in entry.cell.probes
         }
         cells = (statuses.get(name, "") for name in probes)
-        return [entry.cell.id, headline(entry.versions["stack"]), entry.label, *cells]
+        return [entry.cell.id, section.headline(entry.cell.id, entry.versions["stack"]), entry.label, *cells]
 
     if entries:
         yield from _table(heading, ["id", "versions", "verdict", *probes], map(row, entries))
@@ -94,14 +94,15 @@ def _details(entry: Entry, section: Section) -> Iterator[str]:
         facts += [("Cause", failure.cause), ("Fix", failure.fix)]
     for prediction in cell.predictions:
         facts += [
-            ("Predicted, not measured", f"{prediction.probe}: {prediction.detail}"),
+            ("Not measured", prediction_text(prediction)),
             ("Fix", prediction.fix),
         ]
     for option in entry.nearest:
         other = section.entry(option.trainer, option.server)
         facts.append(("Nearest that did not fail", f"{other.cell.id} ({other.label}) {option.differences}"))
     facts += (
-        (role.capitalize(), f"{name}: {headline(entry.versions[role])}") for role, name in roles(cell).items()
+        (role.capitalize(), f"{name}: {section.headline(name, entry.versions[role])}")
+        for role, name in roles(cell).items()
     )
     facts += [*(("Note", note) for note in cell.notes), ("Recorded", cell.time)]
     yield from ("", f"### {markdown(cell.id)}: {entry.label}", "")

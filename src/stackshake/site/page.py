@@ -25,11 +25,9 @@ def page(sections: Sequence[table.Section], title: str) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(
-        headline=table.headline, as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements
-    )
+    environment.filters.update(as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements)
     environment.globals.update(
-        VERDICTS=table.VERDICTS,
+        VERDICTS=facts.VERDICTS,
         tally=table.tally,
         probe_columns=table.probe_columns,
         caveat=table.caveat,
@@ -37,7 +35,12 @@ def page(sections: Sequence[table.Section], title: str) -> str:
     )
     cells = [entry.cell for section in sections for entry in section.entries]
     return environment.get_template("index.html").render(
-        sections=sections, title=title, mark=MARK, dates=dates(cells), folded=len(cells) > FOLD_ABOVE
+        sections=sections,
+        packages=_packages(sections),
+        title=title,
+        mark=MARK,
+        dates=dates(cells),
+        folded=len(cells) > FOLD_ABOVE,
     )
 
 
@@ -45,6 +48,11 @@ def dates(cells: Sequence[Cell]) -> str:
     """The days on which the cells were recorded, as a range; empty if none is dated."""
     days = sorted({cell.time[:10] for cell in cells if cell.time})
     return " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+
+
+def _packages(sections: Sequence[table.Section]) -> dict[str, dict[str, Mapping[str, str]]]:
+    """What the filter searches: every version of each stack, by the anchor of its section and its id."""
+    return {section.anchor: dict(section.packages) for section in sections}
 
 
 def _as_yaml(entry: Mapping[str, object]) -> str:

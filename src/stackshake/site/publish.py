@@ -14,9 +14,9 @@ from stackshake.site.table import Entry, Section, arrange, tally
 SCHEMA = "compatibility.schema.json"
 
 
-def site_files(cells: Sequence[Cell], title: str) -> dict[str, str]:
+def site_files(cells: Sequence[Cell], title: str, asked: Sequence[str] = ()) -> dict[str, str]:
     """The content of each file, by its path in the site. The same cells always give the same bytes."""
-    sections = arrange(cells)
+    sections = arrange(cells, asked)
     return {
         **badges(sections),
         SCHEMA: (ASSETS / SCHEMA).read_text(encoding="utf-8"),

@@ -3,29 +3,21 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.catalogue import components
 from stackshake.catalogue.signatures import Failure, lookup
 from stackshake.results import facts
-from stackshake.results.facts import is_foreign
+from stackshake.results.facts import VERDICTS, is_foreign
 from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Verdict
 from stackshake.results.store import slug
+from stackshake.results.versions import all_versions, listed, package_key, shown_packages
 from stackshake.site.nearest import Alternative, Neighbours, version_order
 from stackshake.util.files import digest
 from stackshake.util.text import without_controls
 
-# Each verdict's symbol and meaning.
-VERDICTS: Mapping[Verdict, tuple[str, str]] = {
-    "pass": ("✓", "every probe passed, on real devices"),
-    "partial": ("◐", "what ran passed; some could not run"),
-    "fail": ("✗", "a probe failed or hung"),
-    "unbuildable": ("⊘", "the versions do not resolve or install"),
-    "untested": ("○", "nothing ran"),
-    "error": ("!", "the runner failed; says nothing of the stack"),
-}
 _LOG_HEAD, _LOG_TAIL = 700, 1800
 
 
@@ -76,6 +68,9 @@ class Section:
     pairs: Mapping[tuple[str, str], Entry]  # by trainer and server
     drills: tuple[Entry, ...]
     versions: Mapping[str, Mapping[str, str]]  # of every stack that a cell names, in order of version
+    shown: tuple[str, ...] = ()  # the packages whose versions its tables show
+    asked: tuple[str, ...] = ()  # those of them that are told even where they are absent
+    packages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # all, of each stack
 
     @property
     def name(self) -> str:
@@ -106,17 +101,22 @@ class Section:
         """A few chosen pairs among many stacks are listed, since their grid would be nearly all gaps."""
         return len(self.trainers) * len(self.servers) <= max(400, 4 * len(self.pairs))
 
+    def headline(self, name: str, versions: Mapping[str, str]) -> str:
+        """The versions that tell this stack from the others."""
+        known = {**self.packages.get(name, {}), **{package_key(key): each for key, each in versions.items()}}
+        return " · ".join(listed(known, self.shown, self.asked))
+
     def entry(self, trainer: str, server: str | None) -> Entry:
         return self.stacks[trainer] if server is None else self.pairs[trainer, server]
 
 
-def arrange(cells: Sequence[Cell]) -> list[Section]:
-    """`cells` holds at most one cell for each id and hardware."""
+def arrange(cells: Sequence[Cell], asked: Sequence[str] = ()) -> list[Section]:
+    """`cells` holds at most one cell for each id and hardware. `asked` are further packages to show."""
     groups = _groups([_for_display(cell) for cell in cells])
     order = sorted(
         groups, key=lambda key: (not key[1].accelerator, key[0] != DEFAULT.name, key[0], key[1].label)
     )
-    return [_section(*key, groups[key]) for key in order]
+    return [_section(*key, groups[key], asked) for key in order]
 
 
 def tally(sections: Iterable[Section]) -> dict[Verdict, int]:
@@ -206,7 +206,7 @@ def _accelerator(cell: Cell) -> str:
     return ""
 
 
-def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell]) -> Section:
+def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked: Sequence[str]) -> Section:
     place = f"{accelerator or 'all'} {facts.hardware_name(hardware)}"
     suffix = digest(accelerator, hardware.label)[:6]
     versions: dict[str, Mapping[str, str]] = {}
@@ -237,11 +237,14 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell]) -> Sec
         pairs={(c.trainer or "", c.server or ""): entry(c) for c in cells if c.kind == "pair"},
         drills=tuple(entry(cell) for cell in cells if cell.kind == "drill"),
         versions={name: versions[name] for name in order},
+        shown=tuple(shown_packages(list(stacks.values()), asked)),
+        asked=tuple(asked),
+        packages={name: all_versions(cell) for name, cell in stacks.items()},
     )
 
 
 def _versions(cell: Cell, role: str) -> Mapping[str, str]:
     """What was seen inside the stack, over what was asked for: a stack that does not build has only that."""
     side = cell.sides.get(role)
-    asked = {name: str(side.entry[name]) for name in components.headline() if side and name in side.entry}
+    asked = {name: str(side.entry[name]) for name in components.axes() if side and name in side.entry}
     return {**asked, **facts.seen_versions(cell, role)}

@@ -1,11 +1,13 @@
 """What a run is doing, on standard error: live bars on a terminal, plain lines anywhere else."""
 
+import shutil
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from stackshake.settings import show_size
 from stackshake.util.redact import redact
@@ -22,6 +24,19 @@ _LONGEST_LINE = 4000
 def printable(message: str) -> str:
     """One line with no credential in it, and no command for a terminal or a CI runner."""
     return line(redact(message), _LONGEST_LINE)
+
+
+def wrapped(text: str, stream: TextIO) -> str:
+    """The text broken between words for a terminal. A pipe gets whole lines, which grep can match."""
+    if not stream.isatty():
+        return text
+    width = max(40, shutil.get_terminal_size().columns)
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    rows = []
+    for row in text.split("\n"):
+        wrapper.subsequent_indent = " " * (len(row) - len(row.lstrip(" ")) + 2)
+        rows.append(wrapper.fill(row))
+    return "\n".join(rows)
 
 
 class Task:
@@ -58,7 +73,7 @@ class Progress:
         self._ids: dict[Task, rich.progress.TaskID] = {}
 
     def say(self, line: str) -> None:
-        line = " " * (len(line) - len(line.lstrip(" "))) + printable(line)
+        line = wrapped(" " * (len(line) - len(line.lstrip(" "))) + printable(line), sys.stderr)
         with self._lock:
             if self._bars:
                 self._bars.console.print(line, markup=False, highlight=False, emoji=False)
@@ -95,12 +110,17 @@ class Progress:
 def _start_bars() -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
 
     bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(12),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[status]}", markup=False),
+        progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+        progress.BarColumn(12, table_column=Column(no_wrap=True)),
+        progress.TimeElapsedColumn(table_column=Column(no_wrap=True)),
+        # The status gets what room is left.
+        progress.TextColumn(
+            "{task.fields[status]}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+        ),
+        expand=True,
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,

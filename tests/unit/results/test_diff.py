@@ -21,7 +21,7 @@ def outcome(old, new):
     [
         ("pass", "pass", None, False),
         ("fail", "fail", None, False),
-        ("untested", "error", None, False),
+        ("untested", "error", None, True),
         ("pass", "fail", "worse", True),
         ("partial", "fail", "worse", True),
         ("partial", "unbuildable", "worse", True),
@@ -31,13 +31,13 @@ def outcome(old, new):
         ("pass", "error", "lost", True),
         ("pass", None, "lost", True),
         ("partial", "error", "lost", True),
-        ("fail", "untested", "lost", False),
-        ("fail", None, "lost", False),
+        ("fail", "untested", "lost", True),
+        ("fail", None, "lost", True),
         ("fail", "pass", "better", False),
         ("partial", "pass", "better", False),
         ("untested", "partial", "better", False),
-        ("untested", "fail", "new", False),
-        (None, "fail", "new", False),
+        ("untested", "fail", "new", True),
+        (None, "fail", "new", True),
     ],
 )
 def test_every_turn_of_a_verdict(old, new, direction, blocked, with_probes):
@@ -53,7 +53,7 @@ def test_probes_count_where_the_verdict_stays():
 
 
 def test_a_failure_that_is_no_longer_looked_for_is_not_mended():
-    assert outcome([stack("a", "fail")], [stack("a", "partial")]) == (["lost"], False)
+    assert outcome([stack("a", "fail")], [stack("a", "partial")]) == (["lost"], True)
 
 
 def test_a_pass_that_its_probes_contradict_is_not_believed():
@@ -100,7 +100,7 @@ def test_only_mixed_pairs_failing_means_upgrading_together(cli, tmp_path):
         ([stack("b", "unbuildable"), pair("b", "b", "untested")], "b fails", True),
         ([stack("b", "error"), pair("b", "b", "untested")], "not tested far enough", True),
         ([stack("b"), pair("b", "b"), pair("a", "b", "error")], "not tested far enough", True),
-        ([stack("b"), pair("b", "b"), pair("a", "c"), pair("b", "c", "fail")], "No regression.", False),
+        ([stack("b"), pair("b", "b"), pair("a", "c"), pair("b", "c", "fail")], "b+c fails", True),
     ],
 )
 def test_production_against_candidate(cells, answer, blocked):
@@ -113,8 +113,8 @@ def test_two_untested_stacks_do_not_open_the_gate():
     assert compare_stacks(ResultSet([stack("a", "untested"), stack("b", "untested")]), "a", "b").blocked
 
 
-def test_a_prediction_is_told_and_does_not_decide():
-    comparison = compare_stacks(ResultSet(table()), "mid", "new")
+def test_a_prediction_that_is_waived_is_still_told():
+    comparison = compare_stacks(ResultSet(table()), "mid", "new", allow_predicted=True)
     assert any(note.startswith("Predicted, not measured: new+mid") for note in comparison.notes)
 
 

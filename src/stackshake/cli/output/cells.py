@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from rich import box
@@ -10,25 +10,37 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stackshake.catalogue import components
+from stackshake.results.facts import VERDICTS, prediction_text
 from stackshake.results.model import Cell
+from stackshake.results.versions import all_versions, listed, shown_packages
+from stackshake.util.progress import wrapped
 from stackshake.util.text import line
 
 # `partial` is never green.
 _STYLES = {"pass": "green", "partial": "yellow", "fail": "red", "unbuildable": "red", "error": "magenta"}
 _WIDEST_GRID = 16
+_LONGEST_LIST = 60
+_ONE_COLUMN, _TWO_COLUMNS = 24, 70  # the least room for probes alone, and with versions beside them
+_CORNER = "trainer (row) and server (column)"
+_GAP = 3  # between two columns
+_AGAIN = "    again: "
 
 
-def print_cells(cells: Sequence[Cell]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+def print_cells(cells: Sequence[Cell], packages: Sequence[str] = ()) -> None:
+    """`packages` are shown for each stack, beside the versions in which the stacks differ."""
+    terminal = sys.stdout.isatty()
+    console = Console(highlight=False, markup=False, emoji=False, width=None if terminal else 200)
     singles = [cell for cell in cells if cell.kind != "pair"]
     if singles:
-        _print_table(console, _stacks(singles))
+        _print_table(console, _stacks(singles, packages, console.width))
     for accelerator in dict.fromkeys(cell.accelerator for cell in cells if cell.kind == "pair"):
         pairs = [cell for cell in cells if cell.kind == "pair" and cell.accelerator == accelerator]
-        if len({cell.server for cell in pairs}) <= _WIDEST_GRID:
-            _print_table(console, _grid(pairs))
+        if table := _pairs(pairs, console.width):
+            _print_table(console, table)
     for text in _causes(cells):
+        # A command stays one line, to be copied.
+        if terminal and not text.plain.startswith(_AGAIN):
+            text.plain = wrapped(text.plain, sys.stdout)  # only its first word has a style of its own
         console.print(text, soft_wrap=True)
     counts = ", ".join(
         f"{count} {verdict}" for verdict, count in Counter(cell.verdict for cell in cells).items()
@@ -57,29 +69,72 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def _stacks(cells: Sequence[Cell]) -> Table:
-    table = _table(cells[0].kind, "verdict", "versions", "probes")
-    for cell in cells:
+def _stacks(cells: Sequence[Cell], asked: Sequence[str], width: int) -> Table:
+    shown = shown_packages(cells, asked)
+    versions = [[line(item) for item in listed(all_versions(cell), shown, asked)] for cell in cells]
+    # Where little room is left beside the ids, a stack's versions go under its id.
+    longest = max(len(cell.id) for cell in cells)
+    room = width - longest - max(len(_verdict(cell)) for cell in cells) - 4 * _GAP
+    apart = room >= _TWO_COLUMNS
+    table = _table(cells[0].kind, "verdict", *["versions"] * apart, "probes")
+    for cell, items in zip(cells, versions, strict=True):
         probes = Text()
         for status in ("fail", "pass", "untested"):
             if names := [probe.name for probe in cell.probes if probe.status == status]:
                 probes.append("\n" * bool(probes) + f"{status}: ", _STYLES.get(status, "dim"))
                 probes.append(line(", ".join(names)))
-        versions = ", ".join(
-            f"{key} {cell.versions[key]}" for key in components.headline() if key in cell.versions
-        )
-        table.add_row(Text(line(cell.id)), _verdict(cell), Text(line(versions)), probes)
+        name = Text(line(cell.id))
+        if apart:
+            table.add_row(name, _verdict(cell), Text("\n".join(_filled(items, room // 2))), probes)
+        else:
+            name.append("".join(f"\n  {row}" for row in _filled(items, max(longest, 36) - 2)), "dim")
+            table.add_row(name, _verdict(cell), probes)
+    for column in table.columns[:-1]:
+        column.no_wrap = room >= _ONE_COLUMN
     return table
 
 
-def _grid(pairs: Sequence[Cell]) -> Table:
-    by_sides = {(cell.trainer, cell.server): cell for cell in pairs}
-    names = list(dict.fromkeys(side for cell in pairs for side in (cell.trainer, cell.server)))
-    servers = [name for name in names if any(cell.server == name for cell in pairs)]
-    table = _table("trainer (row) and server (column)", *(str(names.index(name) + 1) for name in servers))
-    for number, trainer in enumerate(names, 1):
-        row = [_verdict(cell) if (cell := by_sides.get((trainer, server))) else Text() for server in servers]
-        table.add_row(Text(f"{number} {line(trainer or '')}"), *row)
+def _filled(items: Sequence[str], width: int) -> list[str]:
+    """Rows of these items, none of which is broken."""
+    rows: list[str] = []
+    for item in items:
+        if rows and len(rows[-1]) + len(item) + 3 <= width:
+            rows[-1] += f", {item}"
+        else:
+            rows.append(item)
+    return [f"{row}," for row in rows[:-1]] + rows[-1:]
+
+
+def _pairs(pairs: Sequence[Cell], width: int) -> Table | None:
+    """The first that fits: a grid with the servers' names, one with their numbers as rows, or a list."""
+    by_sides = {(cell.trainer or "", cell.server or ""): cell for cell in pairs}
+    trainers, servers = (list(dict.fromkeys(names)) for names in zip(*by_sides, strict=True))
+    room = width - max(len(_CORNER), *(len(name) + 3 for name in trainers))
+    widest = max(len(_verdict(cell)) for cell in pairs)
+
+    def grid(rows: Sequence[str], columns: Sequence[str], draw: Callable[[Cell], Text]) -> Table:
+        table = _table(_CORNER, *map(line, columns))
+        for trainer, row in zip(trainers, rows, strict=True):
+            found = (by_sides.get((trainer, server)) for server in servers)
+            table.add_row(Text(line(row)), *(draw(cell) if cell else Text() for cell in found))
+        return table
+
+    if sum(max(widest, len(name)) + _GAP for name in servers) <= room:
+        return grid(trainers, servers, _verdict)
+    if set(servers) <= set(trainers) and 1 < len(servers) <= _WIDEST_GRID:
+        rows = [f"{number} {name}" for number, name in enumerate(trainers, 1)]
+        columns = [str(trainers.index(name) + 1) for name in servers]
+        if len(servers) * (widest + _GAP) <= room:
+            return grid(rows, columns, _verdict)
+        table = grid(rows, columns, lambda cell: Text(VERDICTS[cell.verdict][0], _verdict(cell).style))
+        table.padding = (0, 0)
+        table.caption = ", ".join(dict.fromkeys(f"{VERDICTS[c.verdict][0]} {c.verdict}" for c in pairs))
+        return table
+    if len(pairs) > _LONGEST_LIST:
+        return None
+    table = _table("trainer", "server", "verdict")
+    for (trainer, server), cell in by_sides.items():
+        table.add_row(Text(line(trainer)), Text(line(server)), _verdict(cell))
     return table
 
 
@@ -90,15 +145,13 @@ def _causes(cells: Sequence[Cell]) -> Iterator[Text]:
     for cell in cells:
         if cell.verdict in ("fail", "unbuildable"):
             yield Text.assemble(_verdict(cell), f" {line(cell.id)}: {line(cell.detail, 600)}")
-            yield from (Text(f"    {advice}", "dim") for advice in _advice(cell))
+            yield from (Text(advice, "dim") for advice in _advice(cell))
         elif cell.detail:
             common.setdefault((cell.verdict, cell.detail), []).append(cell.id)
         for prediction in cell.predictions:
             fix = f". Align them with: {prediction.fix}" if prediction.fix else ""
             # Pairs that one entry would mend share a line.
-            text = mended.setdefault(
-                fix or prediction.detail, f"{prediction.probe} is {prediction.detail}{fix}"
-            )
+            text = mended.setdefault(fix or prediction.detail, f"{prediction_text(prediction)}{fix}")
             ids = common.setdefault(("not measured", text), [])
             ids += [cell.id] * (cell.id not in ids[-1:])
         for note in cell.notes:
@@ -117,6 +170,6 @@ def _advice(cell: Cell) -> Iterator[str]:
         from stackshake.catalogue.signatures import lookup
 
         with suppress(KeyError):
-            yield f"{failure}: {line(lookup(failure).fix, 600)}"
+            yield f"    {failure}: {line(lookup(failure).fix, 600)}"
     if cell.command:
-        yield f"again: {line(cell.command, 600)}"
+        yield f"{_AGAIN}{line(cell.command, 600)}"

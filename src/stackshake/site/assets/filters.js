@@ -9,13 +9,20 @@
   const all = (root, selector) => [...root.querySelectorAll(selector)];
   const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-  const stackOf = (node) => ({
-    id: node.dataset.stack,
-    versions: new Map(node.dataset.versions.toLowerCase().split(", ").map((item) => item.split(" "))),
-  });
+  const installed = JSON.parse(document.getElementById("packages").textContent);
+  const keyOf = (name) => name.toLowerCase().replace(/[-_.]+/g, "_").replace(/^py$/, "python").replace(/^pytorch$/, "torch");
+
+  // `versions` has every package of the stack; a plain word is looked for only in its id and in what was loaded.
+  function stackOf(node, section) {
+    const id = node.dataset.stack;
+    const loaded = node.dataset.versions.split(", ").filter(Boolean).map((item) => item.split(" "));
+    const known = [...Object.entries(installed[section.id]?.[id] ?? {}), ...loaded];
+    const versions = new Map(known.map(([name, version]) => [keyOf(name), (version ?? "").toLowerCase()]));
+    return { id, versions, text: `${id} ${node.dataset.versions}`.toLowerCase() };
+  }
 
   const sections = all(document, "main section").map((node) => {
-    const stacks = new Map(all(node, ":is(.stacks, .pairs) [data-stack]").map((n) => [n.dataset.stack, stackOf(n)]));
+    const stacks = new Map(all(node, ":is(.stacks, .pairs) [data-stack]").map((n) => [n.dataset.stack, stackOf(n, node)]));
     const columns = all(node, ".grid thead [data-stack]");
     const cells = all(node, "td a").map((link) => {
       const row = link.closest("tr");
@@ -28,17 +35,19 @@
   const packages = new Set(sections.flatMap((s) => s.stacks.flatMap((stack) => [...stack.versions.keys()])));
   const ids = new Set(sections.flatMap((s) => s.stacks.map((stack) => stack.id)));
 
-  // "vLLM==0.11, torch2.8 prod" gives two versions and a word.
+  // "vLLM==0.11, torch2.8 numpy prod" gives two versions, a package of any version, and a word.
   function parse(text) {
     const wanted = [];
-    const pattern = /([a-z][a-z_-]*?)[\s=:-]*v?(\d[\w.+]*)/g;
-    const rest = text.toLowerCase().replace(FILLER, " ").replace(pattern, (whole, word, version) => {
-      const name = word.replace(/-/g, "_").replace(/^py$/, "python").replace(/^pytorch$/, "torch");
-      if (!packages.has(name)) return whole;
-      wanted.push([name, version.replace(/\.$/, "")]);
+    const take = (whole, word, version) => {
+      if (!packages.has(keyOf(word))) return whole;
+      wanted.push([keyOf(word), version.replace(/\.$/, "")]);
       return " ";
-    });
-    return { wanted, words: rest.split(/[\s,;]+/).filter((word) => /[^-]/.test(word)) };
+    };
+    const rest = text.toLowerCase().replace(FILLER, " ")
+      .replace(/([a-z][\w.-]*)[\s=:]+v?(\d[\w.+]*)/g, take)
+      .replace(/([a-z][a-z_-]*?)[\s=:-]*v?(\d[\w.+]*)/g, (whole, ...parts) => packages.has(keyOf(whole)) ? whole : take(whole, ...parts));
+    const words = rest.split(/[\s,;]+/).filter((word) => /[^-]/.test(word));
+    return { wanted, words, names: [...wanted.map(([name]) => name), ...words.map(keyOf).filter((name) => packages.has(name))] };
   }
 
   const fits = (have, want) => have !== undefined && `${have}.`.replace("+", ".").startsWith(`${want}.`.replace("+", "."));
@@ -51,8 +60,7 @@
     if (ids.has(text)) return { ids: new Set([text]), exact: true };
     const { wanted, words } = parse(text);
     const stacks = sections.filter((s) => !form.hardware.value || s.node.id === form.hardware.value).flatMap((s) => s.stacks);
-    const named = stacks.filter((stack) =>
-      words.every((word) => `${stack.id.toLowerCase()} ${[...stack.versions].flat().join(" ")}`.includes(word)));
+    const named = stacks.filter((stack) => words.every((word) => stack.text.includes(word) || stack.versions.has(keyOf(word))));
     const found = named.filter((stack) => wanted.every(([name, version]) => fits(stack.versions.get(name), version)));
     if (found.length) return { ids: new Set(found.map((stack) => stack.id)), exact: true };
     const distance = (stack) => wanted.reduce((sum, [name, version]) => {
@@ -62,6 +70,18 @@
     const pool = named.length || !wanted.length ? named : stacks;
     const least = Math.min(...pool.map(distance));
     return { ids: new Set(pool.filter((s) => least < Infinity && distance(s) === least).map((s) => s.id)), exact: false };
+  }
+
+  // Under each stack's name, the versions of the packages that were asked about and that it does not show already.
+  function showAsked(section, names) {
+    for (const note of all(section.node, ".asked")) note.remove();
+    const byId = new Map(section.stacks.map((stack) => [stack.id, stack]));
+    for (const row of all(section.node, ".stacks tbody tr")) {
+      const shown = row.cells[0].querySelector("small").textContent.split(" · ").map((item) => keyOf(item.split(" ")[0]));
+      const told = [...new Set(names)].filter((name) => !shown.includes(name))
+        .map((name) => `${name.replace(/_/g, "-")} ${byId.get(row.dataset.stack).versions.get(name) ?? "absent"}`);
+      if (told.length) row.cells[0].append(element("small", { className: "asked", textContent: told.join(" · ") }));
+    }
   }
 
   function card(cell, section) {
@@ -78,9 +98,11 @@
   function apply() {
     const [mine, theirs, hardware, verdict] = FIELDS.map((name) => form[name].value.trim());
     const trainers = search(mine), servers = search(theirs);
+    const names = [mine, theirs].flatMap((text) => ids.has(text) ? [] : parse(text).names);
     const found = [];
     let shown = 0;
     for (const section of sections) {
+      showAsked(section, names);
       const rows = new Set(), columns = new Set();
       for (const cell of hardware && section.node.id !== hardware ? [] : section.cells) {
         const asked = cell.server

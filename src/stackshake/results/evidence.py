@@ -1,0 +1,85 @@
+"""What an answer of the gate rests on: the results that were compared, and what they could not test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stackshake.results.facts import hardware_name, is_foreign, moment, reason, supported_verdict
+from stackshake.results.model import Cell, Hardware
+from stackshake.results.versions import all_versions, listed, shown_packages
+from stackshake.util.text import count, line
+
+_MOST_STACKS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """One of the two things that were compared: a stack, or a whole run."""
+
+    name: str
+    time: str  # or the times of its first and last result; empty where none is dated
+    hardware: str
+    contents: str  # a stack's versions, or the stacks of a run
+
+    @property
+    def when(self) -> str:
+        return f"recorded {self.time}" if self.time else "undated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Untested:
+    """Probes or cells that did not run, for one reason."""
+
+    what: tuple[str, ...]
+    why: str
+
+
+def ran(cell: Cell | None) -> bool:
+    """Whether the cell's stacks were built and probed."""
+    return cell is not None and supported_verdict(cell) in ("pass", "partial", "fail")
+
+
+def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence[str] = ()) -> list[Compared]:
+    """These stacks, each with the versions of its newest result in `cells`."""
+    own = {name: [cell for cell in cells if (cell.kind, cell.id) == ("stack", name)] for name in names}
+    newest = {name: max(each, key=lambda c: (ran(c), moment(c))) for name, each in own.items() if each}
+    shown = shown_packages(list(newest.values()), asked)
+    return [
+        _compared(name, own[name], _versions(newest[name], shown, asked) if name in newest else "no result")
+        for name in names
+    ]
+
+
+def compared_run(name: str, cells: Sequence[Cell], changed: Sequence[str], asked: Sequence[str]) -> Compared:
+    """A run, with the versions of its stacks. Of many stacks, those that `changed` are told."""
+    stacks = list(dict.fromkeys(cell.id for cell in cells if cell.kind == "stack"))
+    told = stacks if asked or len(stacks) <= _MOST_STACKS else [each for each in stacks if each in changed]
+    described = compared_stacks(told if asked else told[:_MOST_STACKS], cells, asked)
+    parts = [f"{each.name} with {each.contents}" if each.contents else each.name for each in described]
+    return _compared(name, cells, "; ".join([count(len(cells), "cell"), *parts]))
+
+
+def untested_in(cells: Iterable[Cell]) -> list[Untested]:
+    """The cells that were not probed, and the probes that did not run in the others."""
+    cells = list(cells)
+    at_home = {cell.id for cell in cells if not is_foreign(cell)}
+    reasons: dict[str, dict[str, None]] = {}
+    for cell in cells:
+        if ran(cell):
+            for probe in (probe for probe in cell.probes if probe.status == "untested"):
+                reasons.setdefault(probe.detail, {})[probe.name] = None
+        elif not is_foreign(cell) or cell.id not in at_home:
+            reasons.setdefault(reason(cell) or supported_verdict(cell), {})[cell.id] = None
+    return [Untested(what=tuple(names), why=why) for why, names in reasons.items()]
+
+
+def _versions(cell: Cell, shown: Sequence[str], asked: Sequence[str]) -> str:
+    entry = cell.sides["stack"].entry if "stack" in cell.sides else {}
+    image = [f"image {line(str(entry['image']), 120)}"] if "image" in entry else []
+    return ", ".join([*image, *listed(all_versions(cell), shown, asked)])
+
+
+def _compared(name: str, cells: Sequence[Cell], contents: str) -> Compared:
+    times = sorted(cell.time for cell in cells if cell.time)
+    machines = {hardware_name(cell.hardware) for cell in cells if cell.hardware != Hardware()}
+    time = " to ".join(dict.fromkeys(times[:1] + times[-1:]))
+    return Compared(name=name, time=time, hardware="; ".join(sorted(machines)), contents=contents)

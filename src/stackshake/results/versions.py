@@ -1,0 +1,71 @@
+"""Which of a stack's many versions to show."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS
+from stackshake.results.facts import headline_first, seen_versions
+from stackshake.results.model import Cell
+
+_NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
+# For stacks that nothing else tells apart: how many of the packages that they did not name are shown.
+_UNNAMED = 3
+
+
+def package_key(name: str) -> str:
+    """The one spelling of a package's name: a component's key, else its name on an index."""
+    dashed = re.sub(r"[-_.]+", "-", name.strip().lower())
+    return key if (key := dashed.replace("-", "_")) in COMPONENTS else dashed
+
+
+def all_versions(cell: Cell, role: str = "stack") -> dict[str, str]:
+    """By `package_key`: what was seen inside, else locked or installed, else asked for."""
+    side = cell.sides.get(role)
+    asked = {key: str(side.entry[key]) for key in COMPONENTS if side and key in side.entry}
+    known = (*asked.items(), *(side.packages.items() if side else ()), *seen_versions(cell, role).items())
+    return {package_key(name): version for name, version in known}
+
+
+def named_packages(cell: Cell) -> set[str]:
+    """The packages that the matrix entries of the cell's stacks name."""
+    lists = (side.entry.get("packages") for side in cell.sides.values())
+    found = (_NAME.match(str(item)) for items in lists if isinstance(items, list | tuple) for item in items)
+    return {package_key(name[0]) for name in found if name}
+
+
+def mentioned(text: str, packages: Iterable[str]) -> set[str]:
+    """Those of `packages` that a text names, as a distribution or in the path of a module."""
+    words = set(re.findall(r"[a-z0-9]+(?:[_-][a-z0-9]+)*", text.lower()))
+    keys = set(map(package_key, words))
+    return {
+        name
+        for name in packages
+        if (key := package_key(name)) in keys or (key in COMPONENTS and COMPONENTS[key].module in words)
+    }
+
+
+def shown_packages(cells: Sequence[Cell], asked: Iterable[str] = ()) -> list[str]:
+    """The packages for a table of these stacks: the usual ones, those that differ, and those `asked` for."""
+    stacks = [all_versions(cell) for cell in cells]
+    candidates = set(components.packages()).union(*map(named_packages, cells))
+    shown = {*components.headline(), *_differing([each for each in stacks if each], candidates)}
+    alike = defaultdict(list)
+    for cell, versions in zip(cells, stacks, strict=True):
+        if any(side.packages for side in cell.sides.values()):
+            alike[frozenset(item for item in versions.items() if item[0] in shown)].append(versions)
+    for group in alike.values():
+        unnamed = _differing(group, {name for versions in group for name in versions} - {"driver"})
+        shown.update(sorted(unnamed)[:_UNNAMED])
+    return sorted(shown | set(map(package_key, asked)), key=headline_first)
+
+
+def listed(versions: Mapping[str, str], names: Iterable[str], asked: Iterable[str] = ()) -> list[str]:
+    """`NAME VERSION` for each of `names` that is there. Of one that was `asked` for, absence is told too."""
+    wanted = set(map(package_key, asked)) if versions else set()
+    return [f"{name} {versions.get(name, 'absent')}" for name in names if name in versions or name in wanted]
+
+
+def _differing(stacks: Sequence[Mapping[str, str]], names: Iterable[str]) -> set[str]:
+    return {name for name in names if len({versions.get(name) for versions in stacks}) > 1}
