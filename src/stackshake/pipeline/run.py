@@ -47,7 +47,11 @@ class Run:
         self._options = options
         self._progress = progress
         self._probing = replace(
-            options.probing, topology=matrix.topology, requested=matrix.probes, probe_files=matrix.probe_files
+            options.probing,
+            topology=matrix.topology,
+            topology_stated=matrix.topology_stated,
+            requested=matrix.probes,
+            probe_files=matrix.probe_files,
         )
         self._locks = LockStore(matrix.folder)
         self._records = CellRecorder(options.results, matrix, self._probing, options.again)

@@ -211,6 +211,7 @@ class Scheduler:
             idle_cards=installed.idle_cards,
             launcher=installed.launcher,
             role=side.stack.role,
+            toolkit=plan.lock.cann if plan.lock else None,
             named=side.stack.named,
             overridden=overridden(side.stack, plan.lock) if plan.lock else (),
         )
