@@ -6,6 +6,7 @@
 #   "jinja2>=3.1",
 #   "nox>=2025.2.9",
 #   "packaging>=24.2",
+#   "pip-requirements-parser>=32",
 #   "platformdirs>=4.3",
 #   "py-rattler>=0.30",
 #   "pyyaml>=6",

@@ -91,7 +91,7 @@ class Bisection:
 
     def _lock(self, stack: Stack) -> Lock | None:
         """The user's lock if there is one, so that an unchanged side is the one that they tested."""
-        if stack.image:
+        if not stack.is_locked:
             return None
         runtime, store = self._runtimes[0], LockStore(self._matrix.folder)
         target = runtime.target(stack)

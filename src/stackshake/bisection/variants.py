@@ -48,7 +48,7 @@ def _variable_keys() -> tuple[str, ...]:
 
 
 def check_can_vary(stack: Stack, key: str) -> None:
-    if stack.image:
+    if not stack.is_locked:
         raise InputError(f"{stack.id} is an image, which is probed as it is; `base` installs over one")
     if key in components.foreign_to(stack.accelerator):
         raise InputError(f"{key} is for accelerator: {COMPONENTS[key].accelerator}, and {stack.id} is not")
@@ -94,7 +94,7 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
     accelerator = ACCELERATORS[stack.accelerator]
     # vLLM pins its torch, so no other would ever resolve.
     under_a_pin = key in ("torch", accelerator.torch_plugin) and bool(
-        {"vllm", accelerator.vllm_plugin} & set(versions)
+        {"vllm", accelerator.vllm_plugin} & {*versions, *(name.replace("-", "_") for name in stack.named)}
     )
     label = re.sub(r"[^\w.-]", "-", f"{key}{release}")
     return replace(

@@ -10,6 +10,7 @@ import typer
 
 from stackshake.errors import InputError, RunnerError, Unbuildable, Untestable
 from stackshake.matrix.model import Matrix, Stack
+from stackshake.matrix.warnings import warnings_of
 from stackshake.pipeline.known import with_known
 from stackshake.results.model import Cell, Verdict, document
 from stackshake.util.progress import Progress, printable
@@ -76,12 +77,16 @@ class Locking:
         self._upgrade = upgrade
         self._known = matrix.known_failures
         self._progress = Progress()
+        for warning in matrix.warnings:
+            self._progress.say(f"warning: {warning}")
 
     def each(self, stacks: Sequence[Stack]) -> Iterator[tuple[Stack, "Lock"]]:
         from stackshake.runtimes.docker.standalone import lock_target
 
         for stack in stacks:
-            if stack.image:
+            for warning in warnings_of(stack):
+                self._progress.say(f"warning: {stack.id}: {warning}")
+            if not stack.is_locked:
                 continue
             try:
                 target = lock_target(stack, self._arch, self._progress)

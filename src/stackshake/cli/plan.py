@@ -1,23 +1,45 @@
 import json
+from typing import TYPE_CHECKING
 
 from stackshake.cli import options
+
+if TYPE_CHECKING:
+    from stackshake.matrix.model import Stack
+
+
+def _shown(stack: "Stack") -> dict[str, str]:
+    given = {
+        "image": stack.image,
+        "base": stack.base,
+        "arch": stack.arch,
+        "requirements": stack.requirements and stack.requirements.name,
+        "dockerfile": stack.dockerfile and stack.dockerfile.name,
+        "role": None if stack.role == "both" else stack.role,
+    }
+    return {key: value for key, value in given.items() if value}
 
 
 def command(file: options.File = None, only: options.Only = None, as_json: options.Json = False) -> None:
     """List the stacks and pairs of a matrix file. Offline, and without Docker."""
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
+    from stackshake.matrix.warnings import warnings_of
+    from stackshake.util.progress import Progress
     from stackshake.util.text import count
 
-    selection = select(load_matrix(file), only or ())
+    matrix = load_matrix(file)
+    selection = select(matrix, only or ())
+    warnings = list(matrix.warnings)
+    for stack in selection.stacks:
+        notes = stack.requirements.notes if stack.requirements else ()
+        warnings += [f"{stack.id}: {each}" for each in (*warnings_of(stack), *notes)]
+    for warning in warnings:
+        Progress().say(f"warning: {warning}")
     if as_json:
         stacks = [
             {"id": stack.id, "accelerator": stack.accelerator, "versions": dict(stack.versions)}
-            | {
-                key: getattr(stack, key)
-                for key in ("image", "base", "arch", "packages")
-                if getattr(stack, key)
-            }
+            | _shown(stack)
+            | ({"packages": stack.packages} if stack.packages else {})
             for stack in selection.stacks
         ]
         pairs = [{"trainer": pair.trainer.id, "server": pair.server.id} for pair in selection.pairs]
@@ -27,7 +49,7 @@ def command(file: options.File = None, only: options.Only = None, as_json: optio
     lines = [f"{count(len(selection.stacks), 'stack')}:"]
     for stack in selection.stacks:
         words = [f"{key}={value}" for key, value in stack.versions.items()]
-        words += [f"{key}={getattr(stack, key)}" for key in ("image", "base", "arch") if getattr(stack, key)]
+        words += [f"{key}={value}" for key, value in _shown(stack).items()]
         lines.append(f"  {stack.id:<{width}}  {' '.join((stack.accelerator, *words, *stack.packages))}")
     lines.append(f"{count(len(selection.pairs), 'pair')}, each as TRAINER+SERVER:")
     print("\n".join([*lines, *(f"  {pair.id}" for pair in selection.pairs)]))

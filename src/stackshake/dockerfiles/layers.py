@@ -58,6 +58,8 @@ class Layer:
 def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
     """The layers in the order of their install. One may replace a package of those below."""
     asked_for = {package_name(each) for each in axes_as_packages(stack).packages}
+    if lock.bare and stack.requirements:
+        asked_for |= set(stack.named)
     asked_below = asked_for & SERVERS.keys() if lock.bare else asked_for
     below = lock.bare.pins if lock.bare else lock.pins
     added = [pin for pin in lock.pins if pin not in below]
@@ -72,7 +74,7 @@ def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
             return "nvidia"
         if pin.name in ("torch", "triton"):
             return "torch"
-        if pin.name.startswith("nvidia-nccl") or pin.name in asked_below:
+        if pin.name.startswith("nvidia-nccl") or pin.name in asked_below or pin.origin:
             return "overrides"
         return "libraries" if _SLOW_LIBRARY.fullmatch(pin.name) else "stack"
 

@@ -65,6 +65,13 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
     }
 
 
+def direct_files(lock: Lock, downloads: Path) -> dict[str, bytes]:
+    """The rest of a build folder: the packages that no index has, from where they were downloaded to."""
+    return {
+        f"files/{pin.filename}": (downloads / pin.filename).read_bytes() for pin in lock.pins if pin.origin
+    }
+
+
 def write_folder(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         write_atomic(folder / name, text)

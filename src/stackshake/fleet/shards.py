@@ -126,4 +126,6 @@ def _layer_key(stack: Stack) -> str:
         if not torch and (version := stack.versions.get(name)):
             release = releases(name).get(version)
             torch = (release and release.pins.get("torch")) or f"{name} {version}"
+    if file := stack.requirements or stack.dockerfile:
+        return f"{file.name} {torch}"
     return stack.image or f"{stack.accelerator} {stack.base or stack.versions.get('python')} {torch}"

@@ -7,12 +7,13 @@ stack means, so uv runs without the user's configuration.
 import os
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from stackshake.errors import InputError
 from stackshake.locking.config_files import pip_settings, uv_settings
+from stackshake.matrix.environments.model import EnvironmentFile, expanded
 from stackshake.settings import setting
 
 _KEPT_UV_VARIABLES = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)")
@@ -36,10 +37,37 @@ class Indexes:
     client_cert: str | None = None
     proxy: str | None = None
     no_proxy: str | None = None
+    direct: tuple[str, ...] = ()  # single files and repositories, here for their credentials
+
+    def with_file(self, file: EnvironmentFile | None) -> "Indexes":
+        """With what a requirements file names, which counts as it does for pip."""
+        if not file:
+            return self
+        own, listed = file.indexes, (*file.requirements, *file.constraints, *file.overrides)
+        default = own.default and self._with_known_login(expanded(own.default))
+        extra = tuple(self._with_known_login(expanded(url)) for url in own.extra)
+        return replace(
+            self,
+            default=default or self.default,
+            extra=(*self.extra, *extra),
+            find_links=(*self.find_links, *map(expanded, own.find_links)),
+            no_index=self.no_index or own.no_index,
+            strategy="unsafe-best-match" if extra else self.strategy,
+            insecure_hosts=(*self.insecure_hosts, *own.trusted_hosts),
+            direct=tuple(expanded(each.url) for each in listed if each.url),
+        )
+
+    def _with_known_login(self, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.username or not (login := self.credentials(url)):
+            return url
+        return parts._replace(
+            netloc=f"{quote(login[0], safe='')}:{quote(login[1], safe='')}@{parts.netloc}"
+        ).geturl()
 
     @property
     def urls(self) -> list[str]:
-        return [url for url in (self.default, *self.extra, *self.find_links, self.torch) if url]
+        return [url for url in (self.default, *self.extra, *self.find_links, self.torch, *self.direct) if url]
 
     def secrets(self) -> list[str]:
         parts = [urlsplit(url) for url in (*self.urls, self.proxy or "")]
@@ -79,6 +107,7 @@ class Indexes:
             "HTTP_PROXY": self.proxy,
             "HTTPS_PROXY": self.proxy,
             "NO_PROXY": self.no_proxy,
+            "GIT_TERMINAL_PROMPT": "0",
         }
         return env | {name: value for name, value in ours.items() if value}
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from stackshake.errors import InputError
+from stackshake.matrix.environments.model import EnvironmentFile
 
 FORMAT = 1
 # The oldest glibc among the bases: CANN's Ubuntu 22.04. Debian 12 has 2.36.
@@ -20,7 +21,7 @@ _TITLE = re.compile(r"# stackshake lock, format (\d{1,9})\b")
 _FACT = re.compile(r"# (\w+): (.*)")
 _PIN = re.compile(
     r"(?P<name>[a-z0-9][a-z0-9-]*)==(?P<version>\d[\w.+!]*) --hash=sha256:(?P<sha256>[0-9a-f]{64})"
-    r" +# (?P<filename>\w[\w.+!-]*) (?P<size>\d{1,15})",
+    r" +# (?P<filename>\w[\w.+!-]*) (?P<size>\d{1,15})(?: from (?P<origin>[\w:/+#%@.~-]+))?",
     re.ASCII,
 )
 _FACT_FORMS = {
@@ -75,6 +76,7 @@ class Pin:
     sha256: str
     filename: str
     size: int  # 0 where the index does not say
+    origin: str = ""  # for a file that a requirements file names directly: its source, and any commit
 
     @property
     def is_source(self) -> bool:
@@ -86,7 +88,9 @@ class Pin:
 
     @property
     def line(self) -> str:
-        return f"{self.requirement}  # {self.filename} {self.size}"
+        return f"{self.requirement}  # {self.filename} {self.size}" + f" from {self.origin}" * bool(
+            self.origin
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +113,8 @@ class Lock:
     substitute: bool = False  # a CUDA build of torch stands in for +cpu
     notes: tuple[str, ...] = ()
     bare: BareStack | None = None
+    # The stack's file, which may name indexes and hold credentials. It is never written down.
+    file: EnvironmentFile | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -147,7 +153,7 @@ def requirements(pins: Iterable[Pin]) -> str:
 
 
 def _pin(found: re.Match[str]) -> Pin:
-    return Pin(**{**found.groupdict(), "size": int(found["size"])})  # type: ignore[arg-type]
+    return Pin(**{**found.groupdict(""), "size": int(found["size"])})  # type: ignore[arg-type]
 
 
 def read_lock(path: Path) -> Lock:

@@ -57,6 +57,10 @@ class Request:
     wheels: frozenset[str] | None = None  # if given, only these must be wheels; others may be a newer source
     constraints: tuple[str, ...] = ()
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions to keep where the rest allows it
+    hashes: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # of the files to take, if there are such
+    prereleases: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +102,7 @@ def _packages(output: Path) -> list[dict[str, Any]]:
     """The packages of uv's answer, with a URL for each file."""
     packages = list(tomllib.loads(output.read_text(encoding="utf-8")).get("packages", []))
     for package in packages:
-        for file in (*package.get("wheels", ()), package.get("sdist", {})):
+        for file in (*package.get("wheels", ()), package.get("sdist", {}), package.get("archive", {})):
             if "path" in file:
                 file["url"] = Path(os.path.normpath(output.parent / file["path"])).as_uri()
     return packages
@@ -113,10 +117,19 @@ class Resolver:
 
     def resolve(self, request: Request) -> dict[str, Release]:
         """Each package's file. Raises Conflict for no solution, and RunnerError for an index's fault."""
+
+        def rank(release: Release) -> tuple[bool, tuple[int, int, str]]:
+            return release.pin.sha256 not in request.hashes.get(release.pin.name, ()), self._rank(release.pin)
+
         return {
-            package["name"]: min(self._files(package, request), key=lambda release: self._rank(release.pin))
+            package["name"]: min(self._files(package, request), key=rank)
             for package in self._compile(request)
         }
+
+    def identify(self, url: str) -> tuple[str, str]:
+        """The name and version of the source at a URL. Its build code may run."""
+        (package,) = self._compile(Request(requirements=(url,), dependencies=False, wheels=frozenset()))
+        return package["name"], package["version"]
 
     def release(self, requirement: str, **options: Any) -> Release:
         """The newest release that fits `requirement`, whatever its dependencies."""
@@ -170,6 +183,8 @@ class Resolver:
             request.wheels is not None and not package.get("wheels")
         )
         files: list[dict[str, Any]] = [package.get("sdist", {})] if from_source else package.get("wheels", [])
+        if package.get("archive", {}).get("url", "").startswith("file:"):
+            files = [package["archive"]]
         if not files or not all(files):
             name = package["name"]
             raise NoWheel(name, f"{name} is not a release on an index, so it cannot be pinned by hash")
@@ -217,8 +232,10 @@ class Resolver:
             raise Conflict(log)
         broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
         if broken and "build backend returned an error" in log and "No space left" not in log:
-            message = f"{broken[1]} has no wheel, and its source does not build"
-            raise NoWheel(package_name(broken[1]), message, log, broken[1].partition("==")[2])
+            message = f"{broken[1].partition(' @ ')[0]} has no wheel, and its source does not build"
+            raise NoWheel(
+                package_name(broken[1]), message, log, broken[1].partition("==")[2] * ("@" not in broken[1])
+            )
         hint = log.partition("hint: ")[2] if "No solution found" in log else log.removeprefix("error: ")
         raise RunnerError(f"the package index failed: {' '.join(hint.split())[:500]}")
 
@@ -268,6 +285,8 @@ class Resolver:
             command += [f"--exclude-newer-package={name}={until}" for name, until in sorted(own.items())]
         if request.torch_build and not self.indexes.torch:
             command += ["--torch-backend", request.torch_build]
+        if request.prereleases:
+            command.append("--prerelease=allow")
         if not request.dependencies:
             command.append("--no-deps")
         if self.indexes.no_index:

@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -53,14 +54,17 @@ def solve(
     wheels: WheelCache,
     allow_substitute: bool,
     bare: BareStack | None = None,
+    terms: Request | None = None,
 ) -> Lock:
     """A stack's lock. Given that of its `bare` stack, as few of those pins move as can be.
+
+    `terms` are what a requirements file adds to the request; their cutoff is the earliest that will do.
 
     Raises Unbuildable for the stack's fault, RunnerError for the index's, and Untestable for no such build.
     """
     stack = axes_as_packages(stack)
     try:
-        lock = _Solution(stack, resolver, wheels, bare).lock(inputs, allow_substitute)
+        lock = _Solution(stack, resolver, wheels, bare, terms).lock(inputs, allow_substitute)
         return on_top_of(lock, bare) if bare else lock
     except Conflict as conflict:
         resolver.check_indexes()
@@ -98,7 +102,15 @@ def _build_of(releases: Mapping[str, Release]) -> str | None:
 
 
 class _Solution:
-    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache, bare: BareStack | None) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        resolver: Resolver,
+        wheels: WheelCache,
+        bare: BareStack | None,
+        terms: Request | None,
+    ) -> None:
+        self._terms = terms
         self._stack = stack
         self._bare = {pin.name: pin.version for pin in bare.pins} if bare else {}
         self._resolver = resolver
@@ -144,18 +156,23 @@ class _Solution:
         ascend = stack.accelerator == "ascend"
         if ascend:
             versions = self._versions = with_leader(versions)
-        request = Request(requirements=stack.packages, cutoff=self._cutoff())
+        terms, cutoff = self._terms or Request(requirements=()), self._cutoff()
+        if cutoff and terms.cutoff and not stack.as_of:
+            cutoff = max(cutoff, terms.cutoff + _JUST_AFTER)
+        request = replace(terms, cutoff=cutoff)
         if ascend:
             recipe = ascend_recipe(versions, stack.force, self._resolver)
             versions.update(recipe.versions)
             self._notes += recipe.notes
-            dropped = recipes.dropped_on_ascend() - set(map(package_name, stack.packages))
-            request = replace(request, overrides=recipe.overrides, dropped=frozenset(dropped))
+            dropped = recipe.dropped - set(map(package_name, stack.packages))
+            request = replace(
+                request, overrides=(*recipe.overrides, *terms.overrides), dropped=frozenset(dropped)
+            )
 
         keys = [key for key in components.core() if key in versions]
         named = {distribution(key): specifier(distribution(key), versions[key]) for key in keys}
         overrides = {package_name(override): override for override in request.overrides}
-        exempt = {*named, *overrides, *map(package_name, stack.packages)}
+        exempt = {*terms.exempt, *named, *overrides, *map(package_name, stack.packages)}
         if "torch" in named and (ascend or stack.force):
             family = self._torch_family(named["torch"])
             overrides |= {
@@ -167,16 +184,20 @@ class _Solution:
             overrides |= {
                 package_name(wanted): wanted if ascend else with_runtime_extra(wanted)
                 for wanted in stack.packages
-                if "=" in wanted or "<" in wanted or ">" in wanted
+                if re.search("[=<>@]", wanted)
             }
-        if self._add_ons() and not stack.wheels_only:
+        if terms.wheels is not None or (self._add_ons() and not stack.wheels_only and not self._terms):
             # Held to wheels, uv would take a years-old release of a dependency to avoid one source.
-            request = replace(request, wheels=frozenset({*self._bare, *_always_wheels()}))
+            usual = self._bare.keys() - set(map(package_name, stack.packages))
+            request = replace(request, wheels=frozenset({*usual, *_always_wheels(), *(terms.wheels or ())}))
         request = replace(
             request,
             requirements=(
                 *named.values(),
                 *(stack.packages if ascend else map(with_runtime_extra, stack.packages)),
+                *terms.requirements,
+                # triton imports it without saying so, and SGLang imports triton.
+                *["setuptools"] * any(package_name(each) in SERVERS for each in stack.packages),
             ),
             overrides=tuple(overrides.values()),
             exempt=frozenset(exempt),
@@ -209,14 +230,17 @@ class _Solution:
 
     def _add_ons(self) -> list[str]:
         known = set(map(distribution, components.add_ons()))
-        return [wanted for wanted in self._stack.packages if package_name(wanted) in known]
+        return [
+            wanted for wanted in self._stack.packages if package_name(wanted) in known and "@" not in wanted
+        ]
 
     def _date_of_add_ons(self, now: datetime) -> datetime | None:
         """For a stack of frameworks alone: just after the release of its server, else of the newest."""
-        if not (add_ons := self._add_ons()):
-            return None
         leaders = [*SERVERS, *map(distribution, components.core())]
         leading = [each for name in leaders for each in self._stack.packages if package_name(each) == name]
+        leading, add_ons = [each for each in leading if "@" not in each], self._add_ons()
+        if not add_ons and not (self._terms and leading):
+            return None
         times = [self._newest(wanted).uploaded for wanted in leading[:1] or add_ons]
         if not all(times):
             self._notes.append(_UNDATED)
@@ -237,7 +261,9 @@ class _Solution:
         """Resolve. Left alone, uv would take an older framework sooner than dependencies after the date."""
         until = request.cutoff if self._stack.as_of else None
         open_ended = [wanted for wanted in self._add_ons() if not re.search(r"==[^,*]+$", wanted)]
-        newest = [self._newest(wanted, until).pin for wanted in open_ended]
+        # A file may say more than one thing of a package.
+        said = Counter(map(package_name, (*self._stack.packages, *request.overrides)))
+        newest = [self._newest(wanted, until).pin for wanted in open_ended if said[package_name(wanted)] == 1]
         pinned, notes = tuple(f"{pin.name}=={pin.version}" for pin in newest), list(self._notes)
         try:
             return self._resolve(replace(request, requirements=(*pinned, *request.requirements)))
@@ -315,6 +341,10 @@ class _Solution:
         if error.version and release not in request.metadata and _NEEDS_STACK.search(error.log):
             needs = declared_requirements(self._wheels.fetch(self._source_release(release)))
             return replace(request, metadata={**request.metadata, release: needs})
+        if not error.version and _NEEDS_STACK.search(error.log):
+            raise Untestable(
+                f"{name} cannot tell its dependencies without torch or a toolkit; name a wheel of it"
+            )
         if request.wheels is None or name in (*request.wheels, *map(package_name, self._stack.packages)):
             raise error
         return replace(request, wheels=request.wheels | {name})
@@ -342,10 +372,14 @@ class _Solution:
             return releases
         # What the stack names, such as `latest`, is settled already.
         named = {*map(package_name, self._stack.packages), *map(distribution, components.core())}
-        kept = {name: version for name, version in self._bare.items() if name not in named}
+        kept = {
+            name: version for name, version in self._bare.items() if name not in (*named, *request.preferred)
+        }
         with suppress(Unbuildable):
             return self._resolver.resolve(
-                replace(request, constraints=between(kept, whole), preferred=whole | kept)
+                replace(
+                    request, constraints=(*request.constraints, *between(kept, whole)), preferred=whole | kept
+                )
             )
         return releases
 

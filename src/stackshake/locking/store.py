@@ -26,7 +26,8 @@ def request_hash(stack: Stack, target: Target) -> str:
     stack = axes_as_packages(stack)
     versions = {key: value for key, value in stack.versions.items() if key != "python"}
     asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
-    return digest(asked, target.python, target.arch, target.glibc)[:16]
+    file = [stack.requirements.digest] if stack.requirements else []
+    return digest(asked, target.python, target.arch, target.glibc, *file)[:16]
 
 
 class LockStore:
@@ -44,13 +45,13 @@ class LockStore:
 
     def find(self, stack: Stack, arch: str) -> Lock | None:
         """The stored lock, if the stack still asks for what it was made for."""
-        for folder in self._folders:
+        for folder in self._folders if stack.is_locked else ():
             if (path := folder / self.path(stack, arch).name).exists():
                 lock = read_lock(path)
                 # A stack over its own base takes Python and glibc from there.
                 target = lock.target if stack.base else target_of(stack, arch)
                 if lock.inputs == request_hash(stack, target):
-                    return lock
+                    return replace(lock, file=stack.requirements)
         return None
 
     def ensure(
@@ -60,32 +61,42 @@ class LockStore:
         if stored and stored.target == target and not upgrade and not (on_npu and stored.substitute):
             return stored
 
-        from stackshake.locking.conflicts import IncompleteIndex
-        from stackshake.locking.indexes import user_indexes
-        from stackshake.locking.resolver import Resolver
-        from stackshake.locking.solve import solve
-        from stackshake.locking.wheel_cache import WheelCache
-
-        indexes = user_indexes()
         with progress.task(f"lock {stack.id} for {target.arch}"):
-            wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target)
-            below = None
-            if bare := bare_stack(stack):
-                inputs = request_hash(bare, target)
-                below = None if upgrade else self._stored_bare(inputs, target, on_npu)
-                # It may resolve only with what the stack adds, such as a forced package.
-                with suppress(Unbuildable, Untestable, IncompleteIndex):
-                    below = below or BareStack(
-                        inputs=inputs, pins=solve(bare, inputs, resolver, wheels, not on_npu).pins
-                    )
-            lock = solve(stack, request_hash(stack, target), resolver, wheels, not on_npu, below)
-            wheels.trim(keep=lock.pins)
+            lock = self._solve(stack, target, progress, upgrade, on_npu)
         if stored and replace(lock, as_of=stored.as_of) == stored:
             return stored  # a later time alone is no reason to change a file under version control
         write_atomic(self.path(stack, target.arch), lock.text())
         for note in lock.notes:
             progress.say(f"warning: {stack.id}: {note}")
         return lock
+
+    def _solve(self, stack: Stack, target: Target, progress: Progress, upgrade: bool, on_npu: bool) -> Lock:
+        from stackshake.locking.conflicts import IncompleteIndex
+        from stackshake.locking.from_file import lock_from_file
+        from stackshake.locking.indexes import user_indexes
+        from stackshake.locking.resolver import Request, Resolver
+        from stackshake.locking.solve import solve
+        from stackshake.locking.wheel_cache import WheelCache
+
+        indexes, inputs = user_indexes().with_file(stack.requirements), request_hash(stack, target)
+        wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target)
+
+        def below(bare: Stack) -> BareStack | None:
+            asked = request_hash(bare, target)
+            if not upgrade and (stored := self._stored_bare(asked, target, on_npu)):
+                return stored
+            # It may resolve only with what the stack adds, such as a forced package.
+            with suppress(Unbuildable, Untestable, IncompleteIndex):
+                return BareStack(inputs=asked, pins=solve(bare, asked, resolver, wheels, not on_npu).pins)
+            return None
+
+        def whole(stack: Stack, terms: Request | None = None, shares: bool = True) -> Lock:
+            bare = bare_stack(stack) if shares else None
+            return solve(stack, inputs, resolver, wheels, not on_npu, below(bare) if bare else None, terms)
+
+        lock = lock_from_file(stack, resolver, wheels, whole) if stack.requirements else whole(stack)
+        wheels.trim(keep=lock.pins)
+        return replace(lock, file=stack.requirements)
 
     def _stored_bare(self, inputs: str, target: Target, on_npu: bool) -> BareStack | None:
         """From the bare stack's own lock, whatever its id, else from another that was made on top of it."""

@@ -1,12 +1,13 @@
 """The wheel cache: each file is fetched once, with the user's credentials, and kept under its hash."""
 
+import copy
 import hashlib
 import os
 import queue
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from requests.auth import HTTPBasicAuth
 
 from stackshake.errors import RunnerError, Unbuildable
+from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
@@ -99,7 +101,14 @@ class WheelCache:
 
     def download(self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None = None) -> None:
         """Bring `pins` into the cache and, as hard links that outlive any trimming, `into` a folder."""
+        own = copy.copy(self)
+        own._indexes = self._indexes.with_file(lock.file)
+        with owners.scratch_folder() if lock.file else nullcontext(self._folder) as scratch:
+            own._download(title, lock, pins, into, scratch)
 
+    def _download(
+        self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None, scratch: Path
+    ) -> None:
         def keep(pin: Pin) -> bool:
             try:
                 os.utime(self._folder / pin.sha256)
@@ -118,7 +127,13 @@ class WheelCache:
         failed = threading.Event()
         total = sum(pin.size for pin in wanted)
         with self._progress.task(f"download {len(wanted)} files for {title}", total) as task:
-            urls = Resolver(self._indexes, lock.target).locate(wanted, lock.torch_build)
+            urls = {
+                pin.filename: locate_directly(pin, lock.file, self._indexes, scratch)
+                for pin in wanted
+                if pin.origin
+            }
+            if on_index := [pin for pin in wanted if not pin.origin]:
+                urls |= Resolver(self._indexes, lock.target).locate(on_index, lock.torch_build)
 
             def advance(size: int) -> None:
                 if failed.is_set():

@@ -30,7 +30,8 @@ def load_matrix(path: Path | None = None) -> Matrix:
     top = keyed(root, "the matrix file", _KEYS, ignored=("x_", "_", "."))
     if "stacks" not in top:
         raise root.error("the key 'stacks' is missing")
-    stacks = expand(top["stacks"], top.get("defaults"), top.get("exclude"))
+    warnings: list[str] = []
+    stacks = expand(top["stacks"], top.get("defaults"), top.get("exclude"), warnings.append)
     probes, files = _probes(top["probes"]) if "probes" in top else ((), ())
     known = top["known_failures"].sequence("known_failures") if "known_failures" in top else []
     topology = top.get("topology")
@@ -41,6 +42,7 @@ def load_matrix(path: Path | None = None) -> Matrix:
         probe_files=files,
         known_failures=tuple(_known_failure(node, files) for node in known),
         topology=_topology(topology) if topology else Matrix.topology,
+        warnings=tuple(warnings),
         topology_stated=bool(topology),
         pairs=_pairs(top.get("pairs"), stacks),
     )

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from stackshake.catalogue import components
 from stackshake.catalogue.probes import StackRole, Topology
+from stackshake.matrix.dockerfile import OwnDockerfile
+from stackshake.matrix.environments.model import EnvironmentFile
 from stackshake.matrix.values import package_name
 
 
@@ -27,19 +29,30 @@ class Stack:
     template: Path | None = None
     wheels_only: bool = False  # no source package is built, not even to read its metadata
     role: StackRole = "both"
+    requirements: EnvironmentFile | None = None
+    extras: tuple[str, ...] = ()  # of a project under `requirements`
+    dockerfile: OwnDockerfile | None = None
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether it is installed from a lock, and not probed as it is."""
+        return not (self.image or self.dockerfile)
 
     @property
     def named(self) -> tuple[str, ...]:
-        """The distributions that it names, by a key or under `packages`."""
+        """The distributions that it names, by a key, under `packages` or in its file."""
         keys = (key for key in components.packages() if key in self.versions)
-        return (*map(components.distribution, keys), *map(package_name, self.packages))
+        listed = self.requirements.named(self.versions.get("python", "3.11")) if self.requirements else ()
+        own = (*map(components.distribution, keys), *map(package_name, self.packages))
+        return tuple(dict.fromkeys((*own, *listed)))
 
     def plays(self, role: str) -> bool:
         """Whether it may take this side of a pair."""
         return self.role in (role, "both")
 
     def entry(self) -> dict[str, object]:
-        """The item under `stacks:` that gives this stack."""
+        """The item under `stacks:` that gives this stack. For a file of its own, `contents` is added."""
+        file = self.requirements or self.dockerfile
         options = {
             "packages": list(self.packages),
             "env": dict(self.env),
@@ -52,6 +65,10 @@ class Stack:
             "template": self.template and self.template.name,
             "wheels_only": self.wheels_only,
             "role": self.role != "both" and self.role,
+            "requirements": self.requirements and self.requirements.name,
+            "extras": list(self.extras),
+            "dockerfile": self.dockerfile and self.dockerfile.name,
+            "contents": file and file.digest,
         }
         given = {key: value for key, value in options.items() if value}
         return {"name": self.id, "accelerator": self.accelerator, **self.versions, **given}
@@ -99,7 +116,7 @@ class Matrix:
     known_failures: tuple[KnownFailure, ...] = ()
     topology: Topology = "two-hosts"
     topology_stated: bool = False  # else it yields to the accelerator's own
-    warnings: tuple[str, ...] = ()  # what the file says to no effect
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # what the file says to no effect
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ class Node:
         return self.error(f"{what} must be {wanted}, but is {found}")
 
 
-def read_tree(path: Path) -> Node:
+def read_tree(path: Path, if_empty: str = "; `stackshake init` writes a starter") -> Node:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -64,7 +64,8 @@ def read_tree(path: Path) -> Node:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB")
     try:
-        return _Builder(path, yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).document()
+        events = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return _Builder(path, events, if_empty).document()
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: {error.reason}; save the file as UTF-8 text") from error
@@ -94,7 +95,8 @@ def _syntax_error(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> Input
 class _Builder:
     """Builds from parser events, so that limits apply before any work that they bound."""
 
-    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+    def __init__(self, path: Path, events: Iterator[yaml.Event], if_empty: str) -> None:
+        self._if_empty = if_empty
         self._path = path
         self._events = events
         self._anchors: dict[str, Node] = {}
@@ -106,10 +108,10 @@ class _Builder:
             root = self._node(next(self._events), 0)
             next(self._events)
             if not isinstance(event := next(self._events), yaml.StreamEndEvent):
-                raise self._at(event).error("a second YAML document; a matrix file holds one")
+                raise self._at(event).error("a second YAML document; the file holds one")
             if root.value is not None:
                 return root
-        raise InputError(f"{self._path}, line 1: the file is empty; `stackshake init` writes a starter")
+        raise InputError(f"{self._path}, line 1: the file is empty{self._if_empty}")
 
     def _at(self, event: yaml.Event) -> Node:
         return Node(None, self._path, event.start_mark.line + 1 if event.start_mark else 1)

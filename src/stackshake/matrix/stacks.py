@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
 from stackshake.matrix.nodes import Node
+from stackshake.matrix.own_files import OwnFiles, accelerator_of, python_for
 from stackshake.util.files import digest
 from stackshake.util.text import did_you_mean
 
@@ -30,14 +32,18 @@ _CHOICES: dict[str, Callable[[str], str]] = {
     "as_of": values.as_of,
     "image": values.image,
     "base": values.image,
+    "requirements": values.relative_path,
+    "dockerfile": values.relative_path,
 }
 _SINGLES: dict[str, Callable[[str], object]] = {
     "name": values.name,
     "role": values.role,
     "force": values.flag,
     "wheels_only": values.flag,
+    "context": values.relative_path,
 }
-_NOT_FOR_IMAGES = ("base", "as_of", "force", "packages", "template", "wheels_only")
+_NOT_FOR_IMAGES = ("base", "as_of", "force", "packages", "template", "wheels_only", "requirements", "extras")
+_GOES_WITH = {"extras": "requirements", "context": "dockerfile"}
 
 
 def _axes() -> dict[str, Callable[[str], str]]:
@@ -47,7 +53,7 @@ def _axes() -> dict[str, Callable[[str], str]]:
 
 def stack_keys() -> tuple[str, ...]:
     """Every key that an item under `stacks:` may have."""
-    return (*_axes(), *_SINGLES, "packages", "env", "template")
+    return (*_axes(), *_SINGLES, "packages", "env", "template", "extras")
 
 
 def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
@@ -76,7 +82,7 @@ def parsed(node: Node, what: str, parse: Callable[[str], T]) -> T:
 
 
 def file_beside(node: Node, what: str) -> Path:
-    path = node.path.parent / parsed(node, what, values.env_value)
+    path = node.path.parent / parsed(node, what, values.relative_path)
     try:
         found = path.is_file()
     except OSError:
@@ -86,7 +92,9 @@ def file_beside(node: Node, what: str) -> Path:
     return path.resolve()
 
 
-def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[Stack, ...]:
+def expand(
+    stacks: Node, defaults: Node | None, exclude: Node | None, warn: Callable[[str], object] = id
+) -> tuple[Stack, ...]:
     _check_count(stacks, defaults)
     common = (
         _settings(defaults, "defaults", set(stack_keys()) - {"name"}) if defaults and defaults.value else {}
@@ -97,16 +105,28 @@ def expand(stacks: Node, defaults: Node | None, exclude: Node | None) -> tuple[S
     items = [(node, _settings(node, "a stack", stack_keys())) for node in stacks.sequence("stacks")]
 
     found: dict[str, Stack] = {}
+    files, used = OwnFiles(stacks.path.parent), set[int]()
     for node, own in items:
-        for point in _points(node, own, common):
-            if any(all(point.get(key) in options for key, options in rule.items()) for rule in rules):
+        for point in _points(node, own, common, files):
+            matching = [
+                number
+                for number, rule in enumerate(rules)
+                if all(point.get(key) in options for key, options in rule.items())
+            ]
+            if matching:
+                used.update(matching)
                 continue
             _check(node, point)
-            stack = _stack(point, [key for key in _axes() if len(own.get(key, common.get(key, ()))) > 1])
+            stack = _stack(
+                point, [key for key in _axes() if len(own.get(key, common.get(key, ()))) > 1], files
+            )
             if found.setdefault(stack.id.lower(), stack) != stack:
                 raise node.error(f"two different stacks have the id {stack.id!r}; give each its own name")
     if not found:
         raise stacks.key_error("exclude leaves no stack" if items else "stacks is empty")
+    for number, node in enumerate(exclude.sequence("exclude") if exclude else ()):
+        if number not in used:
+            warn(str(node.error("this item of exclude matches no stack")))
     return tuple(found.values())
 
 
@@ -130,8 +150,15 @@ def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
             result[key] = list(dict.fromkeys(parsed(item, key, axes[key]) for item in value.one_or_more()))
             if not result[key]:
                 raise value.error(f"{key} is an empty list")
+            if key in ("requirements", "dockerfile"):
+                for item in value.one_or_more():
+                    file_beside(item, key)
         elif key in _SINGLES:
             result[key] = parsed(value, key, _SINGLES[key])
+            if key == "context" and not os.path.isdir(value.path.parent / result[key]):
+                raise value.error(f"context: no folder {value.path.parent / result[key]}")
+        elif key == "extras":
+            result[key] = tuple(sorted({parsed(item, key, values.extra) for item in value.one_or_more()}))
         elif key == "template":
             result[key] = file_beside(value, key)
         elif key == "packages":
@@ -165,21 +192,50 @@ def _exclusion(node: Node) -> dict[str, set[str]]:
     return {key: {value} if key == "name" else set(value) for key, value in rule.items()}
 
 
-def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each combination along the axes. A default that cannot apply to a stack is passed over."""
+def _points(
+    node: Node, own: dict[str, Any], common: dict[str, Any], files: OwnFiles
+) -> Iterator[dict[str, Any]]:
+    """Each combination along the axes. What a requirements file says wins over the defaults."""
+    settings = common | own
+    if "requirements" not in settings or {"image", "dockerfile"} & settings.keys():
+        yield from _combinations(node, own, common)
+        return
+    for name in settings["requirements"]:
+        file = files.environment(settings | {"requirements": name})
+        listed = {each.likely_name for each in file.requirements}
+        defaults = {key: value for key, value in common.items() if distribution(key) not in listed}
+        defaults["packages"] = {
+            key: value for key, value in common.get("packages", {}).items() if key not in listed
+        }
+        if accelerator := accelerator_of(file):
+            defaults["accelerator"] = [accelerator.name]
+        if "python" not in own and "base" not in settings:
+            defaults["python"] = python_for(file, common.get("python", []))
+            if not defaults["python"]:
+                raise node.error(f"{name} asks for Python {file.python}, and the probes need 3.9 or later")
+        yield from _combinations(node, own | {"requirements": [name]}, defaults)
+
+
+def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A default that cannot apply to a stack is passed over."""
     settings = common | own
     for key in ("packages", "env"):
         settings[key] = common.get(key, {}) | own.get(key, {})
     if "accelerator" not in own and (implied := implied_by(own)):
         settings["accelerator"] = [implied.name]
     settings.setdefault("accelerator", [(implied_by(common) or DEFAULT).name])
-    if "image" in settings:
-        refused = (*components.axes(), *_NOT_FOR_IMAGES)
+    if "image" in settings or "dockerfile" in settings:
+        built = "dockerfile" in settings and "image" not in own
+        refused = (*components.axes(), *_NOT_FOR_IMAGES, "image" if built else "dockerfile")
         if given := [key for key in refused if key in own]:
-            raise node.error(f"an image is probed as it is and takes no {given[0]}; `base` installs over one")
+            what = "a Dockerfile is built" if built else "an image is probed"
+            raise node.error(f"{what} as it is and takes no {given[0]}; `base` installs over an image")
         settings = {key: value for key, value in settings.items() if key not in refused}
     elif "base" not in settings:
         settings.setdefault("python", [DEFAULT_PYTHON])
+    for key, other in _GOES_WITH.items():
+        if other not in settings and settings.pop(key, None) and key in own:
+            raise node.error(f"{key} goes with {other}")
     for kind, accelerator in ACCELERATORS.items():
         if kind not in settings["accelerator"] and (given := [key for key in accelerator.keys if key in own]):
             raise node.error(f"{given[0]} is for accelerator: {kind}")
@@ -195,7 +251,9 @@ def _points(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator
 
 
 def _check(node: Node, point: Mapping[str, Any]) -> None:
-    if not any(point.get(key) for key in (*components.packages(), "image", "packages")):
+    if not any(
+        point.get(key) for key in (*components.packages(), "image", "packages", "requirements", "dockerfile")
+    ):
         raise node.error(
             "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"
         )
@@ -211,23 +269,23 @@ def _check(node: Node, point: Mapping[str, Any]) -> None:
             raise node.error(f"{key} is given twice: as a key and in packages")
 
 
-def _stack(point: Mapping[str, Any], varied: list[str]) -> Stack:
+def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
+    apart = (*components.axes(), "name", "packages", "requirements", "dockerfile", "context")
     stack = Stack(
         id="",
         versions={key: point[key] for key in components.axes() if key in point},
         packages=tuple(sorted(point.get("packages", {}).values())),
-        **{
-            key: point[key]
-            for key in stack_keys()
-            if key in point and key not in (*components.axes(), "name", "packages")
-        },
+        requirements=files.environment(point) if "requirements" in point else None,
+        dockerfile=files.dockerfile(point) if "dockerfile" in point else None,
+        **{key: point[key] for key in stack_keys() if key in point and key not in apart},
     )
     if "name" in point:
         words = [point["name"], *(_word(key, point[key]) for key in varied if key in point)]
     else:
         shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
+        shown += ("requirements", "dockerfile")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
-        words += [stack.role] * (stack.role != "both")
+        words += [*stack.extras] + [stack.role] * (stack.role != "both")
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
             words.append(digest(stack.packages, stack.env, template, stack.wheels_only)[:6])
@@ -239,8 +297,10 @@ def _word(key: str, value: str) -> str:
     label = (
         COMPONENTS[key].label or key
         if key in COMPONENTS
-        else key * (key not in ("accelerator", "arch", "chip"))
+        else key * (key not in ("accelerator", "arch", "chip", "requirements", "dockerfile"))
     )
     joint = "-" if label and (key not in components.axes() or value == "latest") else ""
-    text = f"{label.replace('_', '-')}{joint}{value}".lower()
-    return "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in text)
+    text = f"{label.replace('_', '-')}{joint}{value.replace('../', '')}".lower()
+    return "".join(
+        letter if (letter.isascii() and letter.isalnum()) or letter in "._" else "-" for letter in text
+    )

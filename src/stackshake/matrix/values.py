@@ -4,6 +4,7 @@ All that may reach a Dockerfile, an installer or a path passes through here. Eac
 with a message for the user.
 """
 
+import posixpath
 import re
 from collections.abc import Mapping
 from datetime import date
@@ -121,6 +122,17 @@ def requirement(text: str) -> str:
 def package_name(requirement: str) -> str:
     """The name in a requirement that `requirement` above has put in its one spelling."""
     return re.split(r"[^a-z0-9-]", requirement, maxsplit=1)[0]
+
+
+def relative_path(text: str) -> str:
+    """In one spelling, also if typed on Windows."""
+    return posixpath.normpath(env_value(text).strip().replace("\\", "/"))
+
+
+def extra(text: str) -> str:
+    return canonicalize_name(
+        _match(r"[a-z0-9][\w.-]*", text, "the name of an extra or a dependency group")[0]
+    )
 
 
 def env_name(text: str) -> str:

@@ -51,7 +51,8 @@ class Installer:
             needed = in_use | {plan_of(other).name for other in later}
             if not (budget.make(plan, needed) or budget.make(plan, in_use)):
                 return False
-            if not (missing := budget.missing([plan])):
+            missing = budget.missing([plan])
+            if not missing and not (plan.stack.dockerfile and plan.name not in side.runtime.stored()):
                 self.installed[side] = budget.install(plan, missing)
                 return True
             with self.pause.busy():

@@ -81,7 +81,7 @@ class DiskBudget:
     def install(self, plan: InstallPlan, missing: Sequence[Layer]) -> Installation:
         """Call it within the runtime's turn, after `make` and `download`."""
         installed = self._runtime.install(plan, missing, self._wheels)
-        if plan.lock:
+        if plan.lock or plan.stack.dockerfile:
             self._runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
         return installed
 

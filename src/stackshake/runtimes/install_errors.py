@@ -21,6 +21,11 @@ class WheelNotOffered(RunnerError):
     """A layer that was thought to be cached is not."""
 
 
+def is_runners_fault(log: str) -> bool:
+    """Whether a log shows that the disk, the memory or the network gave out."""
+    return bool(_DISK_FULL.search(log) or _RUNNER_FAULT.search(log))
+
+
 def install_failure(log: str, doing: str) -> RunnerError | Unbuildable | Untestable:
     """Read a failed install, in an image or a virtual environment."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]

@@ -197,7 +197,7 @@ def evict(name: str) -> bool:
 
 
 def _check_needs_no_engine(stack: Stack) -> None:
-    for key in ("image", "base", "template"):
+    for key in ("image", "dockerfile", "base", "template"):
         if getattr(stack, key):
             raise Untestable(f"a stack with `{key}` needs Docker, and the runtime is venv")
 

@@ -207,3 +207,22 @@ def test_any_lock_is_read_or_refused_by_name(tmp_path_factory, start, length, ne
         assert "mangled.txt" in str(refusal)
     else:
         assert render(WANTED[0][0], lock)["Dockerfile"].count("--hash=") == LOCK.count("--hash=")
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["now", "by an earlier release"])
+def test_render_replaces_only_what_it_wrote(rendered, index, listed):
+    index.add("torch", "2.7.1")
+    path = Path("out/a/Dockerfile")
+    path.parent.mkdir(parents=True)
+    path.write_text("FROM mine\n")
+    done, _ = rendered()
+    assert done.code == 2 and "out/a/Dockerfile was not written by stackshake" in done.output
+    assert list(path.parent.iterdir()) == [path] and path.read_text() == "FROM mine\n"
+
+    path.unlink()
+    for torch in ("2.8.0", "2.7.1"):
+        assert f"torch=={torch}" in rendered(torch=torch)[1]
+        if not listed:
+            Path("out/a/.stackshake-rendered").unlink()
+    path.write_text(edited := path.read_text() + "RUN mine\n")
+    assert rendered()[0].code == 2 and path.read_text() == edited

@@ -3,23 +3,34 @@
 import io
 import re
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import IO, Any
 
 from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.install_errors import install_failure
 from stackshake.util.progress import Task
+from stackshake.util.redact import redact
 from stackshake.util.text import ESCAPE_CODES
 
 _STEP = re.compile(r"Step (\d+/\d+) : (.*)")
 _HASH = re.compile(r" --hash=sha256:\w+")
 
 
-def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: Any) -> None:
+def run_build(
+    engine: Engine,
+    context: bytes | IO[bytes],
+    tag: str,
+    task: Task,
+    *,
+    blame: Callable[[str, str], Exception] = install_failure,
+    **options: Any,
+) -> None:
+    """`blame` turns the failing step's output into an error."""
     output: deque[str] = deque(maxlen=200)
     with engine.errors(f"build {tag}"):
         events = engine.api.build(
-            fileobj=io.BytesIO(context),
+            fileobj=io.BytesIO(context) if isinstance(context, bytes) else context,
             custom_context=True,
             tag=tag,
             decode=True,
@@ -32,7 +43,7 @@ def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: A
             text = ESCAPE_CODES.sub("", event.get("stream", ""))
             if begun := _STEP.match(text):
                 output.clear()
-                step = text = f"step {begun[1]}: {' '.join(_HASH.sub('', begun[2]).split())[:100]}\n"
+                step = text = f"step {begun[1]}: {' '.join(redact(_HASH.sub('', begun[2])).split())[:100]}\n"
             elif "---> Running in" in text and ": RUN " in step:  # not one that the engine has cached
                 task.update(step, always=True)
             output.append(text[-2000:])
@@ -40,6 +51,6 @@ def run_build(engine: Engine, context: bytes, tag: str, task: Task, **options: A
             if "error" in event:
                 # The engine repeats the command, whose pins would crowd out the cause.
                 error = re.sub(r"The command '.*' returned", "The step returned", event["error"])
-                raise install_failure("".join(output) + error, f"build {tag}")
+                raise blame("".join(output) + "\n" + error, f"build {tag}")
     if not finished:
         raise RunnerError(f"the Docker engine at {engine.endpoint} went away while building {tag}")

@@ -10,6 +10,7 @@ from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
 from stackshake.runtimes.docker.container import ContainerEnvironment
+from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.shell import open_shell
 
@@ -39,10 +40,15 @@ class DockerLauncher:
         return (self._remote if elsewhere else self._local).lease(request)
 
     def environment(self, plan: InstallPlan, image: str | None) -> ContainerEnvironment:
+        python, stack = plan.python, plan.stack
+        if stack.dockerfile:  # only the built image can say where its Python is
+            python = contents_of(
+                self._engine, stack.dockerfile.name, image or plan.name, stack.env.get("STACKSHAKE_PYTHON")
+            ).python
         return ContainerEnvironment(
             engine=self._engine,
             image=image or plan.name,
-            python=plan.python,
+            python=python,
             accelerator=plan.stack.accelerator,
             env=plan.stack.env,
             host_folders=plan.host_folders,

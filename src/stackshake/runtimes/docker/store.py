@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from stackshake.accelerators import ACCELERATORS
 from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import Layer, layers_of
-from stackshake.dockerfiles.render import render
+from stackshake.dockerfiles.render import direct_files, render
 from stackshake.errors import RunnerError, Unbuildable
 from stackshake.locking.lockfile import GLIBC, Lock, Pin, Target, requirements
 from stackshake.locking.sources import check_needs_no_toolkit
@@ -19,6 +19,7 @@ from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.docker import own_dockerfile
 from stackshake.runtimes.docker.attached import archive_of, output_of
 from stackshake.runtimes.docker.bases import Base, Bases, arch_of
 from stackshake.runtimes.docker.builder import run_build
@@ -65,6 +66,9 @@ class DockerStore:
         return image, contents_of(self.engine, name, image.id, stack.env.get("STACKSHAKE_PYTHON"))
 
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        if stack.dockerfile:
+            plan = own_dockerfile.plan_build(stack, stack.dockerfile, self.bases, self.arch)
+            return replace(plan, emulated=stack.arch not in (None, self.arch))
         if lock is None:
             image, inside = self._own_image(stack, stack.image or "")
             plan = InstallPlan(stack=stack, name=image.id, base=image.name, python=inside.python)
@@ -97,7 +101,7 @@ class DockerStore:
             candidates, lock.target.python, lock.target.arch, prefer_pull=on_cards and usual != plain
         )
         plan = self._built_on(stack, lock, base, "python3")
-        if usual == plain or base.name == names.through_mirror(usual):
+        if usual == plain or base.name in names.copies_of(usual):
             return base, plan
         key = accelerator.toolkit or ""
         lacking = f"no base with {key.upper()} {lock.cann or stack.versions[key]} could be had"
@@ -136,6 +140,8 @@ class DockerStore:
         return int(answer)
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str:
+        if plan.stack.dockerfile and not self.engine.image(plan.name):
+            own_dockerfile.build(self.engine, plan, plan.stack.dockerfile, self._progress)
         if plan.lock and not self.engine.image(plan.name):
             try:
                 self._build(plan, plan.lock, [pin for layer in missing for pin in layer.pins], wheels)
@@ -152,7 +158,8 @@ class DockerStore:
         from stackshake.runtimes.docker import wheel_server
 
         uv, uv_file = wheel_server.uv_wheel(lock.target, wheels)
-        with wheels.staged(plan.stack.id, lock, pins) as folder:
+        direct = [pin for pin in lock.pins if pin.origin]
+        with wheels.staged(plan.stack.id, lock, list(dict.fromkeys((*pins, *direct)))) as folder:
             link_or_copy(uv_file, folder / uv.filename)
             wheel_server.write_index(folder, [*pins, uv])
             arguments = {"PIP_INDEX_URL": wheel_server.URL, "UV_DEFAULT_INDEX": wheel_server.URL}
@@ -169,7 +176,7 @@ class DockerStore:
                 network = self.engine.network(internal=False)
                 run_build(
                     self.engine,
-                    archive_of(plan.files),
+                    archive_of({**plan.files, **direct_files(lock, folder)}),
                     plan.name,
                     task,
                     buildargs=arguments,

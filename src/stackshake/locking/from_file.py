@@ -1,0 +1,291 @@
+"""Locking a stack that has a `requirements` file: every pin of the file is kept, or a note says why not."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from stackshake.accelerators import owner_of_build
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.errors import Unbuildable, Untestable
+from stackshake.locking.additions import axes_as_packages
+from stackshake.locking.conflicts import Conflict
+from stackshake.locking.direct_files import pin_directly
+from stackshake.locking.lockfile import Lock, Pin
+from stackshake.locking.resolver import TORCH_FAMILY, Request, Resolver
+from stackshake.locking.wheel_cache import WheelCache
+from stackshake.matrix.environments.model import EnvironmentFile, Listed
+from stackshake.matrix.model import Stack
+from stackshake.matrix.values import package_name
+from stackshake.util import owners
+from stackshake.util.versions import agree
+
+# Solves a stack, given the terms that a file adds to the request, and whether it may share a bare stack.
+Solve = Callable[[Stack, Request, bool], Lock]
+# They belong to one release and build of torch.
+_WITH_TORCH = re.compile(r"nvidia-.*|cuda-.*|triton|torchvision|torchaudio")
+
+
+def lock_from_file(stack: Stack, resolver: Resolver, wheels: WheelCache, solve: Solve) -> Lock:
+    assert stack.requirements
+    with owners.scratch_folder() as folder:
+        return _FileLock(axes_as_packages(stack), stack.requirements, resolver, wheels, folder).lock(solve)
+
+
+class _FileLock:
+    def __init__(
+        self, stack: Stack, file: EnvironmentFile, resolver: Resolver, wheels: WheelCache, folder: Path
+    ) -> None:
+        self._stack, self._file, self._resolver, self._wheels, self._folder = (
+            stack,
+            file,
+            resolver,
+            wheels,
+            folder,
+        )
+        self._own = {*map(distribution, stack.versions), *map(package_name, stack.packages)}
+        self._direct: dict[str, Pin] = {}
+        self._overrides = self._here(file.overrides)
+        self._requirements = self._here(file.requirements)
+        self._constraints = self._here(file.constraints)
+
+    def lock(self, solve: Solve) -> Lock:
+        known = set(map(distribution, components.packages())) - self._own - _names(self._requirements)
+        for each in self._file.left_out:
+            if each.name in known and each.applies(self._resolver.target.python, self._resolver.target.arch):
+                raise Untestable(
+                    f"{each.place}: {each.name} cannot be installed as the file has it, and the stack"
+                    " needs it; name a release, a wheel or a git commit"
+                )
+        stack, terms = self._as_written()
+        try:
+            try:
+                lock = solve(stack, terms, not self._file.is_whole)
+            except Conflict:
+                if not self._departs():
+                    raise
+                lock = solve(*self._as_preferences(stack, terms), False)
+        except Conflict as conflict:
+            involved = [
+                each for name in conflict.reason.names for each in self._listed() if each.name == name
+            ]
+            places = dict.fromkeys(each.place for each in involved)
+            conflict.args = (f"{conflict} ({'; '.join(list(places)[:2]) or self._file.name})",)
+            raise
+        direct = {pin.sha256: pin for pin in self._direct.values()}
+        lock = replace(lock, pins=tuple(direct.get(pin.sha256, pin) for pin in lock.pins))
+        self._check_hashes(lock)
+        return replace(lock, notes=(*lock.notes, *self._file.notes, *self._not_kept(lock)))
+
+    def _here(self, group: Iterable[Listed]) -> list[Listed]:
+        """Those for this target, each with its name. A file or commit is fetched on the way."""
+        found, target = [], self._resolver.target
+        for each in group:
+            if not each.applies(target.python, target.arch):
+                continue
+            if each.is_direct and each.likely_name not in self._own:
+                if self._stack.wheels_only and not str(each.path or each.url).partition("#")[0].partition(
+                    "?"
+                )[0].endswith(".whl"):
+                    raise Unbuildable(f"{each.place}: {each} is not a wheel, and the stack has wheels_only")
+                pin = pin_directly(each, self._resolver, self._wheels, self._folder)
+                if self._direct.setdefault(pin.name, pin).sha256 != pin.sha256:
+                    raise Unbuildable(f"{each.place}: {pin.name} is given twice, as different files")
+                each = replace(each, name=pin.name)
+            found.append(replace(each, name=each.likely_name))
+        return found
+
+    def _listed(self) -> list[Listed]:
+        return [*self._requirements, *self._constraints, *self._overrides]
+
+    def _text(self, listed: Listed) -> str:
+        if listed.is_direct:
+            return f"{listed.with_extras} @ {(self._folder / self._direct[listed.name].filename).as_uri()}"
+        if listed.name in TORCH_FAMILY and _is_build(listed.exact or ""):  # asked for through `torch`
+            return listed.with_extras + re.sub(r"\+[\w.]+", "", listed.specifier)
+        return listed.with_extras + listed.specifier
+
+    def _as_written(self) -> tuple[Stack, Request]:
+        """The stack as if its keys said what the file does. A key that it has wins over the file."""
+        stack, file = self._stack, self._file
+        overridden = _names(self._overrides)
+        required = {"torch", *_names(self._requirements)}
+        wanted = [*self._requirements, *(each for each in self._constraints if each.name in required)]
+        versions, packages = dict(stack.versions), list(stack.packages)
+        for each in wanted:
+            key = each.name.replace("-", "_")
+            if self._gives_way(each):
+                packages += [each.with_extras] * bool(each.extras)
+                continue
+            core = key in components.core() and key not in components.foreign_to(stack.accelerator)
+            if each.name in overridden:
+                packages.append(each.with_extras)
+            elif (
+                core
+                and each.exact
+                and key not in versions
+                and ("+" not in each.exact or _is_build(each.exact))
+            ):
+                versions[key] = _three_parts(each.exact)
+                packages += [each.with_extras] * bool(each.extras)
+            else:
+                packages.append(self._text(each))
+        constraints = [each for each in self._constraints if not self._gives_way(each)]
+        preferred = {each.name: each.exact for each in file.preferences if each.exact}
+        sources = {name for name, pin in self._direct.items() if pin.is_source}
+        from_source = set() if stack.wheels_only else set(file.no_binary) - {":all:", *TORCH_FAMILY}
+        terms = Request(
+            requirements=(),
+            constraints=tuple(map(self._text, constraints)),
+            overrides=tuple(self._text(each) for each in self._overrides if not self._gives_way(each)),
+            preferred=preferred,
+            exempt=frozenset({*(each.name for each in constraints if each.exact), *overridden, *preferred}),
+            sources=frozenset(sources | from_source),
+            wheels=None if stack.wheels_only or ":all:" in file.only_binary else frozenset(file.only_binary),
+            hashes={each.name: each.hashes for each in self._listed() if each.hashes},
+            prereleases=file.prereleases,
+        )
+        return replace(
+            stack, versions=versions, packages=tuple(sorted(set(packages))), requirements=None
+        ), terms
+
+    def _gives_way(self, listed: Listed) -> bool:
+        """Whether a key of the stack decides this package instead."""
+        versions, name = self._stack.versions, listed.name
+        other_torch = "cuda" in versions or self._differs("torch")
+        swapped = any(
+            COMPONENTS[key].replaceable and COMPONENTS[key].wheels_among([name]) for key in versions
+        )
+        return name in self._own or swapped or (other_torch and bool(_WITH_TORCH.fullmatch(name)))
+
+    def _differs(self, key: str) -> bool:
+        own = self._stack.versions.get(key)
+        pins = (each.exact for each in self._listed() if each.name == distribution(key) and each.exact)
+        return bool(own) and any(not agree(own or "", pin) for pin in pins)
+
+    def _departs(self) -> bool:
+        """Whether the stack's own keys change what the file installs, so that other pins may not fit."""
+        return bool(self._own & _names(self._listed())) or (
+            self._file.is_whole and bool(self._stack.packages)
+        )
+
+    def _as_preferences(self, stack: Stack, terms: Request) -> tuple[Stack, Request]:
+        """The same, with each exact pin free to move where the stack's own keys need that."""
+        pins = {each.name: each.exact for each in self._listed() if each.exact and not self._gives_way(each)}
+        pins = {name: version for name, version in pins.items() if name not in _names(self._overrides)}
+        loose = [
+            each for each in self._requirements if each.name in pins and not _WITH_TORCH.fullmatch(each.name)
+        ]
+        loose += [each for each in self._requirements if each.name in pins and each.name in TORCH_FAMILY]
+        packages = {each for each in stack.packages if package_name(each) not in pins}
+        preferred = {name: version.partition("+")[0] for name, version in pins.items()}
+        newest = None
+        with suppress(Unbuildable):
+            exact = tuple(f"{name}=={version}" for name, version in preferred.items())
+            unread = Request(
+                requirements=exact, dependencies=False, wheels=frozenset(), metadata=dict.fromkeys(pins, ())
+            )
+            newest = max(
+                filter(None, (each.uploaded for each in self._resolver.resolve(unread).values())),
+                default=None,
+            )
+        versions = {key: value for key, value in stack.versions.items() if distribution(key) not in pins}
+        terms = replace(
+            terms,
+            requirements=tuple(each.with_extras for each in loose),
+            constraints=tuple(each for each in terms.constraints if package_name(each) not in pins),
+            preferred={**terms.preferred, **preferred},
+            exempt=terms.exempt - pins.keys(),
+            cutoff=newest,
+        )
+        return replace(stack, versions=versions, packages=tuple(sorted(packages))), terms
+
+    def _check_hashes(self, lock: Lock) -> None:
+        pins = {pin.name: pin for pin in lock.pins}
+        for each in self._listed():
+            pin = pins.get(each.name)
+            same_release = pin and each.exact and Version(each.exact) == Version(pin.version)
+            if pin and same_release and each.hashes and pin.sha256 not in each.hashes:
+                raise Unbuildable(
+                    f"{each.place}: the index's {pin.filename} has none of the hashes that the file gives"
+                )
+
+    def _not_kept(self, lock: Lock) -> list[str]:
+        """A note for each reason that some of the file's pins are not in the lock."""
+        reasons: dict[str, list[str]] = {}
+
+        def note(listed: Listed, why: str) -> None:
+            now = lock.packages.get(listed.name)
+            reasons.setdefault(why, []).append(f"{listed} (now {now})" if now else str(listed))
+
+        for each in (
+            *self._requirements,
+            *(each for each in self._constraints if each.name in lock.packages),
+        ):
+            if not _holds(each, lock.packages) or (each.is_direct and each.name not in self._direct):
+                note(each, self._why_not(each, lock))
+        for each in self._file.preferences:
+            if each.name not in lock.packages:
+                note(each, "they are conda's, and no wheel of the stack needs them")
+            elif not _holds(each, lock.packages):
+                note(each, "they are conda's, and the stack's wheels need or have other releases")
+        target = self._resolver.target
+        for each in self._file.requirements:
+            if not each.applies(target.python, target.arch) and each.likely_name not in _names(
+                self._requirements
+            ):
+                note(each, f"their markers are not for Python {target.python} on Linux {target.arch}")
+        if ":all:" in self._file.no_binary:
+            reasons["wheels are used where there are any"] = ["--no-binary :all:"]
+        return [
+            f"{self._file.name}: not kept, as {why}: {', '.join(dict.fromkeys(pins))}"
+            for why, pins in reasons.items()
+        ]
+
+    def _why_not(self, listed: Listed, lock: Lock) -> str:
+        locked = lock.packages.get(listed.name, "")
+        if self._gives_way(listed):
+            return "the stack's own keys decide"
+        if listed.name in _names(self._overrides):
+            return "the file overrides them"
+        if (
+            listed.exact
+            and locked
+            and _three_parts(listed.exact).partition("+")[0] == locked.partition("+")[0]
+        ):
+            return (
+                "another build stands in"
+                if lock.substitute
+                else "the index has that build under another name"
+            )
+        if self._departs():
+            return "they do not fit the stack's own versions"
+        return "the recipe for this accelerator decides" if lock.cann else "they cannot be had"
+
+
+def _names(group: Sequence[Listed]) -> set[str]:
+    return {each.name for each in group}
+
+
+def _holds(listed: Listed, locked: Mapping[str, str]) -> bool:
+    return listed.name in locked and SpecifierSet(listed.specifier).contains(
+        locked[listed.name], prereleases=True
+    )
+
+
+def _is_build(version: str) -> bool:
+    """Whether its local part is one that a stack's `torch` or `vllm` understands."""
+    local = version.partition("+")[2]
+    return local in ("cpu", "empty") or bool(local and owner_of_build(local))
+
+
+def _three_parts(version: str) -> str:
+    """To pip, 2.8 is 2.8.0. To a stack it is the newest 2.8.x."""
+    parsed = Version(version)
+    padded = ".".join(map(str, (*parsed.release, 0, 0)[: max(3, len(parsed.release))]))
+    return str(parsed).replace(parsed.base_version, padded, 1)

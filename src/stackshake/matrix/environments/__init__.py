@@ -1,0 +1,1 @@
+"""The files in which people keep an environment: requirements.txt, uv.lock, pyproject.toml, conda's."""

@@ -1,0 +1,53 @@
+"""What a stack's `requirements` or `dockerfile` settles of its other keys."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from stackshake.accelerators import implied_by
+from stackshake.accelerators.base import Accelerator
+from stackshake.matrix.dockerfile import OwnDockerfile, read_dockerfile
+from stackshake.matrix.environments.model import EnvironmentFile
+from stackshake.matrix.values import OLDEST_PYTHON
+
+_PYTHONS = [f"3.{minor}" for minor in (*range(11, 20), *range(10, OLDEST_PYTHON - 1, -1))]
+
+
+class OwnFiles:
+    """The files that one matrix file names, each read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._environment = cache(self._read_environment)
+        self._dockerfile = cache(read_dockerfile)
+
+    def environment(self, point: dict[str, Any]) -> EnvironmentFile:
+        return self._environment(point["requirements"], point.get("extras", ()))
+
+    def dockerfile(self, point: dict[str, Any]) -> OwnDockerfile:
+        context = self._folder / point["context"] if "context" in point else None
+        return self._dockerfile(self._folder, point["dockerfile"], context)
+
+    def _read_environment(self, name: str, extras: tuple[str, ...]) -> EnvironmentFile:
+        from stackshake.matrix.environments.read import read_environment
+
+        return read_environment(self._folder, name, extras)
+
+
+def accelerator_of(file: EnvironmentFile) -> Accelerator | None:
+    """The accelerator that only one of its packages is for, such as torch-npu."""
+    return implied_by(each.likely_name.replace("-", "_") for each in file.requirements)
+
+
+def allows_python(file: EnvironmentFile, python: str) -> bool:
+    """Whether any patch release of this Python fits."""
+    allowed, minor = SpecifierSet(file.python), ".".join(python.split(".")[:2])
+    return any(f"{minor}.{patch}" in allowed for patch in range(40))
+
+
+def python_for(file: EnvironmentFile, defaults: list[str]) -> list[str]:
+    """Those of `defaults` that the file allows, else the one nearest to the usual."""
+    fitting = [each for each in defaults if allows_python(file, each)]
+    return fitting or [each for each in _PYTHONS if allows_python(file, each)][:1]
