@@ -54,11 +54,18 @@ class OwnDockerfile:
         )
         ignored = [line.strip().replace("!/", "!").lstrip("/") for line in lines if not line.startswith("#")]
         matcher = PatternMatcher(list(filter(None, ignored)))
+
+        def is_ignored(name: str) -> bool:
+            """The last pattern that fits it, or a folder above it, decides."""
+            paths = [name, *map(str, Path(name).parents[:-1])]
+            fitting = [each for each in matcher.patterns if any(map(each.match, paths))]
+            return bool(fitting) and not fitting[-1].exclusion
+
         try:
             if any(map(self._may_reach_anywhere, self.sources)):
                 return sorted(matcher.walk(str(self.context)))
             copied = PatternMatcher(["*", *(f"!{source}" for source in self.sources)]).walk(str(self.context))
-            return sorted(name for name in copied if not matcher.matches(name))
+            return sorted(name for name in copied if not is_ignored(name))
         except OSError as error:
             raise InputError(
                 f"cannot read {error.filename}, in the context of {self.name}: {error.strerror}"

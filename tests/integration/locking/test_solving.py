@@ -184,7 +184,7 @@ def test_the_usual_build_needs_no_torch_index(run, index):
 
 @pytest.fixture
 def ascend(index):
-    for npu in ("2.7.1", "2.7.1.post4"):
+    for npu in ("2.7.1", "2.7.1.post1", "2.7.1.post4"):
         needs = [
             "torch==2.7.1+cpu; platform_machine == 'x86_64'",
             "torch==2.7.1; platform_machine != 'x86_64'",
@@ -214,7 +214,7 @@ def test_a_release_without_a_recipe_says_what_was_guessed(run, ascend, stack):
     ("stack", "npu", "cann"),
     [
         ("torch_npu: 2.7.1", "2.7.1", "8.3.RC1"),
-        ("torch: 2.7.1, cann: 8.3.rc2", "2.7.1", "8.3.RC2"),
+        ("torch: 2.7.1, cann: 8.3.rc2", "2.7.1.post1", "8.3.RC2"),
         ("torch: latest", "2.7.1.post4", "9.0.0"),
     ],
 )

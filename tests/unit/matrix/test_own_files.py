@@ -235,11 +235,14 @@ def test_a_dockerfiles_inputs_follow_what_it_copies(load, source):
     files = {
         "Dockerfile": f"FROM a\nCOPY {source} /app/",
         "src/a.py": "1",
-        ".dockerignore": "# big\n**/*.bin\n",
+        ".dockerignore": "# big\n**/data\n",
     }
     load("dockerfile: Dockerfile", files)
     first = inputs()
-    load("dockerfile: Dockerfile", {"src/w.bin": "", f"results/stack-a.{'0' * 12}.json": "", ".git/HEAD": ""})
+    load(
+        "dockerfile: Dockerfile",
+        {"src/a/data/w": "", f"results/stack-a.{'0' * 12}.json": "", ".git/HEAD": ""},
+    )
     assert inputs() == first
     load("dockerfile: Dockerfile", {"src/a.py": "2"})
     assert inputs() != first
