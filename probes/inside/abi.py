@@ -23,8 +23,10 @@ _TORCH_SYMBOL = re.compile(
 )
 # Without these an extension cannot load. Any other, such as FFmpeg's, may belong to an optional part.
 _ESSENTIAL = re.compile(rf"{TORCH_LIBRARY.pattern}|libcudart\.so")
-# These hold their libraries against torch by themselves, and work without them.
-_WORKS_WITHOUT = ("torchao", "torch-c-dlpack-ext")
+# It holds its libraries against torch by itself, and works without them.
+_WORKS_WITHOUT = ("torchao",)
+# Not judged: torch itself, and a set of libraries for many torches, of which none need be for this one.
+_LEFT_OUT = ("torch", "torch-c-dlpack-ext")
 
 
 @dataclass(frozen=True, order=True)
@@ -99,7 +101,7 @@ def _judge_extensions(
     extensions = {
         each: libraries
         for name, each in installed().items()
-        if name not in ("torch", *unused)
+        if name not in (*_LEFT_OUT, *unused)
         and (libraries := sorted(set(linking_torch(each, rank.accelerator.device_type)) - set(core)))
     }
     if not extensions:

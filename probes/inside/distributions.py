@@ -10,6 +10,7 @@ import re
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path, PurePosixPath
 
 from inside import system
@@ -31,6 +32,10 @@ class Distribution:
     def root(self) -> Path:
         return self.info.parent
 
+    @property
+    def requires(self) -> list[str]:
+        return metadata.PathDistribution(self.info).requires or []
+
     @functools.cached_property
     def files(self) -> list[str]:
         """Relative to `root`. An editable install lists none of its code."""
@@ -39,7 +44,15 @@ class Distribution:
     @functools.cached_property
     def modules(self) -> list[str]:
         """What it gives to import, its main package first. In a shared namespace, only its own part."""
-        code = [PurePosixPath(file) for file in self.files if file.endswith((".py", ".so"))]
+        # A .pth file may put one of its folders on the path, and its packages are then named from there.
+        inner = [
+            f"{os.path.relpath(each, self.root)}/" for each in sys.path if each.startswith(f"{self.root}/")
+        ]
+        code = [
+            PurePosixPath(file.removeprefix(max(filter(file.startswith, inner), key=len, default="")))
+            for file in self.files
+            if file.endswith((".py", ".so"))
+        ]
         packages = {path.parent.parts for path in code if path.name == "__init__.py"}
         sizes: Counter[str] = Counter()
         for path in code:
@@ -96,9 +109,16 @@ def source_of(module: str) -> Path | None:
     return None
 
 
+def is_standard(module: str) -> bool:
+    """Whether a module is the standard library's. Python 3.9 cannot tell."""
+    return module.partition(".")[0] in getattr(sys, "stdlib_module_names", ())
+
+
 def owner(module: str) -> str:
     """The name and version of the distribution that holds `module`; failing that, its top-level name."""
     top = module.partition(".")[0]
+    if is_standard(top):
+        return "Python {}.{}".format(*sys.version_info)
     if normalise(top) in installed():
         return str(installed()[normalise(top)])
     for each in installed().values():

@@ -14,7 +14,8 @@ from inside.wire import Message
 def probe(rank: Rank) -> Message:
     """The entry points that share a process in a real run. One that cannot be judged holds up no other."""
     import_errors.prepare(rank)
-    loaded, untested, notes, count = {}, [], [], 0
+    loaded, untested, count = {}, [], 0
+    notes: dict[str, str] = {}
     for entry in rank.arguments["entry_points"]:
         try:
             module, lacking = _load(rank, entry["places"])
@@ -22,13 +23,14 @@ def probe(rank: Rank) -> Message:
                 with rank.phase(f"check the calls of the {entry['name']}"):
                     reader = _check_calls(rank, module, entry, lacking)
                 count += len(reader.checked)
-                notes += [f"{each.sentence}, where {each.condition[:120]}" for each in reader.findings]
+                notes |= {each.sentence: each.condition[-120:] for each in reader.findings}
             if lacking:
                 raise Skipped(lacking)
             loaded[entry["name"]] = module
         except Skipped as reason:
             untested.append(str(reason))
-    return {"loaded": loaded, "untested": untested, "calls": count, "notes": notes}
+    listed = [f"fails only where `{condition}`: {sentence}" for sentence, condition in notes.items()]
+    return {"loaded": loaded, "untested": untested, "calls": count, "notes": listed}
 
 
 def _load(rank: Rank, places: list[str]) -> tuple[str, str]:

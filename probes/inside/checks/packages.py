@@ -5,22 +5,35 @@ from __future__ import annotations
 import importlib
 import os
 import platform
+import re
 import sys
-from importlib import metadata
 
 from inside.checks import extensions, import_errors
-from inside.distributions import installed
-from inside.rank import Rank
+from inside.distributions import installed, is_standard, normalise
+from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
 
 def load(rank: Rank) -> Message:
     """Import one distribution's main package. `module` is empty for one that holds no Python code."""
-    module = rank.arguments["module"] or next(iter(installed()[rank.arguments["package"]].modules), "")
-    if module:
-        with import_errors.loading(rank, module):
-            importlib.import_module(module)
+    package, known = rank.arguments["package"], rank.arguments["module"]
+    module = known or next(iter(installed()[package].modules), "")
+    try:
+        if module:
+            with import_errors.loading(rank, module):
+                importlib.import_module(module)
+    except ProbeFailure as failure:
+        # A frozen environment names all that was pulled in, such as ms-swift's attrdict, which nothing loads.
+        lost = import_errors.gone(failure.__cause__ or failure)
+        if known or not (lost and is_standard(lost[0]) and _is_required(package)):
+            raise
+        return {"notes": [f"a dependency is older than this Python and does not import: {failure}"]}
     return {"module": module}
+
+
+def _is_required(package: str) -> bool:
+    lines = (line for each in installed().values() for line in each.requires)
+    return any(normalise(re.split(r"[^\w.-]", line)[0]) == package for line in lines)
 
 
 def requirements(rank: Rank) -> Message:
@@ -28,9 +41,7 @@ def requirements(rank: Rank) -> Message:
     implementation = ".".join(map(str, sys.implementation.version[:3]))
     device = rank.accelerator.device_type
     return {
-        "requires": {
-            name: metadata.PathDistribution(each.info).requires or [] for name, each in installed().items()
-        },
+        "requires": {name: each.requires for name, each in installed().items()},
         "extensions": [name for name, each in installed().items() if extensions.linking_torch(each, device)],
         "markers": {
             "implementation_name": sys.implementation.name,

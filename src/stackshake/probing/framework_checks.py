@@ -56,10 +56,9 @@ def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
         loaded.setdefault(title, []).extend(part.data.get("loaded", ()))
     calls = sum(part.data.get("calls", 0) for part in parts)
     detail = "; ".join(f"{title}: {', '.join(names)}" for title, names in loaded.items())
-    notes = list(dict.fromkeys(note for part in parts for note in part.data.get("notes", ())))
     fitting = {0: "", 1: "; 1 call fits"}.get(calls, f"; {calls} calls fit")
     result = combined(parts, detail + fitting)
-    return replace(result, data={**result.data, "loaded": loaded, "calls": calls, "notes": notes})
+    return replace(result, data={**result.data, "loaded": loaded, "calls": calls})
 
 
 def _in_use(side: ForkServer) -> list[Framework]:

@@ -52,11 +52,13 @@ def combined(parts: Sequence[ProbeResult], passed: str) -> ProbeResult:
     failed, untested = ([part for part in parts if part.status == each] for each in ("fail", "untested"))
     # A cause that has a name goes before an import that merely failed.
     worst = sorted(failed, key=lambda part: part.failure in (None, "import-error")) or untested
+    data = {key: value for part in parts for key, value in part.data.items() if key == FIRST_RUN}
+    notes = list(dict.fromkeys(note for part in parts for note in part.data.get("notes", ())))
     return replace(
         (worst or parts)[0],
         detail=line("; ".join(dict.fromkeys(part.detail for part in worst)) if worst else passed, 500),
         seconds=round(sum(part.seconds for part in parts), 3),
         log="\n".join(part.log for part in worst or parts if part.log)[:_LOG_LIMIT],
         flaky=not worst and any(part.flaky for part in parts),
-        data={key: value for part in parts for key, value in part.data.items() if key == FIRST_RUN},
+        data=data | ({"notes": notes} if notes else {}),
     )

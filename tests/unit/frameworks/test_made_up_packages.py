@@ -48,6 +48,15 @@ def test_each_named_package_is_imported_in_a_process_of_its_own(tmp_path):
     assert "reward 2.0 needs torch.old, which torch 2.6.0 does not have (in judge)" in result.detail
 
 
+@pytest.mark.parametrize(("requires", "status"), [(["Old_Dict>=2"], "pass"), ([], "fail")])
+def test_a_frozen_dependency_that_is_older_than_python_is_a_note(tmp_path, requires, status):
+    files = wheel("old_dict", "2.0", ["old_dict.py"]) | wheel("coach", "1.0", requires=requires)
+    files["old_dict.py"] = "from collections import Mapping"
+    result, notes = run("imports", small_stack(tmp_path, files=files, named=("old-dict",)))
+    assert result.status == status
+    assert "old-dict 2.0 needs collections.Mapping, which Python 3." in (*notes, result.detail)[0]
+
+
 @pytest.mark.parametrize(
     ("source", "status"),
     [
