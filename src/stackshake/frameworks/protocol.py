@@ -14,7 +14,7 @@ PROBES = (
         code="",
         runs_on="cards",
         # Between unequal NCCLs a root may zero many GB, and an engine's memory cannot be bounded.
-        needs=("protocol", "device", "weight-sync", "weight-transfer"),
+        needs=("protocol", "device", "weight-sync", "weight-transfer", "weight-update"),
         kinds=("pair",),
         deadline=120,
         on_request=True,

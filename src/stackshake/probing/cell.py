@@ -171,7 +171,7 @@ class CellProbeRun:
 
     def _on_cpu(self, probe: ProbeSpec) -> ProbeResult:
         result, _ = self._attempt(probe.name, self._job(probe, self._placement.on_cpu(probe), on_cards=False))
-        if result.status == "fail" and "stack" not in self._sides:
+        if result.status == "fail" and "stack" not in self._sides and not probe.client_server:
             key = next(iter(probe.of_role("server").packages), "torch")
             trainer, server = (self._sides[role].versions.get(key) for role in roles_of(2))
             if trainer and server and server != trainer:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from stackshake.fleet.workflow import user_workflow
+from stand_ins import write
 
 
 def test_init_writes_a_matrix_that_plans(cli, tmp_path):
@@ -10,18 +11,20 @@ def test_init_writes_a_matrix_that_plans(cli, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["matrix.yaml", "noxfile.py"]
     plan = json.loads(cli("plan", "--json").stdout)
     assert plan["stacks"][1] == {
-        "id": "next",
+        "id": "production",
         "accelerator": "cuda",
-        "versions": {"python": "3.11", "vllm": "0.11.0"},
+        "versions": {"python": "3.11", "vllm": "0.8.5.post1", "trl": "0.18.2"},
     }
-    assert {"trainer": "next", "server": "current"} in plan["pairs"]
+    assert plan["pairs"] == [{"trainer": name, "server": "server"} for name in ("production", "candidate")]
 
 
 def test_the_starters_commented_examples_are_valid(cli, tmp_path):
     cli("init")
     path = tmp_path / "matrix.yaml"
     path.write_text(path.read_text().replace("# - {", "- {"))
-    assert "9 stacks" in cli("plan").stdout
+    write(tmp_path / "envs/train.txt", "torch==2.8.0")
+    write(tmp_path / "docker/Dockerfile", "FROM example/train")
+    assert "10 stacks" in cli("plan").stdout
 
 
 def test_init_never_overwrites(cli, tmp_path):
