@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from stackshake import cli
+from stackshake.cli.streams import prepare_streams
 
 if TYPE_CHECKING:
     import nox
@@ -16,6 +17,7 @@ def forward(session: "nox.Session", command: str) -> None:
     It runs in nox's own process: nox turns a child's exit code into 1, and on Ctrl-C kills a child before it
     can remove its containers.
     """
+    prepare_streams()
     noxfile_folder = os.getcwd()
     arguments = list(session.posargs)
     beside = os.path.join(noxfile_folder, "matrix.yaml")

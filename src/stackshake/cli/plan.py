@@ -24,12 +24,13 @@ def command(file: options.File = None, only: options.Only = None, as_json: optio
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
     from stackshake.matrix.warnings import warnings_of
+    from stackshake.pipeline.known import unmatched
     from stackshake.util.progress import Progress
     from stackshake.util.text import count
 
     matrix = load_matrix(file)
     selection = select(matrix, only or ())
-    warnings = list(matrix.warnings)
+    warnings = [*matrix.warnings, *unmatched(matrix)]
     for stack in selection.stacks:
         notes = stack.requirements.notes if stack.requirements else ()
         warnings += [f"{stack.id}: {each}" for each in (*warnings_of(stack), *notes)]
