@@ -17,7 +17,7 @@ from stackshake.util.resources import PROBES
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "stackshake-tests" / "sources"
 VLLM = ["0.8.5.post1", "0.11.0", "0.35.0"]
-PLATFORMS = ["manylinux1", "manylinux2014", "manylinux_2_24", "manylinux_2_28"]
+PLATFORMS = ["manylinux1", "manylinux2014", "manylinux_2_24", "manylinux_2_28", "manylinux_2_34"]
 
 
 def source(name, version):
