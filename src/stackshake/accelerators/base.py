@@ -80,6 +80,7 @@ class Accelerator(ABC):
     topology: Topology = "two-hosts"  # of a pair, unless the matrix states one
     # Whether its library tells machines apart by their addresses alone, and so cannot be given a `host_id`.
     hosts_by_address = False
+    one_host_switches: tuple[str, ...] = ()  # those of its `switches` that change nothing between two hosts
 
     @property
     def cards(self) -> str:

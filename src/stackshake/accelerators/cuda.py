@@ -43,6 +43,7 @@ class Cuda(Accelerator):
     toolkit = "cuda"
     torch_builds = r"cu1\d\d"
     settings_follow_imports = True
+    one_host_switches = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE")
 
     def discover(self) -> list[Card]:
         table = _ask(*_QUERIES[0])

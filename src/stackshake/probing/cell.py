@@ -230,4 +230,7 @@ class CellProbeRun:
             settings = {trace.seat.role: trace.settings for trace in seen.ranks}
             result = with_known_difference(result, self._sides, settings, self.topology)
         searched = any("switches_tried" in earlier.data for earlier in self.results.values())
-        return result if searched or self._injection else with_workaround(result, job, self._sides, run)
+        if searched or self._injection:
+            return result
+        apart = job.cards_may_repeat or self.topology == "two-hosts"
+        return with_workaround(result, job, self._sides, run, apart)

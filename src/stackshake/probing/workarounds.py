@@ -11,17 +11,19 @@ from stackshake.results.model import ProbeResult
 
 
 def with_workaround(
-    result: ProbeResult, job: Job, sides: Sides, run: Callable[[Job, str], ProbeResult]
+    result: ProbeResult, job: Job, sides: Sides, run: Callable[[Job, str], ProbeResult], apart: bool = False
 ) -> ProbeResult:
     """The failure, with the first switch that alone makes its job pass. It stays a failure.
 
-    `run` runs a job, and is told which switch that tries.
+    `run` runs a job, and is told which switch that tries. With `apart`, the ranks are on two hosts.
     """
     if traits(result.failure).no_switch_helps:
         return result
     accelerator, tried = ACCELERATORS[next(iter(sides.values())).accelerator], []
     for switch in zip(*(accelerator.switches(rank.link.interface) for rank in job.seats), strict=True):
         name, value = switch[0]
+        if apart and name in accelerator.one_host_switches:
+            continue
         if all(side.inventory["settings"].get(name) == value for side in sides.values()):
             continue
         tried.append(f"{name}={value}")

@@ -88,6 +88,16 @@ def test_sides_on_one_host_get_each_others_card_and_others_no_nvlink(tmp_path, g
     assert [seat.get("NCCL_MNNVL_ENABLE") for seat in seats(result)] == [None if together else "0"] * 2
 
 
+@pytest.mark.parametrize(
+    ("topology", "cure"), [("one-host", "NCCL_P2P_DISABLE=1"), ("two-hosts", "NCCL_IB_DISABLE=1")]
+)
+def test_a_switch_that_cannot_matter_is_never_credited(tmp_path, gpus, driver, topology, cure):
+    then = "assert any(name.startswith('NCCL_') and name.endswith('_DISABLE') for name in os.environ)"
+    stack = small_stack(tmp_path / "stack", env=driver | {"THEN": then})
+    with own_prober(tmp_path, SEATED, gpus, topology=topology) as prober:
+        assert prober.pair(stack, stack).probes[0].data["switches_tried"] == [cure]
+
+
 @pytest.mark.parametrize("message", [REFUSAL, "nvidia-container-cli: initialization error"])
 def test_an_image_that_refuses_the_driver_fails_and_any_other_refusal_is_an_error(tmp_path, gpus, message):
     def refuse(placement):
