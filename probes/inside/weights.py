@@ -41,7 +41,7 @@ def weight_sync(rank: Rank) -> None:
     """As ms-swift, and TRL up to 1.10: the server hosts the store, and the trainer is the last rank."""
     communicator = _communicator(rank, _join(rank))
     trainer = rank.world - 1
-    for name, tensor, expected in _weights(rank, trainer):
+    for name, tensor, expected in sample_weights(rank, trainer):
         with rank.collective("broadcast"):
             communicator.broadcast(tensor, src=trainer)
         with rank.phase(f"barrier after {name}", "barrier-mismatch"):
@@ -64,7 +64,7 @@ def weight_transfer(rank: Rank) -> Message:
         _require_enabled(rank.keep(communicator))
     else:  # the first releases with this transfer, and Ascend's, call the same two classes
         communicator = _communicator(rank, _join(rank))
-    for name, tensor, expected in _weights(rank, 0):
+    for name, tensor, expected in sample_weights(rank, 0):
         with rank.collective("broadcast"):
             communicator.broadcast(tensor, src=0)
         rank.check_equal(tensor.cpu(), expected, name)
@@ -90,7 +90,7 @@ class _ChunkRecorder:
 def _packed_broadcast(rank: Rank, communicator: Any) -> None:
     """Each side computes the chunks with its own release. They are compared first, as unequal ones hang."""
     module = rank.load(f"{rank.accelerator.vllm_package}.distributed.weight_transfer.packed_tensor")
-    weights, recorder = _weights(rank, 0), _ChunkRecorder(communicator)
+    weights, recorder = sample_weights(rank, 0), _ChunkRecorder(communicator)
     with rank.phase("lay out the packed chunks", patience=3):
         _run_packed(rank, module, recorder, weights)
         sent, awaited = rank.exchange(recorder.sizes)[:2]
@@ -161,7 +161,7 @@ def _require_enabled(communicator: Any) -> None:
         )
 
 
-def _weights(rank: Rank, sender: int) -> list[tuple[str, Any, Any]]:
+def sample_weights(rank: Rank, sender: int) -> list[tuple[str, Any, Any]]:
     """Each tensor's name, this rank's copy on its device, and what the sender's holds."""
     import torch
 

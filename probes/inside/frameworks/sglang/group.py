@@ -33,7 +33,7 @@ def probe(rank: Rank) -> Message:
     with rank.phase("rendezvous", "rendezvous-timeout"):
         start_default_group(rank.backend)
         group = rank.keep(join(create, rank.backend, rank.host, rank.port(), rank.rank))
-    tensors = weights._weights(rank, sender=0)
+    tensors = weights.sample_weights(rank, sender=0)
     with rank.collective("broadcast"):
         broadcast(group, (tensor for _, tensor, _ in tensors))
     for name, tensor, expected in tensors:
