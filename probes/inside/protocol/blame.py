@@ -30,7 +30,7 @@ _UNFORESEEN = (
     "NotImplementedError",
     "TypeError",
 )
-_IMPORT = ("ImportError", "ModuleNotFoundError")
+_IMPORT = re.compile(r"^(ImportError|ModuleNotFoundError)|\bpip install\b")
 
 
 def is_stand_ins(error: Error, starting: bool) -> bool:
@@ -40,7 +40,7 @@ def is_stand_ins(error: Error, starting: bool) -> bool:
     files = [file for file, _ in error.frames] or [""]
     if _NO_CARD.search(error.text):
         return True
-    if error.text.startswith(_IMPORT) and not files[-1].startswith(_OURS):
+    if _IMPORT.search(error.text) and not files[-1].startswith(_OURS):
         return False
     if files[-1].startswith(_OURS) or any(_FED_BY_STAND_INS.search(file) for file in files):
         return True
@@ -59,7 +59,7 @@ def failure(error: Error, starting: bool) -> str | None:
         return "protocol-mismatch"
     if _GONE.search(error.text):
         return "api-mismatch"
-    if error.text.startswith(_IMPORT):
+    if _IMPORT.search(error.text):
         return "import-error"
     return None if starting else "protocol-mismatch"
 

@@ -35,7 +35,8 @@ class Side:
         with rank.phase("rendezvous", "rendezvous-timeout"):
             connection = _connect(rank)
             self.address: str = connection.getsockname()[0]
-            self.peer = Channel(connection.detach())
+            # Kept, or one rank's verdict would close it, and the other would report that as an error.
+            self.peer: Channel = rank.keep(Channel(connection.detach()))
             mine = ", ".join(filter(None, map(_version, packages)))
             self.peer.send("hello", versions=mine)
             theirs = self.peer.receive()
@@ -82,7 +83,7 @@ class Side:
     def verdict(self, error: output.Error, context: str = "", starting: bool = False) -> Exception:
         said = f"{context}{blame.describe(error)}"
         if self.on_cpu and blame.is_stand_ins(error, starting):
-            return Skipped(f"this cannot be shown without a card: {said} {self._named()}")
+            return Skipped(f"this may come only of the missing card: {said} {self._named()}")
         failure = blame.failure(error, starting)
         if not self.on_cpu and failure == "protocol-mismatch":
             failure = None  # the messages have passed on CPU, so the catalogue is to look for the cause

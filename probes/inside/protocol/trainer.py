@@ -38,18 +38,23 @@ class Trainer(Side):
         self._events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._errors: list[output.Error] = []  # the server's, since it last proved to be well
         self._step: tuple[str, str | None, float] = ("", None, 1)
+        self._in_barrier: dict[str, bool] = {}  # by role
+        self._place = self._step  # the step, as exactly as it is known
         self.prepare(*client_places)
 
     def prepare(self, *client_places: str) -> None:
         """Load the client, and watch its requests."""
         self.module = self.load(*client_places)
-        requests_log.watch(self.calls.append, self.answered)
-        with self.judging(starting=True):
-            self._name_barriers()
+        requests_log.watch(self.sent, self.answered)
 
     def stand_in(self) -> None:
         communicator.install()
+        communicator.watch_barriers(lambda waits: self._events.put(("barrier", ("trainer", waits))))
         cuda.install()
+
+    def sent(self, call: Call) -> None:
+        self.calls.append(call)
+        self._events.put(("sent", call))
 
     def answered(self, call: Call) -> None:
         self._events.put(("answered", call))
@@ -77,10 +82,12 @@ class Trainer(Side):
         if outcome == "returned":
             result: T = value
             return result
+        self.enter(*self._step)
         raise self._explain(self.calls[first:], value)
 
     def enter(self, name: str, hang: str | None, patience: float) -> None:
         super().enter(name, hang, patience)
+        self._place = (name, hang, patience)
         self.peer.send("enter", name=name, hang=hang, patience=patience)
 
     def flush(self) -> None:
@@ -123,7 +130,19 @@ class Trainer(Side):
             self._errors.append(value)
         elif kind in ("loaded", "sampling"):
             self.told.append((kind, value))
+        elif kind in ("sent", "barrier"):
+            self._in_barrier.update([value] if kind == "barrier" else [])
+            self._say_where()
         return kind, value
+
+    def _say_where(self) -> None:
+        """So that a hang names its route. Two releases' barriers may never meet, a failure of its own."""
+        name, hang, patience = self._step
+        place = (f"{name}, after {self.calls[-1]}", hang, patience)
+        if any(self._in_barrier.values()):
+            place = ("the barrier after a tensor", "barrier-mismatch", 0.5)
+        if place != self._place:
+            self.enter(*place)
 
     def _explain(self, calls: list[Call], raised: BaseException | None) -> Exception:
         """The cause comes before its effects: a refusal or the server's error, then the client's."""
@@ -183,16 +202,3 @@ class Trainer(Side):
                 return socket.create_connection((self.rank.host, self.port)).close()
             except ConnectionRefusedError:
                 time.sleep(0.1)
-
-    def _name_barriers(self) -> None:
-        """Two releases' barriers may never meet, which is a failure of its own."""
-        from vllm.distributed.utils import StatelessProcessGroup
-
-        barrier = StatelessProcessGroup.barrier
-
-        def named(*arguments: Any, **keywords: Any) -> None:
-            self.enter("barrier", "barrier-mismatch", 0.5)
-            barrier(*arguments, **keywords)
-            self.enter(*self._step)
-
-        StatelessProcessGroup.barrier = named

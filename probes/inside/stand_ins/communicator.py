@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from inside.errors import ProbeFailure
@@ -46,6 +47,20 @@ def install() -> None:
         classes.append(sys.modules[_HCCL].PyHcclCommunicator)
     for real in classes:
         real.__new__ = lambda _, *arguments, **keywords: StandInCommunicator(*arguments, **keywords)
+
+
+def watch_barriers(report: Callable[[bool], None]) -> None:
+    """`report` is told True as this process enters the group's real barrier, and False as it leaves."""
+    from vllm.distributed.utils import StatelessProcessGroup
+
+    barrier = StatelessProcessGroup.barrier
+
+    def watched(*arguments: Any, **keywords: Any) -> None:
+        report(True)
+        barrier(*arguments, **keywords)
+        report(False)
+
+    StatelessProcessGroup.barrier = watched
 
 
 def to_bytes(tensor: Any) -> bytes:

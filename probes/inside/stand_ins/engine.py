@@ -70,6 +70,7 @@ class StandInCore:
         self.resources = types.SimpleNamespace(engine_dead=False, stop_requested=False)
         self.engine_core = types.SimpleNamespace(model_executor=self)
         communicator.install()
+        communicator.watch_barriers(lambda waits: output.tell("barrier", ("server", waits)))
         cuda.install()
 
     def __getattr__(self, name: str) -> Any:

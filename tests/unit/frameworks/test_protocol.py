@@ -89,6 +89,7 @@ def test_a_chain_of_exceptions_that_ends_a_process_is_fatal():
             True,
             "api-mismatch",
         ),
+        ("AssertionError: Please use 'pip install math_verify'", "swift/orm.py", True, "import-error"),
         ("ValueError: too many values to unpack", "trl/vllm_client.py", False, "protocol-mismatch"),
     ],
 )
