@@ -195,7 +195,7 @@ class Agent:
 def main() -> str | None:
     system.adopt_orphans(True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    scratch = None
+    scratch, unpacked = None, os.environ.pop("STACKSHAKE_UNPACKED", None)  # by loader.py
     with contextlib.suppress(OSError):
         scratch = os.environ["STACKSHAKE_SCRATCH"] = tempfile.mkdtemp(prefix="stackshake-")
     home = os.environ.get("HOME", "")
@@ -210,8 +210,8 @@ def main() -> str | None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         agent.end_everything()
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
+        for folder in filter(None, (scratch, unpacked)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

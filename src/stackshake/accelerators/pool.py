@@ -30,6 +30,7 @@ class DeviceLease:
     shared: bool = False  # the only GPU, on which ranks may take turns
     shortage: str = ""  # why there are fewer than were wanted
     contended: bool = False  # others' work made it smaller, so another day may differ
+    by_count: bool = False  # a scheduler picks the cards, and `devices` only stand in for them
 
 
 def parse_devices(text: str | None) -> tuple[int, ...] | None:
@@ -49,6 +50,7 @@ class LeaseRequest:
     """The cards that a cell asks a launcher for."""
 
     count: int
+    sides: int = 1  # the sandboxes among which they are split
     named: Sequence[int] | None = None  # only these, by index
     taken: tuple[Device, ...] = ()  # by the cell's other side, which may be on the same machine
     stopped: threading.Event = field(default_factory=threading.Event)  # ends any wait

@@ -34,6 +34,7 @@ def command(
     deadline: options.Deadline = None,
     disk_budget: options.DiskBudget = None,
     as_json: options.Json = False,
+    runtime_settings: options.RuntimeSettings = None,
 ) -> None:
     """Find the release of a package at which a stack or pair turns, in either direction."""
     from stackshake.bisection import variants
@@ -62,7 +63,10 @@ def command(
         side=one_of("--side", side, ("trainer", "server", "both")),
         probe=one_of("--probe", probe, (*probe_names(), *(path.stem for path in matrix.probe_files))),
     )
-    where, progress = RuntimeOptions(runtime=runtime, engine=engine), Progress()
+    where, progress = (
+        RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(runtime_settings)),
+        Progress(),
+    )
     with tempfile.TemporaryDirectory(prefix="stackshake-bisect-") as scratch:
         kept = results or Path(scratch, "results")
         settings = run_options(kept, False, devices, ranks, deadline, disk_budget, ("stackshake", "matrix"))

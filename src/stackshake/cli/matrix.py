@@ -35,6 +35,8 @@ def command(
     trainer_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the trainers' host.")] = None,
     server_address: Annotated[str | None, typer.Option(metavar="IP", help="Of the servers' host.")] = None,
     as_json: options.Json = False,
+    runtime_settings: options.RuntimeSettings = None,
+    launcher: options.Launcher = None,
     packages: Packages = None,
 ) -> None:
     """Lock, build, probe and record each stack and pair."""
@@ -58,6 +60,7 @@ def command(
     from stackshake.pipeline.known import exit_code, unmatched
     from stackshake.pipeline.run import run_matrix
     from stackshake.runtimes.choose import RuntimeOptions
+    from stackshake.runtimes.prefix import parse_prefix
     from stackshake.util.progress import Progress
 
     progress = Progress()
@@ -71,9 +74,13 @@ def command(
         server_engine=server_engine,
         trainer_address=trainer_address,
         server_address=server_address,
+        launcher=parse_prefix(launcher),
+        settings=options.parse_settings(runtime_settings),
     )
     again = ["stackshake", "matrix", *(("-f", os.path.relpath(file)) if file else ())]
     again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
+    again += [word for text in runtime_settings or () for word in ("--set", text)]
+    again += ["--launcher", launcher] if launcher else []
     settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
     whole = not (only or accelerator or shard)
     cells = run_matrix(matrix, selection, where, replace(settings, retire=whole), progress)

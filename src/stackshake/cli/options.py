@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from stackshake.errors import InputError
+
 File = Annotated[
     Path | None,
     typer.Option(
@@ -20,7 +22,24 @@ Only = Annotated[
 Arch = Annotated[str | None, typer.Option(metavar="x86_64|aarch64", help="For stacks that name none.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 RuntimeName = Annotated[
-    str, typer.Option("--runtime", metavar="auto|docker|venv", help="auto takes Docker if an engine answers.")
+    str,
+    typer.Option(
+        "--runtime",
+        metavar="NAME",
+        help="auto, docker, venv, apptainer or slurm. auto says what it takes, and why.",
+    ),
+]
+RuntimeSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A setting of the runtime, as partition=gpu. Repeatable."
+    ),
+]
+Launcher = Annotated[
+    str | None,
+    typer.Option(
+        metavar="'CMD ARGS'", help="Start each sandbox of an `interpreter` stack through this prefix."
+    ),
 ]
 EngineName = Annotated[
     str | None,
@@ -43,3 +62,15 @@ DiskBudget = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The most that images may take, as 40GB. By default, what is free."),
 ]
+
+
+def parse_settings(given: list[str] | None) -> dict[str, str]:
+    """The values of --set, by key."""
+    settings: dict[str, str] = {}
+    for text in given or ():
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+        if settings.setdefault(key := key.lower().replace("_", "-"), value) != value:
+            raise InputError(f"--set {key} is given twice")
+    return settings

@@ -37,6 +37,7 @@ def command(
     deadline: options.Deadline = None,
     disk_budget: options.DiskBudget = None,
     as_json: options.Json = False,
+    runtime_settings: options.RuntimeSettings = None,
 ) -> None:
     """Rebuild and probe the environment of a bug report, and say whether its failure shows.
 
@@ -58,7 +59,7 @@ def command(
         raise InputError("--side goes with --shell or --run")
     if shell and report == "-":
         raise InputError("--shell needs standard input for itself; give the report as a file")
-    where = RuntimeOptions(runtime=runtime, engine=engine)
+    where = RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(runtime_settings))
     repro = Repro(corrected(read_report(report), corrections or ()), out, Progress())
     results = repro.folder / "results"
     again = ["stackshake", "matrix", "-f", str(repro.folder / "matrix.yaml"), "--results", str(results)]

@@ -32,11 +32,12 @@ class Stack:
     requirements: EnvironmentFile | None = None
     extras: tuple[str, ...] = ()  # of a project under `requirements`
     dockerfile: OwnDockerfile | None = None
+    interpreter: str | None = None  # the Python of an environment that exists
 
     @property
     def is_locked(self) -> bool:
         """Whether it is installed from a lock, and not probed as it is."""
-        return not (self.image or self.dockerfile)
+        return not (self.image or self.dockerfile or self.interpreter)
 
     @property
     def named(self) -> tuple[str, ...]:

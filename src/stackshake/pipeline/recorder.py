@@ -56,7 +56,10 @@ class CellRecorder:
             (side.inputs, side.runtime.name, side.runtime.hardware.label, side.plan and side.plan.name)
             for side in sides
         ]
-        extras = [side.plan and (side.plan.host_folders, side.plan.host_address) for side in sides]
+        extras = [
+            side.plan and (side.plan.host_folders, side.plan.host_address, side.runtime.identity)
+            for side in sides
+        ]
         not_run = [each.name for each in of_sides]
         return digest(places, extras, self._setup(sides), not_run, self._probes, __version__)[:32]
 
@@ -95,8 +98,9 @@ class CellRecorder:
     ) -> Cell:
         cell = self._described(sides, images)
         across = len({id(side.runtime) for side in sides}) > 1
-        # The host's toolkit can change under an unchanged image.
-        reusable = outcome.reusable and not any(side.plan and side.plan.host_folders for side in sides)
+        # The host's toolkit can change under an unchanged image, and an environment that exists at any time.
+        unsteady = any(side.stack.interpreter or (side.plan and side.plan.host_folders) for side in sides)
+        reusable = outcome.reusable and not unsteady
         notes = [f"the server ran on another engine, with {sides[-1].runtime.hardware.label}"] * across
         cell = replace(
             cell,
@@ -108,7 +112,10 @@ class CellRecorder:
             versions=outcome.versions.get("stack", {}),
             sides={
                 role: replace(
-                    side, versions=outcome.versions.get(role, {}), packages=side.packages or outcome.packages
+                    side,
+                    versions=outcome.versions.get(role, {}),
+                    packages=side.packages or outcome.packages,
+                    node=outcome.nodes.get(role),
                 )
                 for role, side in cell.sides.items()
             },

@@ -93,9 +93,11 @@ class Run:
 
 
 @contextmanager
-def runtimes_for(where: RuntimeOptions, options: RunOptions, progress: Progress) -> Iterator[list[Runtime]]:
+def runtimes_for(
+    where: RuntimeOptions, options: RunOptions, progress: Progress, stacks: Sequence[Stack] = ()
+) -> Iterator[list[Runtime]]:
     with ExitStack() as closing:
-        runtimes = list(dict.fromkeys(open_runtimes(where, options.probing.devices, progress)))
+        runtimes = list(dict.fromkeys(open_runtimes(where, options.probing.devices, progress, stacks)))
         for runtime in runtimes:
             closing.callback(runtime.close)
         yield runtimes
@@ -109,9 +111,10 @@ def run_matrix(
     A runner that cannot even start gives every cell as `error`, and leaves stored results alone.
     """
     options.results.mkdir(parents=True, exist_ok=True)
+    sides = [*selection.stacks, *(side for pair in selection.pairs for side in (pair.trainer, pair.server))]
     with ExitStack() as closing:
         try:
-            runtimes = closing.enter_context(runtimes_for(where, options, progress))
+            runtimes = closing.enter_context(runtimes_for(where, options, progress, sides))
         except RunnerError as error:
             cells = [[stack] for stack in selection.stacks] + [
                 [pair.trainer, pair.server] for pair in selection.pairs

@@ -1,6 +1,7 @@
 """When each cell of a run happens: the main thread installs sides while others probe those that are ready."""
 
 import os
+import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -46,8 +47,10 @@ class Scheduler:
         self._waiting: dict[Sides, None] = {}
         self._running: dict[Sides, Future[None]] = {}
         self._obstacles: dict[PlannedStack, Obstacle] = {}
-        self._stacks = ThreadPoolExecutor(max(2, min(4, CORES // 2)))
-        self._pairs = ThreadPoolExecutor(_PAIRS_AT_ONCE)
+        self._parallel = runtimes[0].parallel
+        stacks, pairs = self._parallel or max(2, min(4, CORES // 2)), self._parallel or _PAIRS_AT_ONCE
+        self._stacks, self._pairs = ThreadPoolExecutor(stacks), ThreadPoolExecutor(pairs)
+        self._slots = threading.Semaphore(self._parallel or stacks + pairs)
         self._stopped = False
 
     # A run that reuses every result needs neither of these.
@@ -90,6 +93,9 @@ class Scheduler:
         """Why a cell cannot be probed, as far as that is known yet."""
         if len(sides) == 1:
             return self._obstacles.get(sides[0]) or sides[0].obstacle
+        if len({side.runtime.runs_outside(side.stack) for side in sides}) > 1:
+            detail = "a container cannot reach an `interpreter` stack; use the runtime venv or apptainer"
+            return Obstacle(verdict="untested", detail=detail)
         return broken_pair(map(self._own_cell, sides))
 
     def _known_alone(self, sides: Sides) -> list[ProbeResult]:
@@ -114,9 +120,8 @@ class Scheduler:
         installer, prober = self._installer, self._prober
         for forecast in installer.forecasts(dict.fromkeys(side for cell in cells for side in cell)):
             self._progress.say(f"{count(len(cells), 'cell')} to run: {forecast}")
-        order = LoadOrder(
-            cells, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _MEMORY_PER_STACK
-        )
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        order = LoadOrder(cells, self._parallel or memory // _MEMORY_PER_STACK)
         try:
             for step in order.steps():
                 if isinstance(step, Load):
@@ -171,7 +176,8 @@ class Scheduler:
     def _run_cell(self, sides: Sides, own_cells: Sequence[Future[None]]) -> None:
         for future in own_cells:
             future.result()
-        cell = self._probe(sides)
+        with self._slots:
+            cell = self._probe(sides)
         self._waiting.pop(sides, None)
         if not self._stopped:  # what an interruption cut short says nothing
             self._record(cell)

@@ -56,6 +56,11 @@ class CellProbeRun:
         """How the sides of a pair stood to each other on cards, or would have."""
         return self._placement.topology
 
+    @property
+    def nodes(self) -> dict[str, str]:
+        """Where a scheduler has put each side."""
+        return {role: node for role, node in self._placement.nodes.items() if node}
+
     def run(self, probes: Sequence[ProbeSpec], earlier: Sequence[ProbeResult] = ()) -> None:
         """Add the result of each of `probes`, which may depend on those of the `earlier` checks."""
         self.results.update((result.name, result) for result in earlier)
@@ -91,7 +96,7 @@ class CellProbeRun:
                         self.results[probe.name] = self._refused(probe, error)
                     else:
                         self.results[probe.name] = self._no_engine(probe) or self._on_cards(
-                            probe, lease, links
+                            probe, placement.granted(lease, links), links
                         )
                 elif probe.runs_on == "either":
                     for_cpu.append(probe)

@@ -45,6 +45,8 @@ class ProbeContext:
         self.stopped = threading.Event()
         self._links: set[AgentConnection] = set()
         self.cards = LocalCards()  # for stacks whose runtime leases none
+        # Two pairs that each held one card while they queued for another might wait for each other.
+        self.queueing = threading.Lock()
         # More imports at once than cores take longer in all, and hold up the pairs that could begin.
         self.importing = threading.Semaphore(max(2, CORES))
 
@@ -55,7 +57,8 @@ class ProbeContext:
     def open(self, subject: InstalledStack, placement: Placement) -> AgentConnection:
         self.check_open()
         check_limits()
-        sandbox = subject.environment.start(replace(placement, probe_files=self.options.probe_files))
+        placement = replace(placement, probe_files=self.options.probe_files, stopped=self.stopped)
+        sandbox = subject.environment.start(placement)
         link = AgentConnection(sandbox, LEASE_ON_CARDS if placement.devices else LEASE)
         self._links.add(link)
         try:

@@ -15,7 +15,7 @@ from stackshake.probing.fork_server import CPU_DEFAULTS, Sides, modules, preload
 from stackshake.probing.job import RankPlacement
 from stackshake.probing.predictions import libraries_differ
 from stackshake.probing.values import ProbeOptions
-from stackshake.runtimes.sandbox import Placement
+from stackshake.runtimes.sandbox import Placement, cards_of, node_of
 
 # The bytes that a rank may allocate beside a peer with another release of its library. NCCL's root can
 # misread that peer's message, and then fills as much memory as the garbage says.
@@ -36,9 +36,10 @@ class CellPlacement:
         options = context.options
         stated = options.topology_stated or options.topology != ProbeOptions.topology
         self.stated_topology = options.topology if stated and self._pair else None
-        wanted = (
-            (self.stated_topology or self.accelerator.topology) if len(self._sources) == 1 else "two-hosts"
-        )
+        split = len(self._sources) > 1 or any(side.subject.nodes == 2 for side in sides.values())
+        wanted = "two-hosts" if split else self.stated_topology or self.accelerator.topology
+        # Where each side ran: on cards once it has, and until then on CPU.
+        self.nodes: dict[str, str] = {role: node_of(side.link.sandbox) for role, side in sides.items()}
         # A pair's: the one that it is to have and, once its sandboxes are open, the one that it has.
         self.topology: Topology | None = wanted if self._pair else None
 
@@ -62,7 +63,10 @@ class CellPlacement:
             return
         context = self._context
         request = LeaseRequest(
-            count=1 if one_card else count, named=context.options.devices, stopped=context.stopped
+            count=1 if one_card else count,
+            sides=len(self._sides),
+            named=context.options.devices,
+            stopped=context.stopped,
         )
         with lease_from_each(self._sources, request) as lease:
             yield replace(lease, devices=lease.devices * 2, shared=False) if one_card else lease
@@ -92,19 +96,33 @@ class CellPlacement:
         """One sandbox for each side, which lives only while the cell holds its cards."""
         links: dict[Role, AgentConnection] = {}
         one_host = self.topology == "one-host" and not lease.shared
-        for number, (role, side) in enumerate(self._sides.items()):
-            devices = (lease.devices[number % len(lease.devices)],) if self._pair else lease.devices
-            beside = next(iter(links.values())).sandbox if links and one_host else None
-            neighbours = tuple(card for card in lease.devices if one_host and card not in devices)
-            placement = Placement(devices=devices, beside=beside, neighbours=neighbours)
-            links[role] = self._context.open(side.subject, placement)
-            sandboxes.callback(self._context.shut, links[role])
+        with self._context.queueing if lease.by_count and self._pair else contextlib.nullcontext():
+            for number, (role, side) in enumerate(self._sides.items()):
+                devices = (lease.devices[number % len(lease.devices)],) if self._pair else lease.devices
+                peer = next(iter(links.values())).sandbox if links else None
+                placement = Placement(
+                    devices=devices,
+                    peer=peer,
+                    beside=peer if one_host else None,
+                    neighbours=tuple(card for card in lease.devices if one_host and card not in devices),
+                )
+                links[role] = self._context.open(side.subject, placement)
+                sandboxes.callback(self._context.shut, links[role])
+        self.nodes = {role: node_of(link.sandbox) for role, link in links.items()}
         if self._pair:
             # Not every runtime can put two sandboxes together, or give them an address each.
             one_address = len({link.sandbox.address for link in links.values()}) == 1
             together = one_address and (one_host or self.accelerator.hosts_by_address)
             self.topology = "one-host" if together else "two-hosts"
         return links
+
+    def granted(self, lease: DeviceLease, links: Mapping[Role, AgentConnection]) -> DeviceLease:
+        """The lease with the cards that the sandboxes really have."""
+        if not lease.by_count:
+            return lease
+        return replace(
+            lease, devices=tuple(card for link in links.values() for card in cards_of(link.sandbox))
+        )
 
     def arguments(self, probe: ProbeSpec, lease: DeviceLease) -> dict[str, object]:
         """What all ranks of a probe on cards are told. probes/worker.py acts on all but the first."""
@@ -135,7 +153,7 @@ class CellPlacement:
                 packages |= set(filter(side.has, FRAMEWORKS)) - set(side.broken)
             torch, *rest = preloaded(packages)
             defaults = CPU_DEFAULTS | accelerator.rank_defaults(lease.devices[0].index)
-            if apart and len(self._sources) == 1:
+            if apart and len(self._sources) == len(set(self.nodes.values())) == 1:
                 defaults |= accelerator.apart_defaults()
             if starts_engine(probe) and side.subject.packages is not None:
                 defaults |= accelerator.engine_defaults()

@@ -20,6 +20,7 @@ from stackshake.probing.static_checks import run_static_checks, with_driver
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult, Verdict
+from stackshake.runtimes.sandbox import Sandbox, node_of
 from stackshake.util.text import did_you_mean
 
 _TWIN = " as trainer"
@@ -64,7 +65,8 @@ class Prober:
 
     def release(self, subject_id: str) -> None:
         """Close a stack's fork servers. They start again when they are next needed."""
-        for place in (subject_id, subject_id + _TWIN):
+        twins = [place for place in list(self._fork_servers) if place.startswith(subject_id + _TWIN)]
+        for place in (subject_id, *twins):
             if side := self._fork_servers.pop(place, None):
                 self._context.shut(side.link)
 
@@ -146,6 +148,10 @@ class Prober:
 
     def _both(self, first: InstalledStack, second: InstalledStack, second_place: str) -> list[ForkServer]:
         """Two fork servers, which import at the same time."""
+        if second.nodes:  # where the second belongs depends on where the first is
+            side = self._fork_server(first)
+            peer = side.link.sandbox
+            return [side, self._fork_server(second, f"{second.id}{_TWIN} for {node_of(peer)}", peer)]
         pool = ThreadPoolExecutor(1)
         try:
             other = pool.submit(self._fork_server, second, second_place)
@@ -153,7 +159,9 @@ class Prober:
         finally:
             pool.shutdown(wait=False)
 
-    def _fork_server(self, subject: InstalledStack, place: str | None = None) -> ForkServer:
+    def _fork_server(
+        self, subject: InstalledStack, place: str | None = None, peer: Sandbox | None = None
+    ) -> ForkServer:
         place = place or subject.id
         with self._guard:
             turn = self._turns[place]
@@ -162,7 +170,7 @@ class Prober:
             side = self._fork_servers.get(place)
             if not side or not side.alive or side.subject.environment is not subject.environment:
                 self._context.progress(f"{subject.id}: importing")
-                stale, side = side, start_fork_server(self._context, subject, self._imports())
+                stale, side = side, start_fork_server(self._context, subject, self._imports(), peer)
                 self._fork_servers[place] = side
                 if stale and not stale.alive:
                     self._context.shut(stale.link)
@@ -191,6 +199,8 @@ class Prober:
             verdict, detail = "partial", "; ".join([run.reservation, *left_out])
         hardware = self._context.hardware
         driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
+        on_cpu = {node_of(side.link.sandbox) for side in sides.values()}
+        across_nodes = len(on_cpu) > 1 or len(set(run.nodes.values())) > 1
         flaky = [flaky_note(probe) for probe in probes if probe.flaky]
         own_code = any(OWN_CODE in probe.data for probe in probes)
         noted = [
@@ -203,7 +213,9 @@ class Prober:
             notes=(*run.notes, *noted, *flaky),
             versions={role: side.versions | driver for role, side in sides.items()},
             topology=run.topology,
-            reusable=run.reusable and not fault and not own_code,
+            # A firewall between two nodes is no part of any key.
+            reusable=run.reusable and not fault and not own_code and not across_nodes,
+            nodes=run.nodes,
             accelerator=first.accelerator,
             arch=first.inventory["arch"],
             packages=first.inventory["installed"] if "stack" in sides else {},

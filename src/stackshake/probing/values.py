@@ -38,6 +38,11 @@ class InstalledStack:
         idle = self.idle_cards
         return self.launcher or (RemoteCards(lambda named: idle()) if idle else None)
 
+    @property
+    def nodes(self) -> int | None:
+        """The number of nodes that its launcher holds a pair to, if it does."""
+        return getattr(self.launcher, "nodes", None)
+
 
 @dataclass(frozen=True)
 class ProbeOptions:
@@ -75,3 +80,4 @@ class Outcome:
     accelerator: str = ""
     arch: str = ""  # as seen inside
     packages: Mapping[str, str] = field(default_factory=dict)  # all that is installed; of one stack only
+    nodes: Mapping[str, str] = field(default_factory=dict)  # by role, where a scheduler has chosen them

@@ -69,6 +69,7 @@ class Side:
     image: str | None = None  # the image's id
     base: str | None = None
     replaced: Mapping[str, str] = field(default_factory=dict)  # the base's versions that the lock replaced
+    node: str | None = None  # where a scheduler put it: for the probes on cards, if any ran
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from stackshake.accelerators.base import Device
-from stackshake.accelerators.pool import CardSource
+from stackshake.accelerators.pool import CardSource, LocalCards
 from stackshake.dockerfiles.layers import Layer
+from stackshake.errors import Untestable
 from stackshake.locking.lockfile import Lock, Target
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
@@ -96,8 +97,14 @@ class Launcher(CardSource, Protocol):
 class Runtime:
     """A store and a launcher under one name. The pipeline uses nothing of them but these members."""
 
-    def __init__(self, name: str, store: Store, launcher: Launcher) -> None:
+    def __init__(
+        self, name: str, store: Store, launcher: Launcher, interpreters: Launcher | None = None
+    ) -> None:
+        """`interpreters` starts the environments that exist, if anything does. It may be `launcher`."""
         self.name = name
+        self.identity: str = getattr(launcher, "identity", "")  # what else a result's reuse depends on
+        self.parallel: int | None = getattr(launcher, "parallel", None)  # cells at a time, on other machines
+        self.interpreters = interpreters
         self.arch = store.arch
         self.ledger = store.ledger
         self.hardware = launcher.hardware
@@ -107,7 +114,17 @@ class Runtime:
     def target(self, stack: Stack) -> Target:
         return self._store.target(stack)
 
+    def runs_outside(self, stack: Stack) -> bool:
+        """Whether a stack's sandboxes are not started by the launcher of all others."""
+        return bool(stack.interpreter and self.interpreters) and self.interpreters is not self._launcher
+
     def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan:
+        if stack.interpreter:
+            if not self.interpreters or self._launcher.host_address:
+                raise Untestable(f"this {self.name} runtime cannot run a stack with `interpreter`")
+            if (there := self.interpreters.hardware) != self.hardware:
+                raise Untestable(f"its machine has {there.label}, and this run is for {self.hardware.label}")
+            return InstallPlan(stack=stack, name=stack.interpreter, python=stack.interpreter)
         return replace(self._store.plan(stack, lock, self.hardware), host_address=self._launcher.host_address)
 
     def turn(self) -> AbstractContextManager[object]:
@@ -120,13 +137,18 @@ class Runtime:
         return self._store.free_space()
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
+        if plan.stack.interpreter and self.interpreters:
+            # This machine's cards have one pool, whatever starts the sandboxes.
+            cards = self._launcher if isinstance(self.interpreters, LocalCards) else self.interpreters
+            return Installation(environment=self.interpreters.environment(plan, None), launcher=cards)
         image = self._store.install(plan, missing, wheels)
         return Installation(
             environment=self._launcher.environment(plan, image), image=image, launcher=self._launcher
         )
 
     def release(self, plan: InstallPlan) -> None:
-        self._store.release(plan)
+        if not plan.stack.interpreter:
+            self._store.release(plan)
 
     def evict(self, name: str) -> bool:
         return self._store.evict(name)

@@ -1,10 +1,11 @@
 """Picking the runtime, and the second engine of a pair across two hosts."""
 
 import ipaddress
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from stackshake.errors import InputError, RunnerError
+from stackshake.matrix.model import Stack
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
@@ -12,6 +13,8 @@ from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.launcher import DockerLauncher
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.host import LocalLauncher
+from stackshake.runtimes.prefix import PrefixLauncher
+from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.venv import VenvStore
 from stackshake.util.progress import Progress
 from stackshake.util.text import did_you_mean
@@ -26,6 +29,8 @@ class RuntimeOptions:
     server_engine: str | None = None  # the server of each pair runs here
     trainer_address: str | None = None
     server_address: str | None = None
+    launcher: tuple[str, ...] = ()  # a command prefix for the sandboxes of `interpreter` stacks
+    settings: Mapping[str, str] = field(default_factory=dict)  # the runtime's own, from --set
 
     def __post_init__(self) -> None:
         names = ("auto", "docker", *_WITHOUT_ENGINE)
@@ -40,12 +45,51 @@ class RuntimeOptions:
                 ipaddress.IPv4Address(address)
             except ValueError:
                 raise InputError(f"{address!r} is not an IPv4 address") from None
+        if self.launcher and self.runtime not in ("auto", "docker", "venv"):
+            raise InputError(f"--launcher does not go with --runtime {self.runtime}")
+        kind = _WITHOUT_ENGINE.get(self.runtime)
+        keys = (*(kind.keys if kind else ()), *(ClusterSettings.KEYS if self.launcher else ()))
+        for key in self.settings:
+            if key not in keys:
+                hint = did_you_mean(key, keys) if keys else "; settings go with a cluster's --runtime"
+                raise InputError(f"--set: the runtime {self.runtime} has no setting {key!r}{hint}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeRequest:
+    """What a runtime is opened with."""
+
+    where: RuntimeOptions
+    progress: Progress
+    cards: tuple[int, ...] | None = None  # from --devices
+    stacks: Sequence[Stack] = ()  # those that will run, where that is known beforehand
+
+
+@dataclass(frozen=True)
+class RuntimeKind:
+    """A value of --runtime."""
+
+    open: Callable[[RuntimeRequest], Runtime]
+    keys: tuple[str, ...] = ()  # of its settings
+    picks_cards: bool = False  # its scheduler does, so --devices means nothing
 
 
 def venv_runtime(progress: Progress) -> Runtime:
     """Virtual environments, run as processes of this machine."""
     launcher = LocalLauncher()
-    return Runtime("venv", VenvStore(launcher.hardware.arch, progress), launcher)
+    return Runtime("venv", VenvStore(launcher.hardware.arch, progress), launcher, launcher)
+
+
+def _prefix_launcher(request: RuntimeRequest) -> PrefixLauncher:
+    where, pythons = request.where, [stack.interpreter for stack in request.stacks if stack.interpreter]
+    return PrefixLauncher(where.launcher, pythons, ClusterSettings.of(where.settings))
+
+
+def _open_venv(request: RuntimeRequest) -> Runtime:
+    if not request.where.launcher:
+        return venv_runtime(request.progress)
+    launcher = _prefix_launcher(request)
+    return Runtime("venv", VenvStore(launcher.hardware.arch, request.progress), launcher, launcher)
 
 
 def docker_runtime(
@@ -58,20 +102,38 @@ def docker_runtime(
     )
 
 
-_WITHOUT_ENGINE: dict[str, Callable[[Progress], Runtime]] = {"venv": venv_runtime}
+_WITHOUT_ENGINE: dict[str, RuntimeKind] = {"venv": RuntimeKind(_open_venv)}
 
 
 def register_runtime(name: str, open_runtime: Callable[[Progress], Runtime]) -> None:
     """Make `--runtime NAME` known to this process."""
-    _WITHOUT_ENGINE[name] = open_runtime
+    _WITHOUT_ENGINE[name] = RuntimeKind(lambda request: open_runtime(request.progress))
+
+
+def _needed_by(stacks: Sequence[Stack]) -> tuple[str, str] | None:
+    """The runtime that these stacks call for, whatever the machine has, and the reason."""
+    if stacks and all(stack.interpreter for stack in stacks):
+        return "venv", "each stack is an environment that exists"
+    return None
 
 
 def open_runtimes(
-    where: RuntimeOptions, cards: tuple[int, ...] | None, progress: Progress
+    where: RuntimeOptions, cards: tuple[int, ...] | None, progress: Progress, stacks: Sequence[Stack] = ()
 ) -> tuple[Runtime, Runtime]:
     """The runtime of stacks and trainers, and that of servers: the same, unless pairs span two hosts."""
-    engine = None
-    if where.runtime not in _WITHOUT_ENGINE:
+    request = RuntimeRequest(where=where, progress=progress, cards=cards, stacks=stacks)
+    name, engine = where.runtime, None
+    existing = [stack for stack in stacks if stack.interpreter]
+    if where.launcher and not existing:
+        raise InputError("--launcher starts stacks that have `interpreter`, and none of these has")
+    if name == "auto" and not (where.engine or where.server_engine) and (taken := _needed_by(stacks)):
+        name, reason = taken
+        progress.say(f"runtime: {name}, because {reason}")
+    if cards and (where.launcher or (name in _WITHOUT_ENGINE and _WITHOUT_ENGINE[name].picks_cards)):
+        raise InputError(
+            "--devices names cards of this machine; here the scheduler or the launcher picks them"
+        )
+    if name not in _WITHOUT_ENGINE:
         try:
             engine = Engine(where.engine)
         except RunnerError as error:
@@ -79,12 +141,14 @@ def open_runtimes(
                 raise
             progress.say(f"runtime: venv, because {error}")
     if engine is None:
-        runtime = _WITHOUT_ENGINE.get(where.runtime, venv_runtime)(progress)
+        runtime = _WITHOUT_ENGINE.get(name, _WITHOUT_ENGINE["venv"]).open(request)
         return runtime, runtime
     if where.runtime == "auto":
         progress.say(f"runtime: docker, because an engine answers at {engine.endpoint}")
     if not where.server_engine:
         runtime = docker_runtime(engine, progress, cards=cards)
+        if existing and (where.launcher or engine.is_local):
+            runtime.interpreters = _prefix_launcher(request) if where.launcher else LocalLauncher()
         return runtime, runtime
     other = Engine(where.server_engine)
     trainers = where.trainer_address or remote.address_of(engine, other, "--trainer-address")

@@ -33,11 +33,11 @@ class LocalLauncher(LocalCards):
         self.host_address: str | None = None
 
     def environment(self, plan: "InstallPlan", image: str | None) -> "HostEnvironment":
-        return HostEnvironment(plan.python, _variables(plan))
+        return HostEnvironment(plan.python, stack_variables(plan))
 
     def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
         shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
-        return subprocess.call(shell, env=_variables(plan), stdout=sys.stderr)
+        return subprocess.call(shell, env=stack_variables(plan), stdout=sys.stderr)
 
 
 def basic_variables() -> dict[str, str]:
@@ -45,7 +45,8 @@ def basic_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
 
 
-def _variables(plan: "InstallPlan") -> dict[str, str]:
+def stack_variables(plan: "InstallPlan") -> dict[str, str]:
+    """The variables of a stack that is not in a container."""
     accelerator, env = ACCELERATORS[plan.stack.accelerator], basic_variables()
     for name, value in os.environ.items():
         if kept := accelerator.inherited(name, value):

@@ -1,5 +1,6 @@
 """The small interface behind which the host, a virtual environment and a container look alike."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ class Placement:
     beside: "Sandbox | None" = None  # be one machine with it: its network, processes and shared memory
     neighbours: tuple[Device, ...] = ()  # the cards of the sandbox that is, or will be, beside this one
     probe_files: tuple[Path, ...] = ()  # the user's probes; the agent gets their paths as arguments
+    peer: "Sandbox | None" = None  # the other side of its pair, if that is running already
+    stopped: threading.Event = field(default_factory=threading.Event)  # ends any wait in a queue
 
 
 class Sandbox(Protocol):
@@ -40,6 +43,16 @@ class Sandbox(Protocol):
 
     def close(self) -> None:
         """End the agent and all that it started. Never raises; may be called twice, from any thread."""
+
+
+def node_of(sandbox: Sandbox) -> str:
+    """The node on which a scheduler or a prefix has put a sandbox. Empty for any other."""
+    return getattr(sandbox, "node", "")
+
+
+def cards_of(sandbox: Sandbox) -> tuple[Device, ...]:
+    """The cards that a sandbox reports to have got, where they were leased by count."""
+    return getattr(sandbox, "devices", ())
 
 
 class Environment(Protocol):
