@@ -48,6 +48,8 @@ def _variable_keys() -> tuple[str, ...]:
 
 
 def check_can_vary(stack: Stack, key: str) -> None:
+    if stack.interpreter:
+        raise InputError(f"{stack.id} is an environment that exists, which is probed as it is")
     if not stack.is_locked:
         raise InputError(f"{stack.id} is an image, which is probed as it is; `base` installs over one")
     if key in components.foreign_to(stack.accelerator):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 def _shown(stack: "Stack") -> dict[str, str]:
     given = {
         "image": stack.image,
+        "interpreter": stack.interpreter,
         "base": stack.base,
         "arch": stack.arch,
         "requirements": stack.requirements and stack.requirements.name,

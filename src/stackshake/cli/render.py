@@ -32,7 +32,7 @@ def command(
             why = (
                 f"is built from {stack.dockerfile.name} as it is"
                 if stack.dockerfile
-                else "is an image that exists"
+                else f"is an {'environment' if stack.interpreter else 'image'} that exists"
             )
             print(f"{stack.id} {why}, so it has no build folder", file=sys.stderr)
     for stack, lock in locking.each(stacks):

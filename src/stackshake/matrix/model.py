@@ -1,5 +1,6 @@
 """A matrix file's meaning, as frozen values."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from stackshake.catalogue import components
 from stackshake.catalogue.probes import StackRole, Topology
 from stackshake.matrix.dockerfile import OwnDockerfile
 from stackshake.matrix.environments.model import EnvironmentFile
-from stackshake.matrix.values import package_name
+from stackshake.matrix.values import is_image_file, package_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +34,31 @@ class Stack:
     extras: tuple[str, ...] = ()  # of a project under `requirements`
     dockerfile: OwnDockerfile | None = None
     interpreter: str | None = None  # the Python of an environment that exists
+    folder: Path | None = None  # from which that, or an image's file, is found
 
     @property
     def is_locked(self) -> bool:
         """Whether it is installed from a lock, and not probed as it is."""
         return not (self.image or self.dockerfile or self.interpreter)
+
+    @property
+    def python(self) -> str | None:
+        """The program that `interpreter` means. One that is not on this machine may be on another."""
+        if not self.interpreter:
+            return None
+        path = self._path(self.interpreter)
+        if os.path.isdir(path):
+            return os.path.join(path, "bin/python")
+        return path if "/" in self.interpreter else self.interpreter
+
+    @property
+    def image_file(self) -> str | None:
+        """The path of an `image` that is a file, for Apptainer or Pyxis."""
+        return self._path(self.image) if self.image and is_image_file(self.image) else None
+
+    def _path(self, text: str) -> str:
+        # Links stay, as a virtual environment's Python is one.
+        return os.path.abspath(os.path.join(self.folder or "", os.path.expanduser(text)))
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -59,6 +80,7 @@ class Stack:
             "env": dict(self.env),
             "force": self.force,
             "image": self.image,
+            "interpreter": self.interpreter,
             "base": self.base,
             "arch": self.arch,
             "chip": self.chip,

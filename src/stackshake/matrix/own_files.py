@@ -19,7 +19,7 @@ class OwnFiles:
     """The files that one matrix file names, each read once."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+        self.folder = folder.resolve()
         self._environment = cache(self._read_environment)
         self._dockerfile = cache(read_dockerfile)
 
@@ -27,13 +27,13 @@ class OwnFiles:
         return self._environment(point["requirements"], point.get("extras", ()))
 
     def dockerfile(self, point: dict[str, Any]) -> OwnDockerfile:
-        context = self._folder / point["context"] if "context" in point else None
-        return self._dockerfile(self._folder, point["dockerfile"], context)
+        context = self.folder / point["context"] if "context" in point else None
+        return self._dockerfile(self.folder, point["dockerfile"], context)
 
     def _read_environment(self, name: str, extras: tuple[str, ...]) -> EnvironmentFile:
         from stackshake.matrix.environments.read import read_environment
 
-        return read_environment(self._folder, name, extras)
+        return read_environment(self.folder, name, extras)
 
 
 def accelerator_of(file: EnvironmentFile) -> Accelerator | None:

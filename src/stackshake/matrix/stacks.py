@@ -30,10 +30,11 @@ _CHOICES: dict[str, Callable[[str], str]] = {
     "arch": values.arch,
     "chip": values.chip,
     "as_of": values.as_of,
-    "image": values.image,
+    "image": values.image_or_file,
     "base": values.image,
     "requirements": values.relative_path,
     "dockerfile": values.relative_path,
+    "interpreter": values.interpreter,
 }
 _SINGLES: dict[str, Callable[[str], object]] = {
     "name": values.name,
@@ -43,6 +44,12 @@ _SINGLES: dict[str, Callable[[str], object]] = {
     "context": values.relative_path,
 }
 _NOT_FOR_IMAGES = ("base", "as_of", "force", "packages", "template", "wheels_only", "requirements", "extras")
+# The keys of a stack that has no lock, each with what becomes of such a stack.
+_AS_IT_IS = {
+    "image": "an image is probed",
+    "dockerfile": "a Dockerfile is built",
+    "interpreter": "an environment that exists is probed",
+}
 _GOES_WITH = {"extras": "requirements", "context": "dockerfile"}
 
 
@@ -197,7 +204,7 @@ def _points(
 ) -> Iterator[dict[str, Any]]:
     """Each combination along the axes. What a requirements file says wins over the defaults."""
     settings = common | own
-    if "requirements" not in settings or {"image", "dockerfile"} & settings.keys():
+    if "requirements" not in settings or _AS_IT_IS.keys() & settings.keys():
         yield from _combinations(node, own, common)
         return
     for name in settings["requirements"]:
@@ -224,12 +231,11 @@ def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> It
     if "accelerator" not in own and (implied := implied_by(own)):
         settings["accelerator"] = [implied.name]
     settings.setdefault("accelerator", [(implied_by(common) or DEFAULT).name])
-    if "image" in settings or "dockerfile" in settings:
-        built = "dockerfile" in settings and "image" not in own
-        refused = (*components.axes(), *_NOT_FOR_IMAGES, "image" if built else "dockerfile")
+    if source := next((key for given in (own, settings) for key in _AS_IT_IS if key in given), None):
+        refused = (*components.axes(), *_NOT_FOR_IMAGES, *(key for key in _AS_IT_IS if key != source))
         if given := [key for key in refused if key in own]:
-            what = "a Dockerfile is built" if built else "an image is probed"
-            raise node.error(f"{what} as it is and takes no {given[0]}; `base` installs over an image")
+            advice = "; `base` installs over an image" * (source != "interpreter")
+            raise node.error(f"{_AS_IT_IS[source]} as it is and takes no {given[0]}{advice}")
         settings = {key: value for key, value in settings.items() if key not in refused}
     elif "base" not in settings:
         settings.setdefault("python", [DEFAULT_PYTHON])
@@ -251,9 +257,7 @@ def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> It
 
 
 def _check(node: Node, point: Mapping[str, Any]) -> None:
-    if not any(
-        point.get(key) for key in (*components.packages(), "image", "packages", "requirements", "dockerfile")
-    ):
+    if not any(point.get(key) for key in (*components.packages(), *_AS_IT_IS, "packages", "requirements")):
         raise node.error(
             "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"
         )
@@ -277,13 +281,16 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
         packages=tuple(sorted(point.get("packages", {}).values())),
         requirements=files.environment(point) if "requirements" in point else None,
         dockerfile=files.dockerfile(point) if "dockerfile" in point else None,
+        folder=files.folder
+        if "interpreter" in point or values.is_image_file(point.get("image", ""))
+        else None,
         **{key: point[key] for key in stack_keys() if key in point and key not in apart},
     )
     if "name" in point:
         words = [point["name"], *(_word(key, point[key]) for key in varied if key in point)]
     else:
         shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
-        shown += ("requirements", "dockerfile")
+        shown += ("requirements", "dockerfile", "interpreter")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
         words += [*stack.extras] + [stack.role] * (stack.role != "both")
         if stack.packages or stack.env or stack.template or stack.wheels_only:
@@ -297,10 +304,10 @@ def _word(key: str, value: str) -> str:
     label = (
         COMPONENTS[key].label or key
         if key in COMPONENTS
-        else key * (key not in ("accelerator", "arch", "chip", "requirements", "dockerfile"))
+        else key * (key not in ("accelerator", "arch", "chip", "requirements", "dockerfile", "interpreter"))
     )
     joint = "-" if label and (key not in components.axes() or value == "latest") else ""
-    text = f"{label.replace('_', '-')}{joint}{value.replace('../', '')}".lower()
+    text = f"{label.replace('_', '-')}{joint}{value.replace('../', '').lstrip('/~')}".lower()
     return "".join(
         letter if (letter.isascii() and letter.isalnum()) or letter in "._" else "-" for letter in text
     )

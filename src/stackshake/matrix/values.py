@@ -79,6 +79,20 @@ def image(text: str) -> str:
     return _match(pattern, text, "an image name such as example/train:2026-11")[0]
 
 
+def is_image_file(text: str) -> bool:
+    return text.lower().endswith((".sif", ".sqsh", ".squashfs"))
+
+
+def image_or_file(text: str) -> str:
+    return relative_path(text) if is_image_file(text.strip()) else image(text)
+
+
+def interpreter(text: str) -> str:
+    if not text.strip() or text.strip().startswith("-"):
+        raise ValueError(f"{text!r} is not the path of a Python, or of a virtual environment")
+    return env_value(text).strip()
+
+
 def as_of(text: str) -> str:
     if text.strip().lower() == "today":
         return "today"

@@ -149,7 +149,7 @@ def _fix(rule: PairRule, trainer: ForkServer, server: ForkServer, values: tuple[
 def _entry(side: ForkServer, suffix: str, versions: Mapping[str, str], env: Mapping[str, str]) -> str:
     """The item for `stacks:` that is this side with one change."""
     entry = dict(side.subject.entry or {})
-    if not entry or ("image" in entry and versions):  # an image takes no versions
+    if not entry or ({"image", "interpreter"} & entry.keys() and versions):  # these take no versions
         key = next((key for key in components.core() if key in side.versions), "torch")
         python = ".".join(side.versions["python"].split(".")[:2])
         entry = {"python": python, key: side.versions.get(key, "").partition("+")[0]}

@@ -130,6 +130,7 @@ def _side(item: object) -> Side:
         image=_text(fields, "image") or None,
         base=_text(fields, "base") or None,
         replaced=_versions(fields, "replaced"),
+        node=_text(fields, "node") or None,
     )
 
 

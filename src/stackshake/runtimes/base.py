@@ -119,12 +119,14 @@ class Runtime:
         return bool(stack.interpreter and self.interpreters) and self.interpreters is not self._launcher
 
     def plan(self, stack: Stack, lock: Lock | None) -> InstallPlan:
-        if stack.interpreter:
+        if stack.python:
             if not self.interpreters or self._launcher.host_address:
                 raise Untestable(f"this {self.name} runtime cannot run a stack with `interpreter`")
             if (there := self.interpreters.hardware) != self.hardware:
                 raise Untestable(f"its machine has {there.label}, and this run is for {self.hardware.label}")
-            return InstallPlan(stack=stack, name=stack.interpreter, python=stack.interpreter)
+            return InstallPlan(stack=stack, name=stack.python, python=stack.python)
+        if stack.image_file and not getattr(self._store, "takes_image_files", False):
+            raise Untestable(f"{stack.image} needs the runtime apptainer or slurm, and this is {self.name}")
         return replace(self._store.plan(stack, lock, self.hardware), host_address=self._launcher.host_address)
 
     def turn(self) -> AbstractContextManager[object]:

@@ -81,7 +81,7 @@ def venv_runtime(progress: Progress) -> Runtime:
 
 
 def _prefix_launcher(request: RuntimeRequest) -> PrefixLauncher:
-    where, pythons = request.where, [stack.interpreter for stack in request.stacks if stack.interpreter]
+    where, pythons = request.where, [stack.python for stack in request.stacks if stack.python]
     return PrefixLauncher(where.launcher, pythons, ClusterSettings.of(where.settings))
 
 
