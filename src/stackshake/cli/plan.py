@@ -1,5 +1,7 @@
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from stackshake.cli import options
 
@@ -20,8 +22,20 @@ def _shown(stack: "Stack") -> dict[str, str]:
     return {key: value for key, value in given.items() if value}
 
 
-def command(file: options.File = None, only: options.Only = None, as_json: options.Json = False) -> None:
+def command(
+    file: options.File = None,
+    only: options.Only = None,
+    as_json: options.Json = False,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the file's JSON schema, for editors.")
+    ] = False,
+) -> None:
     """List the stacks and pairs of a matrix file. Offline, and without Docker."""
+    if schema:
+        from stackshake.matrix.schema import matrix_schema
+
+        print(json.dumps(matrix_schema(), indent=1))
+        return
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
     from stackshake.matrix.warnings import warnings_of

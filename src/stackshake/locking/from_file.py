@@ -177,7 +177,13 @@ class _FileLock:
     def _as_preferences(self, stack: Stack, terms: Request) -> tuple[Stack, Request]:
         """The same, with each exact pin free to move where the stack's own keys need that."""
         pins = {each.name: each.exact for each in self._listed() if each.exact and not self._gives_way(each)}
-        pins = {name: version for name, version in pins.items() if name not in _names(self._overrides)}
+        # Another vLLM or framework would be another stack, unless what the stack names brings it along.
+        brought = {key for own in self._stack.versions for key in COMPONENTS[own].brings}
+        fixed = {
+            *map(distribution, set(components.packages()) - brought - {"transformers"}),
+            *_names(self._overrides),
+        }
+        pins = {name: version for name, version in pins.items() if name not in fixed}
         loose = [
             each for each in self._requirements if each.name in pins and not _WITH_TORCH.fullmatch(each.name)
         ]

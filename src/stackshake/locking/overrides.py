@@ -17,6 +17,11 @@ def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
             names.update(COMPONENTS[key].wheels_among(lock.packages))
     if stack.force:
         names.update(stack.named)
+    if file := stack.requirements:
+        forced = (
+            each for each in (*file.requirements, *file.constraints) if each.specifier or each.is_direct
+        )
+        names.update(each.likely_name for each in (*file.overrides, *(forced if stack.force else ())))
     if stack.accelerator == "ascend":
         recipe = recipes.plugin_recipes().get(lock.packages.get("vllm-ascend", ""))
         names.update(map(package_name, recipe.overrides if recipe else ()))

@@ -58,6 +58,11 @@ def _axes() -> dict[str, Callable[[str], str]]:
     return {key: partial(values.version, key) for key in components.axes()} | _CHOICES
 
 
+def axis_keys() -> tuple[str, ...]:
+    """The keys of a stack at which a list is an axis."""
+    return tuple(_axes())
+
+
 def stack_keys() -> tuple[str, ...]:
     """Every key that an item under `stacks:` may have."""
     return (*_axes(), *_SINGLES, "packages", "env", "template", "extras")

@@ -10,6 +10,8 @@ import pytest
 import uv
 
 from local_index import LocalIndex, make_wheel, source_tree
+from stackshake.bisection.variants import with_release
+from stackshake.locking.overrides import overridden
 from stackshake.locking.store import LockStore
 from stackshake.matrix.load import load_matrix
 from stackshake.pipeline.installer import Installer
@@ -96,7 +98,9 @@ def test_pins_that_conflict_are_named_with_their_lines_and_can_be_forced(locked)
         done.code == 1
         and "needs nvidia-nccl-cu12 2.27.3, not 2.26.2 (r.txt, line 2; r.txt, line 3)" in done.output
     )
-    holds(locked(text, "force: true").lock, nvidia_nccl_cu12="2.26.2", torch="2.8.0")
+    lock = locked(text, "force: true").lock
+    holds(lock, nvidia_nccl_cu12="2.26.2", torch="2.8.0")
+    assert "nvidia-nccl-cu12" in overridden(load_matrix().stacks[0], lock)
 
 
 def test_a_key_wins_over_the_file_and_moves_only_what_it_must(locked):
@@ -107,6 +111,22 @@ def test_a_key_wins_over_the_file_and_moves_only_what_it_must(locked):
     assert "the stack's own keys decide: vllm==0.10.0 (now 0.11.0)" in done.output
     assert all(
         f"{pin} (now " in done.output for pin in ("torch==2.7.1", "cu12==2.26.2", "transformers==4.53.0")
+    )
+
+
+def test_a_key_never_moves_the_files_vllm(locked, index):
+    index.add("trl", "0.27.0", ["torch>=2.8"])
+    done = locked("vllm==0.10.0\ntrl==0.26.0", "trl: 0.27.0")
+    assert done.code == 1 and "0.10.0 needs torch 2.7.1" in done.output
+
+
+@pytest.mark.parametrize(("key", "release"), [("torch", "2.8.0"), ("transformers", "5.0.0")])
+def test_bisect_changes_one_package_of_a_file(locked, key, release):
+    lock = locked("vllm==0.10.0\ntorch==2.7.1\nnvidia-nccl-cu12==2.26.2\ntransformers==4.53.0").lock
+    stack = with_release(load_matrix().stacks[0], lock, key, release)
+    varied = LockStore(Path("elsewhere")).ensure(stack, lock.target, Progress())
+    assert varied.packages == lock.packages | {key: release} | (
+        {"nvidia-nccl-cu12": "2.27.3"} if key == "torch" else {}
     )
 
 
@@ -202,7 +222,9 @@ def test_a_uv_lock_is_kept_whole(run, index):
 def test_a_projects_overrides_apply(locked):
     text = '[project]\ndependencies = ["vllm==0.11.0"]\n'
     text += '[tool.uv]\noverride-dependencies = ["transformers==4.53.0"]'
-    holds(locked(text, name="pyproject.toml").lock, vllm="0.11.0", transformers="4.53.0")
+    lock = locked(text, name="pyproject.toml").lock
+    holds(lock, vllm="0.11.0", transformers="4.53.0")
+    assert "transformers" in overridden(load_matrix().stacks[0], lock)
 
 
 def test_condas_own_pins_are_kept_or_named(locked, index):

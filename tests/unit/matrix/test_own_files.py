@@ -67,7 +67,7 @@ git+ssh://git@git.example/rl/DeepSpeed.git
     assert "hunter22" not in repr(stack) + json.dumps(stack.entry())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows_means_the_same(load, encoding):
     text = f"vllm==0.11.0 \\\n  --hash=sha256:{HASH}\n# é\ntrl\n"
     plain = load("requirements: r.txt", {"r.txt": text}).entry()
@@ -174,7 +174,7 @@ def test_a_conda_environment_wins_over_defaults_and_not_over_keys(load):
         ("r.txt", "-r https://me:hunter22@files.example/r.txt", "line 1: .*keep a copy"),
         ("r.txt", "<<<<<<< HEAD", "r.txt, line 1: "),
         ("r.txt", "# nothing", "r.txt, line 1: the file lists no package"),
-        ("r.txt", b"torch\n\xff\xfa", "r.txt, line 2: not UTF-8"),
+        ("r.txt", b"torch\n\xff\xfa", "r.txt, line 2: cannot read"),
         ("pyproject.toml", "[project]\nname = rl\n", "pyproject.toml, line 2: not valid TOML"),
         ("pyproject.toml", '[project]\ndependencies = [\n"torch",\n"vllm 1",\n]', "pyproject.toml, line 4: "),
         (

@@ -31,14 +31,12 @@ def read_text(path: Path, asked_at: str = "") -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of 32 MiB")
-        return str(pip.auto_decode(data))
     except OSError as error:
         raise InputError(f"{asked_at}{asked_at and ': '}cannot read {path}: {error.strerror}") from None
-    except (UnicodeError, LookupError) as error:
-        number = data[: getattr(error, "start", 0)].count(b"\n") + 1
-        raise InputError(f"{path}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of 32 MiB")
+    # PowerShell writes UTF-16. Text in any other encoding belongs in comments, where it does no harm.
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
 class Collector:
@@ -166,20 +164,20 @@ class Collector:
         if parts.scheme.startswith("git+") or (parts.scheme in ("http", "https") and ARCHIVE.search(target)):
             into.append(replace(listed, url=_checked(location)))
         elif parts.scheme in ("", "file"):
-            self._add_local(
-                listed, self._find(target, folder), os.path.isabs(target) and bool(parts.scheme), into
-            )
+            by_freeze = os.path.isabs(target) and bool(parts.scheme or not ARCHIVE.search(target))
+            self._add_local(listed, self._find(target, folder), by_freeze, into)
         else:
             raise ValueError("a URL names a .whl, .tar.gz or .zip file, or a git+ repository")
 
     def _add_local(self, listed: Listed, path: Path, by_freeze: bool, into: list[Listed]) -> None:
-        """`pip freeze` writes a file: URL for whatever conda or a build installed, though it is long gone."""
+        """`pip freeze` writes the path of whatever conda or a build installed, though it is long gone."""
         if path.is_file() and ARCHIVE.search(path.name):
             into.append(replace(listed, path=path))
         elif path.is_dir():
             self.projects.append((path, listed))
         elif by_freeze:
-            self.leave_out(listed, "the file that it was installed from is not on this machine")
+            name = listed.name or canonicalize_name(path.name)
+            self.leave_out(replace(listed, name=name), "what it was installed from is not on this machine")
         else:
             raise ValueError(f"no wheel, source archive or folder {self.place(path)}")
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from stackshake.errors import InputError
 from stackshake.matrix.environments.model import EnvironmentFile
 from stackshake.matrix.environments.pip_files import Collector, read_text
@@ -54,4 +56,6 @@ def _add_projects(found: Collector) -> None:
         if (folder / "pyproject.toml").is_file() and not found.is_lock:
             name = add_pyproject(found, folder / "pyproject.toml", listed.extras, included=True) or name
         rest = "what it depends on is installed" if len(found.requirements) > before else "name a wheel of it"
-        found.leave_out(replace(listed, name=name or folder.name), f"a folder cannot be pinned; {rest}")
+        found.leave_out(
+            replace(listed, name=name or canonicalize_name(folder.name)), f"a folder cannot be pinned; {rest}"
+        )
