@@ -70,3 +70,18 @@ def table():
             else:
                 cells.append(pair(name, server, **dated))
     return cells
+
+
+def lookalikes():
+    """Stacks of one vLLM that differ in a component, a package that one names, or one that none does."""
+    usual = {"transformers": "4.57.1", "numpy": "2.2.6", "six": "1.17.0", "nvidia-nccl-cu12": "2.27.3"}
+    changes = {"a": {}, "b": {"transformers": "5.0.0"}, "c": {"peft": "0.17.0"}, "d": {"numpy": "2.3.0"}}
+    entries = {"c": {"packages": ["peft"]}}
+    return [
+        stack(
+            name,
+            versions={"vllm": "0.11.0", "torch": "2.8.0"},
+            sides={"stack": Side(stack=name, entry=entries.get(name, {}), packages=usual | changed)},
+        )
+        for name, changed in changes.items()
+    ]

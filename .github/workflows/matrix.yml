@@ -4,6 +4,8 @@
 #   STACKSHAKE_GPU_LABELS  labels of your self-hosted NVIDIA runners, such as "gpu"; "a100; h100" for two kinds
 #   STACKSHAKE_NPU_LABELS  the same for Ascend runners
 #   STACKSHAKE_SHARDS      jobs for each kind of runner
+#   STACKSHAKE_CANDIDATE   a stack to gate against STACKSHAKE_PRODUCTION, which is "production" by default
+#   STACKSHAKE_ALLOW_PREDICTED  "true" lets only measured failures close the gate
 # Without labels, GitHub's own runners run the probes that need no card, and nothing waits for a runner.
 name: matrix
 
@@ -201,14 +203,35 @@ jobs:
           path: ${{ runner.temp }}/baseline.json
           key: stackshake-baseline-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: stackshake-baseline-
+      # Every answer but go fails the job: hold and together with exit 1, no-evidence with 3.
       - name: Compare with the last run
         if: ${{ !cancelled() && steps.baseline.outputs.cache-matched-key }}
-        run: stackshake diff "$RUNNER_TEMP/baseline.json" "$RUNNER_TEMP/results" --markdown >> "$GITHUB_STEP_SUMMARY"
+        env:
+          ALLOW_PREDICTED: ${{ vars.STACKSHAKE_ALLOW_PREDICTED == 'true' && 'yes' || '' }}
+        run: |
+          stackshake diff "$RUNNER_TEMP/baseline.json" "$RUNNER_TEMP/results" ${ALLOW_PREDICTED:+--allow-predicted} --markdown > "$RUNNER_TEMP/runs.md" || code=$?
+          cat "$RUNNER_TEMP/runs.md" >> "$GITHUB_STEP_SUMMARY"
+          tail -n 1 "$RUNNER_TEMP/runs.md"
+          exit "${code:-0}"
+      - name: Gate the candidate
+        if: ${{ !cancelled() && steps.publish.outcome == 'success' && vars.STACKSHAKE_CANDIDATE }}
+        env:
+          PRODUCTION: ${{ vars.STACKSHAKE_PRODUCTION || 'production' }}
+          CANDIDATE: ${{ vars.STACKSHAKE_CANDIDATE }}
+          ALLOW_PREDICTED: ${{ vars.STACKSHAKE_ALLOW_PREDICTED == 'true' && 'yes' || '' }}
+        run: |
+          stackshake diff "$RUNNER_TEMP/results" --from "$PRODUCTION" --to "$CANDIDATE" ${ALLOW_PREDICTED:+--allow-predicted} --markdown > "$RUNNER_TEMP/gate.md" || code=$?
+          cat "$RUNNER_TEMP/gate.md" >> "$GITHUB_STEP_SUMMARY"
+          tail -n 1 "$RUNNER_TEMP/gate.md"
+          exit "${code:-0}"
       # Only the default branch moves the baseline, so that a second push cannot hide a branch's regression.
       - name: Keep these results for the next run
         id: keep
         if: ${{ !cancelled() && steps.publish.outcome == 'success' && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
-        run: cp "$RUNNER_TEMP/site/compatibility.json" "$RUNNER_TEMP/baseline.json"
+        # Results that measured nothing are no evidence even against themselves, and do not become the baseline.
+        run: |
+          stackshake diff "$RUNNER_TEMP/results" "$RUNNER_TEMP/results" > /dev/null
+          cp "$RUNNER_TEMP/site/compatibility.json" "$RUNNER_TEMP/baseline.json"
       - uses: actions/cache/save@v4
         if: ${{ !cancelled() && steps.keep.outcome == 'success' }}
         with:

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from made_up_results import pair, probes, stack, table
+from made_up_results import lookalikes, pair, probes, stack, table
 from stackshake.site.folder import write_folder
 from stackshake.site.publish import site_files
 
@@ -145,3 +145,23 @@ def test_hostile_text_runs_nothing(visit, either_size):
     page.click(".card > a")
     expect(page.locator("article:visible pre")).to_have_text(text)
     assert page.evaluate("[window.ran, document.images.length]") == [None, 0]
+
+
+@pytest.mark.parametrize(
+    ("query", "stacks", "told"),
+    [
+        ("numpy==2.3", "d", "numpy 2.3.0"),
+        ("Transformers 5", "b", "transformers 5.0.0"),
+        ("peft", "c", "peft 0.17.0"),
+        ("six", "abcd", "six 1.17.0"),
+        ("nvidia-nccl-cu12", "abcd", "nvidia-nccl-cu12 2.27.3"),
+        ("nvidia_nccl_cu12 2.27 numpy2.3", "d", "nvidia-nccl-cu12 2.27.3"),
+    ],
+)
+def test_the_filter_can_be_asked_about_any_package(visit, query, stacks, told):
+    page = visit(cells=lookalikes())
+    page.fill("[name=q]", query)
+    rows = page.locator(".stacks tbody tr:visible").all()
+    assert "".join(row.get_attribute("data-stack") for row in rows) == stacks
+    assert all(told in row.inner_text() for row in rows)
+    assert "was not tested" not in page.inner_text("#answer")

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from made_up_results import pair, stack
 from stackshake.fleet.coverage import cover
-from stackshake.matrix.model import Pair, Selection, Stack
+from stackshake.matrix.model import Matrix, Pair, Selection, Stack
 from stackshake.results.merge import merge
 from stackshake.results.model import Side
 
@@ -40,3 +40,17 @@ def test_without_a_lock_the_matrix_entry_must_agree():
 def test_a_runner_of_the_other_accelerator_does_not_answer_for_a_missing_shard():
     plan = Selection(stacks=(replace(A, accelerator="ascend"),))
     assert len(cover([stack("a", "untested", accelerator="ascend")], plan, {}).missing) == 1
+
+
+def test_a_result_with_no_hash_of_its_setup_must_show_the_topology_and_the_probes(tmp_path):
+    own = tmp_path / "mine.py"
+    own.write_text("def run(rank):\n    assert rank\n")
+    cells = [stack("a", inputs="x86"), pair("a", "a", inputs="both", topology="two-hosts")]
+
+    def standing(**settings):
+        matrix = Matrix(folder=tmp_path, stacks=PLAN.stacks, pairs=PLAN.pairs, **settings)
+        return [cell.id for cell in cover(cells, PLAN, INPUTS, matrix).found]
+
+    assert standing() == standing(probes=("engine",)) == ["a", "a+a"]  # with no vLLM, `engine` is not due
+    assert standing(topology="one-host") == ["a"]
+    assert standing(probe_files=(own,)) == ["a+a"]

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from made_up_results import stack, write
+from made_up_results import pair, stack, write
 from stackshake.fleet.workflow import own_workflow, user_workflow
+from stackshake.results.model import Prediction
 from stackshake.results.store import load_results
 from stackshake.util import resources
 
@@ -82,3 +83,31 @@ def test_a_missing_shard_is_published_as_untested_and_fails_the_diff(tmp_path):
     assert {cell.id: cell.verdict for cell in published} == {"a": "pass", **untested}
     assert run_step(tmp_path, "report", "Compare", GITHUB_STEP_SUMMARY="summary").returncode == 1
     assert "| b | pass → untested | no shard reported this cell" in (tmp_path / "summary").read_text()
+
+
+@pytest.mark.parametrize(
+    ("candidate", "waiver", "code", "answer"),
+    [
+        ("error", "", 3, "No evidence"),
+        ("partial", "", 1, "upgrade both sides together"),
+        ("partial", "yes", 0, "No regression"),
+    ],
+)
+def test_the_gates_answer_reaches_the_log_the_summary_and_the_exit_code(
+    tmp_path, candidate, waiver, code, answer
+):
+    rule = Prediction(probe="nccl", failure="nccl-version-mismatch", detail="two NCCLs")
+    mixed = pair("a", "b", candidate, predictions=(rule,) * (candidate == "partial"))
+    write(tmp_path / "temp/results/r.json", stack("a", "partial"), stack("b", candidate), mixed)
+    env = {"PRODUCTION": "a", "CANDIDATE": "b", "ALLOW_PREDICTED": waiver, "GITHUB_STEP_SUMMARY": "summary"}
+    done = run_step(tmp_path, "report", "Gate", **env)
+    assert done.returncode == code
+    assert answer in done.stdout and answer in (tmp_path / "summary").read_text()
+
+
+@pytest.mark.parametrize(("verdict", "kept"), [("fail", True), ("error", False)])
+def test_a_run_that_measured_nothing_does_not_become_the_baseline(tmp_path, verdict, kept):
+    for path in ("temp/results/r.json", "temp/site/compatibility.json"):
+        write(tmp_path / path, stack("a", verdict))
+    done = run_step(tmp_path, "report", "Keep")
+    assert (done.returncode == 0, (tmp_path / "temp/baseline.json").exists()) == (kept, kept)

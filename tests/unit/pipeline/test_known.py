@@ -2,9 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from stackshake.matrix.model import KnownFailure
-from stackshake.pipeline.known import exit_code, with_known
+from stackshake.matrix.model import KnownFailure, Matrix
+from stackshake.pipeline.known import exit_code, known_alone, left_out, with_known
+from stackshake.pipeline.obstacles import broken_pair
+from stackshake.pipeline.recorder import CellRecorder
+from stackshake.probing.values import ProbeOptions
 from stackshake.results.model import Cell, Hardware, ProbeResult
+from stackshake.results.store import load_results
 
 GPUS = Hardware(accelerator="cuda", count=2)
 
@@ -68,3 +72,41 @@ def test_one_that_passes_is_pointed_out_once():
 )
 def test_exit_codes(cells, usual, required):
     assert (exit_code(cells)[0], exit_code(cells, require_pass=True)[0]) == (usual, required)
+
+
+def test_a_known_failure_stops_no_pair_and_excuses_only_itself_there():
+    abi = ProbeResult(name="abi", status="fail", failure="abi-mismatch")
+    side = with_known(stack("fail", abi, failed("gloo")), known("abi") + known("gloo"))
+    assert broken_pair([side, stack("partial")]) is None
+    assert broken_pair([with_known(side, known("abi")), side]).verdict == "untested"
+
+    def code(verdict, *probes):
+        of_sides = known_alone([side, None])
+        cell = stack(
+            verdict, *left_out(of_sides), *probes, kind="pair", trainer="a", server="b", hardware=GPUS
+        )
+        return exit_code([with_known(cell, [], of_sides)], require_pass=verdict != "fail")[0]
+
+    assert code("partial", ProbeResult(name="store", status="pass")) == 0
+    assert code("partial", ProbeResult(name="nccl", status="untested")) == 1
+    assert code("fail", replace(abi, name="protocol")) == 0
+    assert code("fail", replace(abi, name="protocol", failure="protocol-mismatch")) == 1
+
+
+@pytest.mark.parametrize(
+    ("attempt", "replaces"),
+    [
+        (stack("untested"), False),
+        (stack("error"), False),
+        (stack("partial", ProbeResult(name="nccl", status="untested", detail="the cards are busy")), False),
+        (stack("partial", ProbeResult(name="nccl", status="pass")), True),
+        (stack("untested", inputs="other"), True),
+    ],
+)
+def test_what_did_not_look_for_a_stored_failure_does_not_replace_it(tmp_path, attempt, replaces):
+    records = CellRecorder(tmp_path, Matrix(folder=tmp_path, stacks=()), ProbeOptions(), ())
+    records.save(stack("fail", failed("nccl")))
+    records.save(attempt)
+    assert [cell.verdict for cell in load_results([tmp_path]).cells] == [
+        attempt.verdict if replaces else "fail"
+    ]

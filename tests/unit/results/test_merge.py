@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from made_up_results import A100, H100, pair, stack, write
-from stackshake.results.merge import current, merge
+from stackshake.results.merge import current, merge, retire
 from stackshake.results.model import MEASURED, Hardware, Side
-from stackshake.results.store import load_cell, load_results
+from stackshake.results.store import load_cell, load_results, save_cell
 
 EARLY, LATE = "2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z"
 
@@ -109,3 +109,14 @@ def test_with_a_matrix_file_results_for_other_versions_are_set_aside(cli, tmp_pa
     assert cli("merge", shard, "-f", "matrix.yaml", "--only", "a", "--out", "out").returncode == 0
     assert {c.id: c.verdict for c in load_results([tmp_path / "out"]).cells} == {"a": "untested", "b": "pass"}
     assert [cell.id for cell in load_results([tmp_path / "out/.outdated"]).cells] == ["a"]
+
+
+def test_retiring_loses_no_result_and_leaves_other_files_alone(tmp_path):
+    mine = write(tmp_path / "last-week.json", stack("gone"))
+    for cell in (stack("a"), stack("hang", kind="drill")):
+        save_cell(tmp_path, cell)
+    for verdict in ("pass", "fail"):
+        save_cell(tmp_path, stack("gone", verdict))
+        assert [cell.id for cell in retire(tmp_path, {("stack", "a")})] == ["gone"]
+    assert sorted(cell.verdict for cell in load_results([tmp_path / ".outdated"]).cells) == ["fail", "pass"]
+    assert mine.exists() and len(list(tmp_path.glob("*.json"))) == 3

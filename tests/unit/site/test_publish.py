@@ -1,13 +1,18 @@
 import json
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
+from functools import reduce
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 from xml.etree import ElementTree
 
 import jsonschema
 import pytest
 
-from made_up_results import H100, pair, probes, stack, table, write
+from made_up_results import H100, lookalikes, pair, probes, stack, table, write
 from stackshake.catalogue import signatures
-from stackshake.results.model import Hardware
+from stackshake.results.model import TOO_DEEP, Cell, Hardware, Prediction, ProbeResult
+from stackshake.results.store import load_results, save_cell
+from stackshake.site.page import ASSETS
 from stackshake.site.publish import site_files
 from stackshake.site.table import arrange, excerpt
 
@@ -169,3 +174,64 @@ def test_a_probe_that_passed_on_cpu_says_so_in_the_table():
     files = site_files([stack("a", "partial", probes=(on_cpu,))], "")
     assert "✓ pass on CPU |" in files["compatibility.md"]
     assert "<small>on CPU</small></td>" in files["index.html"]
+
+
+def test_the_schema_has_every_field_of_the_result_types_with_its_type():
+    schema = json.loads((ASSETS / "compatibility.schema.json").read_text())
+
+    def check(kind, node):
+        node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+        origin, arguments = get_origin(kind), get_args(kind)
+        if is_dataclass(kind):
+            hints = get_type_hints(kind)
+            assert node["properties"].keys() - (published_only if kind is Cell else set()) == hints.keys()
+            for name, hint in hints.items():
+                check(hint, node["properties"][name])
+        elif origin is Literal:
+            assert node["enum"] == list(arguments)
+        elif origin is tuple:
+            assert node["type"] == "array"
+            check(arguments[0], node["items"])
+        elif origin is Mapping:
+            assert node["type"] == "object"
+            if arguments[1] is not Any:
+                check(arguments[1], node["additionalProperties"])
+        else:
+            names = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+            assert node["type"] == ([names[each] for each in arguments] or names[kind])
+
+    published_only = records([stack("a")])[0].keys() - get_type_hints(Cell).keys()
+    assert published_only <= schema["$defs"]["cell"]["properties"].keys()
+    check(Cell, schema["$defs"]["cell"])
+
+
+@pytest.mark.parametrize("write_it", [save_cell, lambda folder, cell: write(folder / "r.json", cell)])
+def test_deeply_nested_data_is_cut_and_the_result_stays_sound(tmp_path, write_it):
+    data = reduce(lambda inner, _: {"in": [inner]}, range(40), {})
+    write_it(tmp_path, stack("a", probes=(ProbeResult(name="mine", status="pass", data={"top": 1, **data}),)))
+    loaded = load_results([tmp_path])
+    assert not loaded.damaged
+    assert records(loaded.cells)[0]["probes"][0]["data"]["top"] == 1
+    assert TOO_DEEP in str(loaded.cells[0].probes[0].data)
+
+
+@pytest.mark.parametrize("name", ["index.html", "compatibility.md"])
+def test_a_row_has_the_versions_that_differ_and_those_asked_for(name):
+    def rows(*asked):
+        return [
+            row for row in site_files(lookalikes(), "", asked)[name].splitlines() if "vllm 0.11.0 ·" in row
+        ]
+
+    shown = "\n".join(rows())
+    for text in ("· transformers 4.57.1", "· transformers 5.0.0", "· peft 0.17.0", "· numpy 2.3.0"):
+        assert text in shown
+    assert "· six" not in shown
+    assert all("· six 1.17.0" in row and "· ray absent" in row for row in rows("six", "ray"))
+
+
+@pytest.mark.parametrize("name", ["index.html", "compatibility.md"])
+def test_a_prediction_is_called_one_once(name):
+    rule = Prediction(probe="nccl", failure="x", detail="predicted to fail: two NCCLs")
+    text = site_files([pair("a", "b", "partial", predictions=(rule,))], "")[name]
+    (told,) = (row for row in text.splitlines() if "two NCCLs" in row)
+    assert told.lower().count("predicted") == told.count("fail") == 1
