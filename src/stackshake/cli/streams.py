@@ -20,11 +20,11 @@ class _Output(io.FileIO):
 
 
 def prepare_streams() -> None:
-    """Replace this process's `sys.stdout` and `sys.stderr`, and open any stream that it started without."""
+    """Replace this process's `sys.stdout` and `sys.stderr`, and open either if it started without."""
     codecs.register_error("stackshake", _nearest_ascii)
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        stream = getattr(sys, name) or open(os.devnull, mode)  # noqa: SIM115
-        if mode == "w" and stream is getattr(sys, f"__{name}__"):
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        if stream is getattr(sys, f"__{name}__"):
             stream.flush()
             stream = io.TextIOWrapper(
                 io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False)),

@@ -155,14 +155,14 @@ def _notes(judged: Sequence[Change]) -> Iterator[str]:
         yield f"If {added[0]} replaces {gone[0]}, compare the two: add --from {gone[0]} --to {added[0]}."
 
 
-def hold(blocking: Sequence[Change]) -> str:
-    """The sentence that holds an upgrade, with the most telling of its causes."""
+def hold(blocking: Sequence[Change], decisive: Sequence[Change] = ()) -> str:
+    """The sentence that holds an upgrade, with the most telling of its `decisive` causes, or of all."""
     worse = sum(change.direction != "lost" for change in blocking)
     lost = len(blocking) - worse
     totals = [f"{count(worse, 'cell')} got worse"] * bool(worse)
     totals += [f"{count(lost, 'cell')} lost coverage"] * bool(lost)
     in_all = f" In all, {' and '.join(totals)}." * (len(blocking) > 1)
-    return f"Hold the upgrade: {most_telling(blocking).cause}.{in_all}"
+    return f"Hold the upgrade: {most_telling(decisive or blocking).cause}.{in_all}"
 
 
 def most_telling(changes: Iterable[Change]) -> Change:

@@ -63,13 +63,19 @@ def untested_in(cells: Iterable[Cell]) -> list[Untested]:
     cells = list(cells)
     at_home = {cell.id for cell in cells if not is_foreign(cell)}
     reasons: dict[str, dict[str, None]] = {}
+    blocked: list[Untested] = []
     for cell in cells:
         if ran(cell):
-            for probe in (probe for probe in cell.probes if probe.status == "untested"):
+            unrun = [probe for probe in cell.probes if probe.status == "untested"]
+            for probe in (probe for probe in unrun if not probe.blocked_by):
                 reasons.setdefault(probe.detail, {})[probe.name] = None
+            # What a failure kept from running is missing in this cell alone.
+            if after := [probe for probe in unrun if probe.blocked_by]:
+                what = f"{count(len(after), 'probe')} of {cell.id}"
+                blocked.append(Untested(what=(what,), why=after[0].detail))
         elif not is_foreign(cell) or cell.id not in at_home:
             reasons.setdefault(reason(cell) or supported_verdict(cell), {})[cell.id] = None
-    return [Untested(what=tuple(names), why=why) for why, names in reasons.items()]
+    return [Untested(what=tuple(names), why=why) for why, names in reasons.items()] + blocked
 
 
 def _versions(cell: Cell, shown: Sequence[str], asked: Sequence[str]) -> str:

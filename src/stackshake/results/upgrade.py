@@ -96,8 +96,9 @@ class _Upgrade:
             if change.blocks and change.direction == "lost" and not _is_error(change.new)
             if self._was_run(self._target)
         ]
-        if any(change not in self._mixed for change in worse + lost) or (lost and not worse):
-            return "hold", hold(worse + lost)
+        unmixed = [change for change in worse + lost if change not in self._mixed]
+        if unmixed or (lost and not worse):
+            return "hold", hold(worse + lost, unmixed)
         gap = next(self._gaps(), "")
         if worse:
             if not all(ran(change.new) for change in self._own if change.blocks or _is_error(change.new)):
@@ -122,7 +123,8 @@ class _Upgrade:
         if self._unpaired:
             yield f"Not compared, as {target} has no such pair: {', '.join(dict.fromkeys(self._unpaired))}."
         for change in self.changes:
-            for each in change.new.predictions if change.new and not change.predicted else ():
+            told = change.predicted or supported_verdict(change.cell) in BROKEN
+            for each in change.new.predictions if change.new and not told else ():
                 waived = " (waived)" * (self._allow_predicted and each in new_predictions(change))
                 why = prediction_parts(each)[1]
                 yield f"Predicted, not measured: {change.cell.id} fails at {each.probe}{waived}: {why}"

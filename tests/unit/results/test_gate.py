@@ -164,6 +164,11 @@ def test_a_measured_failure_is_not_waived():
     assert compare_stacks(ResultSet(cells), "p", "c", allow_predicted=True).decision == "together"
 
 
+def test_a_hold_names_the_cause_that_upgrading_together_would_not_mend():
+    comparison = compare_stacks(ResultSet(UPGRADES["so does one with a third stack"][1]), "p", "c")
+    assert comparison.answer.startswith("Hold the upgrade: c+s fails at nccl")
+
+
 def test_what_the_runner_missed_before_has_not_got_better():
     comparison = compare_stacks(ResultSet([stack("p", "error"), stack("c")]), "p", "c")
     assert "Got better" not in diff_output.as_text(comparison)

@@ -122,10 +122,13 @@ def _pairs(pairs: Sequence[Cell], width: int) -> Table | None:
     if sum(max(widest, len(name)) + _GAP for name in servers) <= room:
         return grid(trainers, servers, _verdict)
     if set(servers) <= set(trainers) and 1 < len(servers) <= _WIDEST_GRID:
+        servers.sort(key=trainers.index)
         rows = [f"{number} {name}" for number, name in enumerate(trainers, 1)]
         columns = [str(trainers.index(name) + 1) for name in servers]
         if len(servers) * (widest + _GAP) <= room:
             return grid(rows, columns, _verdict)
+        if len(servers) * (max(len(cell.verdict) for cell in pairs) + _GAP) <= room:
+            return grid(rows, columns, lambda cell: Text(cell.verdict, _verdict(cell).style))
         table = grid(rows, columns, lambda cell: Text(VERDICTS[cell.verdict][0], _verdict(cell).style))
         table.padding = (0, 0)
         table.caption = ", ".join(dict.fromkeys(f"{VERDICTS[c.verdict][0]} {c.verdict}" for c in pairs))
