@@ -17,7 +17,7 @@
 #   "uv==0.13.15",
 # ]
 # ///
-"""`nox -s matrix`, `repro` and `publish` run the product; `unit`, `tests`, `lint` and `bench` check it.
+"""`nox -s matrix`, `repro`, `publish` and `hardware` run the product. The other sessions check it.
 
 nox installs the list above by itself where it is missing. It is that of pyproject.toml, and a test says so.
 """
@@ -58,6 +58,12 @@ def repro(session: nox.Session) -> None:
 def publish(session: nox.Session) -> None:
     """Write the compatibility table as a site, Markdown, JSON and badges."""
     forward(session, "publish")
+
+
+@nox.session(venv_backend="none", default=False)
+def hardware(session: nox.Session) -> None:
+    """Run all that this machine's cards allow, and write one file to attach to a report."""
+    forward(session, "hardware")
 
 
 @nox.session

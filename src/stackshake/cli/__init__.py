@@ -21,6 +21,7 @@ COMMANDS = {
     "matrix": "Lock, build, probe and record each stack and pair.",
     "doctor": "Probe an environment that exists, and print its version string.",
     "drill": "Cause known faults on purpose, and show that the probes name them.",
+    "hardware": "Run all that this machine's cards allow, and write one file to attach to a report.",
     "explain": "Read versions and failures from a bug report. Offline.",
     "repro": "Rebuild and probe the environment of a bug report.",
     "publish": "Write the compatibility table as a site, Markdown, JSON and badges.",
@@ -70,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):
-        rows = "".join(f"  {command:<9}{summary}\n" for command, summary in COMMANDS.items())
+        rows = "".join(f"  {command:<10}{summary}\n" for command, summary in COMMANDS.items())
         print(
             f"Usage: stackshake COMMAND [ARGS]...\n\nCommands:\n{rows}\nstackshake COMMAND --help says more."
         )
