@@ -5,15 +5,13 @@ import sys
 
 import pytest
 
-from sites import STACK_ENV, Site, bare_plan, lacking
-from stackshake.errors import RunnerError
-from stackshake.runtimes.docker.bases import Bases
+from sites import STACK_ENV, Site, bare_plan
+from small_runs import BASE
 from stackshake.runtimes.docker.container import ContainerEnvironment
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.host import LocalLauncher
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
-from stackshake.util.progress import Progress
 
 SITES = [
     "venv",
@@ -59,23 +57,12 @@ def shell_prefix_site(scratch):
     return behind(["sh", "-c", 'printf Welcome; exec sh -c "$*"', "sh"], scratch)
 
 
-@pytest.fixture(scope="session")
-def usual_base():
-    """The id of an image with a Python, on the machine's own engine."""
-    try:
-        engine = Engine()
-    except RunnerError as error:
-        lacking(str(error))
-    yield Bases(engine, Progress()).plain.id
-    engine.close()
-
-
 @pytest.fixture
-def docker_site(usual_base):
-    engine = Engine()
-    network = engine.network(internal=True)
+def docker_site(engine):
+    own = Engine(engine.url)
+    network = own.network(internal=True)
     environment = ContainerEnvironment(
-        engine=engine, image=usual_base, python="python3", accelerator="cuda", env=STACK_ENV
+        engine=own, image=BASE, python="python3", accelerator="cuda", env=STACK_ENV
     )
-    yield Site(environment, lambda: Engine().api.containers(filters={"network": network}))
-    engine.close()
+    yield Site(environment, lambda: engine.client.api.containers(filters={"network": network}))
+    own.close()
