@@ -9,8 +9,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from inside.distributions import owner, source_of
-from inside.rank import ProbeFailure, Rank, Skipped
+from inside.distributions import is_standard, owner, source_of
+from inside.rank import ProbeFailure, Rank, RunnerFault, Skipped
 
 # What healthy packages say where the sandbox has no such thing.
 _LACKS = {
@@ -103,12 +103,18 @@ def mismatch(error: BaseException) -> str:
     return ""
 
 
-def _not_installed(error: BaseException) -> str:
-    """A sentence with the module that is missing and the package that imports it, or nothing."""
+def _origin(error: BaseException) -> ProbeFailure | None:
+    """Any other error of a package's, with the package and module in which it began."""
     first = list(_causes(error))[-1]
-    if not (isinstance(first, ModuleNotFoundError) and first.name and (frames := _frames(first))):
-        return ""
-    return f"{owner(frames[0][0])} imports {first.name}, which is not installed (in {frames[0][0]})"
+    # The worker tells a fault of the machine by the error's type.
+    if isinstance(first, (OSError, MemoryError, RunnerFault)) or not (frames := _frames(first)):
+        return None
+    module = next((module for module, _ in frames if not is_standard(module)), frames[0][0])
+    if isinstance(first, ModuleNotFoundError) and first.name:
+        sentence = f"{owner(module)} imports {first.name}, which is not installed (in {module})"
+        return ProbeFailure("import-error", sentence)
+    # Without an id, the host looks the text up among the known failures.
+    return ProbeFailure("", f"in {module} of {owner(module)}: {type(first).__name__}: {first}")
 
 
 def _lost_attribute(error: BaseException, frames: list[tuple[str, str]]) -> tuple[str, str] | None:
@@ -151,8 +157,8 @@ def loading(rank: Rank, what: str) -> Iterator[None]:
                 raise Skipped(f"{what} needs {missing}") from None
             if sentence := mismatch(error):
                 raise ProbeFailure("api-mismatch", sentence) from error
-            if sentence := _not_installed(error):
-                raise ProbeFailure("import-error", sentence) from error
+            if failure := _origin(error):
+                raise failure from error
             raise
 
 

@@ -36,7 +36,7 @@ def tokenizer(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
 
 def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
     """Each framework's entry points load and fit their engine. None if the stack has no framework."""
-    frameworks = _in_use(side)
+    frameworks = [each for key, each in FRAMEWORKS.items() if side.has(key) and key not in beneath(side)]
     # One process for each role, as in a real run: a trainer's patches must not mend its server.
     processes = [
         (each, entries)
@@ -61,13 +61,11 @@ def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
     return replace(result, data={**result.data, "loaded": loaded, "calls": calls})
 
 
-def _in_use(side: ForkServer) -> list[Framework]:
-    """Those that the stack has, less any that is there only because another is built on it."""
+def beneath(side: ForkServer) -> set[str]:
+    """The keys of the trainers that are there only because another is built on them, as TRL for ms-swift."""
     present = [each for each in FRAMEWORKS.values() if each.entry_points and side.has(each.key)]
-    beneath = {key for each in present for key in each.builds_on}
-    return [
-        each for each in present if each.key not in beneath or distribution(each.key) in side.subject.named
-    ]
+    used = {key for each in present for key in each.builds_on} & {each.key for each in present}
+    return {key for key in used if distribution(key) not in side.subject.named}
 
 
 def _applies(side: ForkServer, owner: Framework, entry: EntryPoint, role: str) -> bool:

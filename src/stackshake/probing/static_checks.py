@@ -82,6 +82,7 @@ def _sorted_out(
     """The unmet requirements that are faults of the stack, and notes on the others."""
     subject = side.subject
     own = {*map(distribution, components.packages()), *subject.named, *extensions}
+    used = own - set(map(distribution, framework_checks.beneath(side)))
     core = set(map(distribution, components.core()))
     # An accelerator's plugin picks the torch, and leaves out the kernels, that its engine asks for.
     superseded = {
@@ -93,7 +94,7 @@ def _sorted_out(
     faults, overridden, strays, notes = [], [], [], []
     for each in unmet:
         if each.optional:
-            notes += [f"outside its declared range: {each.sentence}"] * (each.package in own)
+            notes += [f"outside its declared range: {each.sentence}"] * (each.package in used)
         elif each.package in superseded or each.target in subject.overridden:
             overridden.append(each.sentence)
         elif each.breaks(own, core):

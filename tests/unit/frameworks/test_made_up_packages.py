@@ -148,6 +148,13 @@ def test_framework(tmp_path, server, status, said):
     assert said in result.detail
 
 
+def test_an_error_is_told_with_the_package_in_which_it_began(tmp_path):
+    changed = {"trl/scripts/vllm_serve.py": "import arrow", "arrow.py": "raise ValueError('needs NumPy 2')"}
+    result, _ = run("framework", with_trl(tmp_path, changed, dists={"arrow": "27.0"}))
+    assert result.failure == "import-error"
+    assert result.detail.endswith("in arrow of arrow 27.0: ValueError: needs NumPy 2")
+
+
 def test_a_trainer_is_not_judged_by_the_server_that_it_never_runs(tmp_path):
     result, _ = run("framework", with_trl(tmp_path, {"trl/scripts/vllm_serve.py": "1 / 0"}, role="trainer"))
     assert (result.status, result.detail) == ("pass", "trl 0.18.2: trainer, client")
