@@ -7,8 +7,17 @@ from stackshake.frameworks.base import Framework
 from stackshake.frameworks.vllm import ENGINE_ENV
 from stackshake.util.versions import predates
 
+# Each cell gets its own `roles` from `endpoints`, so `vllm` only has the fork server import it, where it is.
 PROBES = (
-    ProbeSpec(name="protocol", code="", needs=("store",), ranks=2, deadline=60, client_server=True),
+    ProbeSpec(
+        name="protocol",
+        code="",
+        needs=("store",),
+        ranks=2,
+        vllm=True,
+        deadline=60,
+        client_server=True,
+    ),
     ProbeSpec(
         name="rollout",
         code="",

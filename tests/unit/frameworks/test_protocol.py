@@ -6,7 +6,11 @@ import pytest
 
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.frameworks.protocol import endpoints
+from stackshake.probing.prober import Prober
+from stackshake.probing.values import ProbeOptions
+from stackshake.results.model import Hardware
 from stackshake.util.resources import PROBES
+from stand_ins import small_stack
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(PROBES)
@@ -36,6 +40,16 @@ SWIFT = {**TRL, "ms_swift": "3.10.3"}
 def test_a_client_gets_its_own_frameworks_server_or_the_one_that_is_there(trainer, server, expected):
     found = endpoints(FRAMEWORKS.values(), trainer, server) or ()
     assert " ".join(each.code.removeprefix("frameworks.") for each in found) == expected
+
+
+@pytest.mark.parametrize("without_cann", ["raise ImportError('no libhccl.so')", "raise SystemExit(0)"])
+def test_an_ascend_stack_without_cann_is_untested(tmp_path, without_cann):
+    files = {"vllm/__init__.py": "", "trl/__init__.py": "", "torch_npu/__init__.py": without_cann}
+    subject = small_stack(tmp_path, files=files, dists=TRL, accelerator="ascend")
+    with Prober(Hardware(), ProbeOptions(only=("protocol",))) as prober:
+        (result,) = prober.stack(subject).probes
+    assert result.status == "untested"
+    assert "torch_npu, which does not load here" in result.detail
 
 
 def errors_in(text, prefix=""):
