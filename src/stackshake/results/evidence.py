@@ -1,6 +1,6 @@
 """What an answer of the gate rests on: the results that were compared, and what they could not test."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from stackshake.results.facts import hardware_name, is_foreign, moment, reason, supported_verdict
@@ -9,6 +9,7 @@ from stackshake.results.versions import all_versions, listed, shown_packages
 from stackshake.util.text import count, line
 
 _MOST_STACKS = 6
+_SOURCES = ("image", "base", "dockerfile", "requirements", "interpreter")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +44,15 @@ def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence
     own = {name: [cell for cell in cells if (cell.kind, cell.id) == ("stack", name)] for name in names}
     newest = {name: max(each, key=lambda c: (ran(c), moment(c))) for name, each in own.items() if each}
     shown = shown_packages(list(newest.values()), asked)
-    return [
-        _compared(name, own[name], _versions(newest[name], shown, asked) if name in newest else "no result")
-        for name in names
-    ]
+    settings = {name: _settings(cell) for name, cell in newest.items()}
+    common = set.intersection(*map(set, settings.values())) if len(settings) > 1 else set()
+    contents = {
+        name: ", ".join(
+            [item for item in settings[name] if item not in common] + listed(all_versions(cell), shown, asked)
+        )
+        for name, cell in newest.items()
+    }
+    return [_compared(name, own[name], contents.get(name, "no result")) for name in names]
 
 
 def compared_run(name: str, cells: Sequence[Cell], changed: Sequence[str], asked: Sequence[str]) -> Compared:
@@ -78,10 +84,12 @@ def untested_in(cells: Iterable[Cell]) -> list[Untested]:
     return [Untested(what=tuple(names), why=why) for why, names in reasons.items()] + blocked
 
 
-def _versions(cell: Cell, shown: Sequence[str], asked: Sequence[str]) -> str:
+def _settings(cell: Cell) -> list[str]:
+    """What besides versions can tell a stack from another: its image or files, and its environment."""
     entry = cell.sides["stack"].entry if "stack" in cell.sides else {}
-    image = [f"image {line(str(entry['image']), 120)}"] if "image" in entry else []
-    return ", ".join([*image, *listed(all_versions(cell), shown, asked)])
+    env = entry["env"] if isinstance(entry.get("env"), Mapping) else {}
+    sources = [f"{key} {entry[key]}" for key in _SOURCES if key in entry]
+    return [line(item, 120) for item in (*sources, *(f"{name}={value}" for name, value in env.items()))]
 
 
 def _compared(name: str, cells: Sequence[Cell], contents: str) -> Compared:

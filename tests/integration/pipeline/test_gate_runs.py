@@ -128,3 +128,18 @@ def test_an_edit_to_a_broken_version_holds_the_upgrade(project, stack_python):
         (project.folder / saved).write_text(project.run().stdout)
     done = project.run("before.json", "results", command="diff")
     assert done.code == 1 and done.stdout.splitlines()[-1].startswith("Hold the upgrade: ")
+
+
+@pytest.mark.torch
+def test_a_trainer_that_hangs_against_the_server_holds_the_upgrade(project, stack_python):
+    add_real_torch(project, stack_python, "2.6.0")
+    hangs = "import os, time\nKIND = 'pair'\nDEADLINE = 3\ndef run(rank):\n"
+    hangs += "    time.sleep(600 * ('HANG' in os.environ))\n    rank.init_process_group()\n"
+    (project.folder / "sync.py").write_text(hangs)
+    trainers = "{name: production, role: trainer, torch: 2.6.0}, "
+    trainers += "{name: candidate, role: trainer, torch: 2.6.0, env: {HANG: 1}}"
+    project.write(f"[{{name: server, role: server, torch: 2.6.0}}, {trainers}]", "all", "probes: [sync.py]")
+    assert project.run().verdicts["production+server"] == "partial"
+    done = project.run("results", "--from", "production", "--to", "candidate", command="diff")
+    assert done.code == 1
+    assert done.stdout.splitlines()[-1].startswith("Hold the upgrade: candidate+server fails at sync")

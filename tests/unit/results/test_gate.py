@@ -265,6 +265,16 @@ def test_the_last_line_has_the_cause_what_was_compared_when_and_what_was_not_tes
     assert [fact for fact in facts if fact not in last] == []
 
 
+def test_stacks_with_the_same_versions_are_told_apart_by_their_settings(diff):
+    cells = [
+        built("p", entry={"image": "rl:1", "env": {"SAME": "1"}}),
+        built("c", entry={"image": "rl:2", "env": {"SAME": "1", "NCCL_P2P_DISABLE": "1"}}),
+    ]
+    assert (
+        "Compared p (image rl:1; undated) with c (image rl:2, NCCL_P2P_DISABLE=1; undated)." in diff(cells)[1]
+    )
+
+
 def test_the_packages_that_matter_come_first_and_the_rest_on_request(diff):
     cells = upgrade_of_many_packages()
     brief = diff(cells)[1]
