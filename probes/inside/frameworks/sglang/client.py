@@ -14,7 +14,7 @@ from typing import Any
 
 from inside import system
 from inside.frameworks.sglang import PACKAGES, group, messages, without_card
-from inside.protocol import sequence
+from inside.protocol import blame, output, sequence
 from inside.protocol.trainer import Trainer
 from inside.rank import Rank, Skipped
 from inside.wire import Message
@@ -22,7 +22,8 @@ from inside.wire import Message
 
 def train(rank: Rank) -> Message:
     side = _Trainer(rank, PACKAGES)
-    return sequence.run(side, _Client(side, side.peer.receive()["schema"]))
+    server = side.peer.receive()
+    return sequence.run(side, _Client(side, server["schema"], server["key"]))
 
 
 class _Trainer(Trainer):
@@ -43,14 +44,25 @@ class _Trainer(Trainer):
     def stand_in(self) -> None:
         """The trainer needs none."""
 
+    def verdict(self, error: output.Error, context: str = "", starting: bool = False) -> Exception:
+        """Within a running server only the group is wholly real, so only an error in it is the stacks'."""
+        in_group = any(
+            "/torch/distributed/" in file or "process_group" in name for file, name in error.frames
+        )
+        if self.on_cpu and not starting and error in self._errors and error.frames and not in_group:
+            said = f"{context}{blame.describe(error)} {self._named()}"
+            return Skipped(f"this cannot be shown without a card: {said}")
+        return super().verdict(error, context, starting)
+
 
 class _Client:
     packs = False
     regex_setting: str | None = None
 
-    def __init__(self, side: _Trainer, served: messages.Schema) -> None:
+    def __init__(self, side: _Trainer, served: messages.Schema, key: str) -> None:
         self._side = side
         self._served = served
+        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
         self._own = messages.schema_of(side.classes) if side.classes else served
         if lacking := [route for route in (messages.INIT, messages.UPDATE) if route not in self._own]:
             raise Skipped(f"no request class for {lacking[0]} was found in {messages.MODULE}")
@@ -129,7 +141,7 @@ class _Client:
         call = messages.Request("POST", route, body, taken=self._served.get(route, {}))
         self._side.calls.append(call)
         connection = http.client.HTTPConnection(self._side.rank.host, self._side.port)
-        connection.request("POST", route, json.dumps(body), {"Content-Type": "application/json"})
+        connection.request("POST", route, json.dumps(body), self._headers)
         response = connection.getresponse()
         call.status, call.answer = response.status, response.read().decode(errors="replace")
         self._side.answered(call)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import secrets
+
 from inside.frameworks.sglang import PACKAGES, messages, stand_in
 from inside.protocol import server
 from inside.rank import Rank
@@ -13,7 +16,8 @@ def serve(rank: Rank) -> Message:
     if side.on_cpu:
         for module in stand_in.MODULES:
             side.load(module)
-    side.peer.send("requests", schema=messages.schema_of(side.load(messages.MODULE)))
+    key = os.environ[stand_in.ADMIN_KEY] = secrets.token_hex()
+    side.peer.send("requests", schema=messages.schema_of(side.load(messages.MODULE)), key=key)
     address = [f"--host={side.address}", f"--port={side.port}"]
     if side.on_cpu:  # the app alone: its launcher and its lifespan start and warm the engine
         return side.run("uvicorn", [f"{stand_in.HTTP_SERVER}:app", *address, "--lifespan=off"])

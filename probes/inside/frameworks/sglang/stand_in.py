@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import logging
+import os
 import sys
 import traceback
 import types
@@ -19,13 +20,15 @@ from inside.frameworks.sglang import group, without_card
 from inside.protocol import model, output
 from inside.stand_ins.cuda import always
 
+ADMIN_KEY = "SGLANG_ADMIN_API_KEY"  # from 1.0 on, a server that has none takes no weights
 HTTP_SERVER = "sglang.srt.entrypoints.http_server"
 _SAMPLING = "sglang.srt.sampling.sampling_params"
 _SCHEDULER = "sglang.srt.managers.scheduler"
 _WORKER = "sglang.srt.managers.tp_worker"
 _RUNNER = "sglang.srt.model_executor.model_runner"
 MODULES = (HTTP_SERVER, _SAMPLING, _SCHEDULER, _WORKER, _RUNNER)  # to import before `install`
-# Where later releases keep the handlers of the scheduler and of the model runner.
+# Where later releases keep their settings, and the handlers of the scheduler and of the model runner.
+_CONTEXT = "sglang.srt.runtime_context"
 _MANAGER = "sglang.srt.managers.scheduler_components.weight_updater"
 _UPDATER = "sglang.srt.model_executor.model_runner_components.weight_updater"
 # What those modules' questions about the running engine come to, with one rank and a plain model.
@@ -42,12 +45,11 @@ choose_platform = without_card
 def install() -> None:
     group.start_default_group("gloo")
     logging.getLogger("sglang").addHandler(_CaughtErrors(logging.ERROR))
+    context = getattr(sys.modules.get(_CONTEXT), "get_context", always(None))()
+    if hasattr(context, "override_server_args"):  # the default settings, where the launcher would put its own
+        context.override_server_args(admin_api_key=os.environ[ADMIN_KEY]).install()
     app = sys.modules[HTTP_SERVER]
     app.set_global_state(types.SimpleNamespace(tokenizer_manager=StandInTokenizerManager()))
-
-
-class StandInGap(Exception):
-    """An error of SGLang's that may come only of what is stood in for."""
 
 
 class StandInModel:
@@ -74,11 +76,7 @@ class StandInTokenizerManager:
         handle = getattr(self._scheduler, name)
 
         async def passed_on(request: Any, _: Any = None) -> tuple[bool, str]:
-            try:
-                answer = await asyncio.to_thread(handle, request)
-            except Exception as error:
-                _print(error)
-                return False, str(error)
+            answer = await asyncio.to_thread(handle, request)
             return answer.success, answer.message
 
         return passed_on
@@ -140,13 +138,5 @@ class _CaughtErrors(logging.Handler):
     """SGLang logs and answers with an exception's text alone, and only its frames tell whose fault it is."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if error := sys.exc_info()[1]:
-            _print(error)
-
-
-def _print(error: BaseException) -> None:
-    """Only the group is wholly real, so only an error in it counts against the stack."""
-    frames = traceback.extract_tb(error.__traceback__)
-    if not any("/torch/distributed/" in each.filename or "process_group" in each.name for each in frames):
-        error = StandInGap(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__)
-    print("".join(traceback.format_exception(type(error), error, error.__traceback__)), end="", flush=True)
+        if sys.exc_info()[1]:
+            traceback.print_exc()
