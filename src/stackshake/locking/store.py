@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from stackshake.errors import InputError, Unbuildable, Untestable
+from stackshake.errors import InputError, RunnerError, Unbuildable, Untestable
 from stackshake.locking.additions import axes_as_packages, bare_stack
 from stackshake.locking.lockfile import GLIBC, BareStack, Lock, Target, read_lock
 from stackshake.matrix.model import Stack
@@ -62,7 +63,17 @@ class LockStore:
             return stored
 
         with progress.task(f"lock {stack.id} for {target.arch}"):
-            lock = self._solve(stack, target, progress, upgrade, on_npu)
+            solve = partial(self._solve, request_hash(stack, target), target, progress, upgrade, on_npu)
+            try:
+                lock = solve(stack)
+            except RunnerError as error:
+                if not (mirrored := stack.requirements and stack.requirements.without_public_indexes()):
+                    raise
+                try:
+                    lock = solve(replace(stack, requirements=mirrored))
+                except Unbuildable:  # what is missing may well be on the index that did not answer
+                    raise error from None
+            lock = replace(lock, file=stack.requirements)
         if stored and replace(lock, as_of=stored.as_of) == stored:
             return stored  # a later time alone is no reason to change a file under version control
         write_atomic(self.path(stack, target.arch), lock.text())
@@ -70,7 +81,9 @@ class LockStore:
             progress.say(f"warning: {stack.id}: {note}")
         return lock
 
-    def _solve(self, stack: Stack, target: Target, progress: Progress, upgrade: bool, on_npu: bool) -> Lock:
+    def _solve(
+        self, inputs: str, target: Target, progress: Progress, upgrade: bool, on_npu: bool, stack: Stack
+    ) -> Lock:
         from stackshake.locking.conflicts import IncompleteIndex
         from stackshake.locking.from_file import lock_from_file
         from stackshake.locking.indexes import user_indexes
@@ -78,7 +91,7 @@ class LockStore:
         from stackshake.locking.solve import solve
         from stackshake.locking.wheel_cache import WheelCache
 
-        indexes, inputs = user_indexes().with_file(stack.requirements), request_hash(stack, target)
+        indexes = user_indexes().with_file(stack.requirements)
         wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target)
 
         def below(bare: Stack) -> BareStack | None:
@@ -96,7 +109,7 @@ class LockStore:
 
         lock = lock_from_file(stack, resolver, wheels, whole) if stack.requirements else whole(stack)
         wheels.trim(keep=lock.pins)
-        return replace(lock, file=stack.requirements)
+        return lock
 
     def _stored_bare(self, inputs: str, target: Target, on_npu: bool) -> BareStack | None:
         """From the bare stack's own lock, whatever its id, else from another that was made on top of it."""

@@ -21,6 +21,7 @@ from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
+from stackshake.matrix.environments.model import EnvironmentFile, IndexOptions
 from stackshake.settings import GB, cache_folder, size_setting
 from stackshake.util import owners
 from stackshake.util.files import link_or_copy
@@ -101,10 +102,22 @@ class WheelCache:
 
     def download(self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None = None) -> None:
         """Bring `pins` into the cache and, as hard links that outlive any trimming, `into` a folder."""
-        own = copy.copy(self)
-        own._indexes = self._indexes.with_file(lock.file)
-        with owners.scratch_folder() if lock.file else nullcontext(self._folder) as scratch:
-            own._download(title, lock, pins, into, scratch)
+
+        def with_indexes_of(file: EnvironmentFile | None) -> None:
+            own = copy.copy(self)
+            own._indexes = self._indexes.with_file(file)
+            with owners.scratch_folder() if file else nullcontext(self._folder) as scratch:
+                own._download(title, lock, pins, into, scratch)
+
+        try:
+            with_indexes_of(lock.file)
+        except RunnerError as error:
+            if not lock.file or lock.file.indexes == IndexOptions():
+                raise
+            try:  # each file has its hash, so any index that has it will do
+                with_indexes_of(replace(lock.file, indexes=IndexOptions()))
+            except RunnerError:
+                raise error from None
 
     def _download(
         self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None, scratch: Path

@@ -100,13 +100,18 @@ def read_dockerfile(folder: Path, name: str, context: Path | None = None) -> Own
     for number, instruction, rest in _instructions(name, text):
         flags = re.match(r"(--\S+\s+)*", rest)[0]  # type: ignore[index]
         rest = rest[len(flags) :]
-        heredoc = instruction in ("RUN", "COPY", "ADD") and _HEREDOC.search(rest)
+        heredoc = next(_heredocs(rest, text), None)
         if feature := heredoc or (instruction in ("RUN", "COPY", "ADD") and _BUILDKIT_FLAG.search(flags)):
             needs_buildkit = needs_buildkit or f"{name}, line {number}: {feature[0].strip()}"
         if instruction == "ARG" and not stages:
-            arguments |= dict(word.partition("=")[::2] for word in _words(rest))
+            for key, _, value in (word.partition("=") for word in _words(rest)):
+                arguments[key] = Template(value).safe_substitute(arguments)
         elif instruction == "FROM" and (words := _words(rest)):
             images.append(Template(words[0]).safe_substitute(arguments))
+            if re.search(r"^$|^[:/]|[:/@]$", images[-1]):
+                raise InputError(
+                    f"{name}, line {number}: give the ARG in {words[0]} a default, as none is passed"
+                )
             stages += [str(len(stages)), *map(str.lower, words[2:3])]
         elif instruction in ("COPY", "ADD") and (other := re.search(r"--from=(\S+)", flags)):
             images += [other[1]] * (not other[1].isdigit())
@@ -148,8 +153,13 @@ def _instructions(name: str, text: str) -> Iterator[tuple[int, str, str]]:
                 f"{name}, line {number}: {instruction[:30]!r} is not an instruction of a Dockerfile"
             )
         yield number, instruction.upper(), rest
-        for end in _HEREDOC.findall(rest):
-            next((body for _, body in lines if body == end), None)
+        for heredoc in _heredocs(rest, text):
+            next((body for _, body in lines if body == heredoc[1]), None)
+
+
+def _heredocs(instruction: str, text: str) -> Iterator[re.Match[str]]:
+    """Each <<WORD for which the file has a closing line."""
+    return (each for each in _HEREDOC.finditer(instruction) if re.search(rf"(?m)^\s*{each[1]}\s*$", text))
 
 
 def _words(text: str) -> list[str]:

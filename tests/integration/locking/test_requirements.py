@@ -219,6 +219,17 @@ def test_a_uv_lock_is_kept_whole(run, index):
     assert done.lock.notes == ()
 
 
+def test_an_index_that_is_out_of_reach_is_spared_only_where_hashes_vouch_for_the_files(locked, index):
+    wheel = index.add("torch", "2.9.0")
+    with LocalIndex() as gone:
+        option = f"--index-url {gone.url}\n"
+    assert locked(f"{option}torch==2.9.0").code == 3
+    done = locked(f"{option}torch==2.9.0 --hash=sha256:{wheel.sha256}", f"python: {PYTHON}")
+    assert done.code == 0 and "does not answer, so your own is used" in done.output
+    assert installed_versions("torch") == ["2.9.0"]
+    assert locked(f"{option}inhouse==1.0 --hash=sha256:{wheel.sha256}").code == 3
+
+
 def test_a_projects_overrides_apply(locked):
     text = '[project]\ndependencies = ["vllm==0.11.0"]\n'
     text += '[tool.uv]\noverride-dependencies = ["transformers==4.53.0"]'

@@ -6,8 +6,12 @@ import pytest
 
 from stackshake import cli
 from stackshake.errors import InputError
+from stackshake.fleet.coverage import cover
+from stackshake.fleet.shards import layer_key
 from stackshake.matrix.load import load_matrix
+from stackshake.matrix.select import select
 from stackshake.pipeline.keys import planned_inputs
+from stackshake.results.model import Cell
 
 HASH = "ab" * 32
 
@@ -96,6 +100,37 @@ def test_inputs_follow_what_the_files_mean(load):
         load("requirements: a.txt", edit)
         assert inputs() not in seen
         seen.append(inputs())
+
+
+def test_a_variable_in_a_pin_is_taken_from_the_environment(load, monkeypatch):
+    monkeypatch.setenv("VLLM", "0.11.0")
+    assert texts(load("requirements: r.txt", {"r.txt": "vllm==${VLLM}"}).requirements.requirements) == [
+        "vllm==0.11.0"
+    ]
+
+
+def test_only_a_public_index_can_be_spared_and_torchs_leaves_its_build(load):
+    text = "--extra-index-url https://packages.example/simple\ntorch==2.8.0\n"
+    assert load("requirements: r.txt", {"r.txt": text}).requirements.without_public_indexes() is None
+    text += "--extra-index-url https://download.pytorch.org/whl/cu126"
+    file = load("requirements: r.txt", {"r.txt": text}).requirements.without_public_indexes()
+    assert (texts(file.requirements), file.indexes.extra) == (
+        ["torch==2.8.0+cu126"],
+        ("https://packages.example/simple",),
+    )
+
+
+def test_shards_and_merge_take_both_keys(load, tmp_path):
+    load("requirements: r.txt}, {name: b, dockerfile: Dockerfile", {"r.txt": "torch", "Dockerfile": "FROM a"})
+    matrix = load_matrix()
+    assert len(set(map(layer_key(matrix), matrix.stacks))) == 2
+    planned = planned_inputs(matrix)
+    cells = [
+        Cell(kind="stack", id=name, verdict="partial", inputs=min(planned["stack", name])) for name in "ab"
+    ]
+    (tmp_path / "Dockerfile").write_text("FROM b")
+    coverage = cover(cells, select(load_matrix()), planned_inputs(load_matrix()))
+    assert [cell.id for cell in coverage.outdated] == ["b"]
 
 
 PROJECT = """[project]
@@ -192,6 +227,7 @@ def test_a_conda_environment_wins_over_defaults_and_not_over_keys(load):
         ("env.yml", "dependencies:\n  - python=3.7\n  - pytorch", "the probes need 3.9"),
         ("env.yml", "dependencies:\n\t- python", "env.yml, line 2: a tab"),
         ("Dockerfile", "FROM a\nRUNN b", "Dockerfile, line 2: 'RUNN' is not an instruction"),
+        ("Dockerfile", "ARG V\nFROM python:$V", "Dockerfile, line 2: give the ARG in python:.V a default"),
         ("Dockerfile", "# nothing", "Dockerfile, line 1: a Dockerfile needs a FROM"),
     ],
 )

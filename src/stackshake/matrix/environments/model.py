@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +16,8 @@ from stackshake.catalogue import components
 from stackshake.errors import InputError
 from stackshake.util.files import digest
 
+# Any mirror will do for the first, and a build such as torch 2.8.0+cu126 says all that the second does.
+PUBLIC_INDEX = re.compile(r"https://(?:pypi\.org/simple|download\.pytorch\.org/whl/(cpu|cu\d+))/?")
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 
 
@@ -99,13 +101,37 @@ class EnvironmentFile:
             if all(each.applies(python, arch) for arch in ("x86_64", "aarch64"))
         )
 
+    def without_public_indexes(self) -> "EnvironmentFile | None":
+        """For a machine that reaches only its own mirror. None where no index of the file can be spared."""
+        own, hashed = self.indexes, all(each.hashes or each.is_direct for each in self.requirements)
+        spare = [url for url in (own.default, *own.extra) if url and (hashed or PUBLIC_INDEX.fullmatch(url))]
+        if not spare:
+            return None
+        build = next((found[1] for url in spare if (found := PUBLIC_INDEX.fullmatch(url)) and found[1]), None)
+        requirements = self.requirements
+        if build:
+            unsaid = [
+                each for each in requirements if each.name == "torch" and each.exact and "+" not in each.exact
+            ]
+            requirements = tuple(
+                replace(each, specifier=f"=={each.exact}+{build}") if each in unsaid else each
+                for each in requirements
+            )
+        indexes = replace(
+            own,
+            default=None if own.default in spare else own.default,
+            extra=tuple(url for url in own.extra if url not in spare),
+        )
+        note = f"{self.name}: an index that it names does not answer, so your own is used in its place"
+        return replace(self, requirements=requirements, indexes=indexes, notes=(*self.notes, note))
+
     @cached_property
     def digest(self) -> str:
         """Of its meaning and its local archives. Comments, order, credentials and its place do not count."""
         groups = (self.requirements, self.constraints, self.overrides, self.preferences, self.left_out)
         urls = (self.indexes.default or "", *self.indexes.extra, *self.indexes.find_links)
         indexes = [
-            without_credentials(url) if "://" in url else os.path.relpath(url, self.folder)
+            os.path.relpath(url, self.folder) if os.path.isabs(url) else without_credentials(url)
             for url in urls
             if url
         ]

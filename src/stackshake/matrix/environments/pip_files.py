@@ -92,6 +92,10 @@ class Collector:
 
     def add_line(self, text: str, folder: Path, place: str, into: list[Listed]) -> None:
         """One line with no comment. Its paths start at `folder`."""
+        if "://" not in text and not text.startswith(
+            "-"
+        ):  # elsewhere it may be a secret, and is left for later
+            text = VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), text)
         try:
             wanted, options, stray = pip.get_line_parser()(" ".join(text.split()))
             if stray or (wanted and (options.requirements or options.constraints or options.editables)):

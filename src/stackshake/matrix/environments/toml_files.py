@@ -13,7 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import Listed
+from stackshake.matrix.environments.model import PUBLIC_INDEX, Listed
 from stackshake.matrix.environments.pip_files import Collector, logical_lines, read_text
 from stackshake.util.redact import redact
 from stackshake.util.text import did_you_mean
@@ -23,8 +23,6 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-# Any index will do for the first, and `torch==2.8.0+cu126` says all that the second does.
-_WELL_KNOWN_INDEX = re.compile(r"https://(pypi\.org/simple|download\.pytorch\.org/whl/(cpu|cu\d+))/?")
 _BUILD = re.compile(r"/whl/(cpu|cu\d+)/?$")
 
 
@@ -153,7 +151,7 @@ def _add_index(found: Collector, file: _Toml, index: dict[str, Any]) -> None:
     url = index["url"]
     flat = index.get("format") == "flat" or "://" not in url
     option = "--find-links" if flat else "--index-url" if index.get("default") else "--extra-index-url"
-    if not _WELL_KNOWN_INDEX.fullmatch(url):
+    if not PUBLIC_INDEX.fullmatch(url):
         found.add_line(f'{option} "{url}"', file.path.parent, file.place(url), [])
 
 
@@ -189,7 +187,7 @@ def _target(found: Collector, file: _Toml, listed: Listed, source: dict[str, Any
         build = _BUILD.search(index["url"])
         if build and listed.name == "torch" and listed.exact and "+" not in listed.exact:
             return f"=={listed.exact}+{build[1]}"
-        if _WELL_KNOWN_INDEX.fullmatch(index["url"]) and listed.name == "torch" and not listed.exact:
+        if PUBLIC_INDEX.fullmatch(index["url"]) and listed.name == "torch" and not listed.exact:
             found.notes.append(
                 f"{listed.place}: torch is not pinned, so its usual build is taken; `cuda` picks another"
             )
