@@ -50,10 +50,13 @@ def list_cards() -> list[Card]:
     return next(filter(None, (accelerator.discover() for accelerator in ACCELERATORS.values())), [])
 
 
+def machine_arch() -> str:
+    return {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
+
+
 def detect_hardware() -> Hardware:
     """This machine, as results record it."""
-    arch = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
-    return hardware_of(arch, list_cards())
+    return hardware_of(machine_arch(), list_cards())
 
 
 def hardware_of(arch: str, cards: list[Card]) -> Hardware:

@@ -23,6 +23,10 @@ def command(
     ] = None,
     deadline: options.Deadline = None,
     fresh: options.Fresh = False,
+    server_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Also probe this one as the server, and the pair of the two."),
+    ] = None,
 ) -> None:
     """Probe an environment that exists, under your own settings, and print its version string."""
     from stackshake.accelerators import detect_hardware
@@ -44,12 +48,17 @@ def command(
         fresh=fresh,
     )
     interpreter = local_env.find_python(python)
+    server = None if server_python is None else local_env.find_python(server_python, "--server-python")
     # On a broken machine, the versions and the probes on CPU are still what a report needs.
     fault = None
     try:
         hardware = detect_hardware()
     except RunnerError as error:
         hardware, fault = Hardware(arch=platform.machine()), str(error)
+    if server:
+        from stackshake.cli.doctor_pair import probe_pair
+
+        probe_pair({"trainer": interpreter, "server": server}, hardware, probing, as_json, fault)
     with Prober(hardware, probing, progress=local_env.tell) as prober:
         try:
             outcome = prober.stack(local_env.subject(interpreter))

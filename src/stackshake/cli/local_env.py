@@ -20,35 +20,31 @@ from stackshake.runtimes.host import HostEnvironment
 _STYLES = {"pass": "green", "partial": "yellow", "untested": "dim", "fail": "bold red", "error": "magenta"}
 
 
-def find_python(given: str | None) -> str:
+def find_python(given: str | None, flag: str = "--python") -> str:
     """A path, a command on PATH, or a virtual environment's folder. Links stay, as a venv's Python is one."""
     if given is None:
         return sys.executable
     path = os.path.expanduser(given)
     found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if not found:
-        raise InputError(
-            f"--python {given}: no such program; give a Python, or a virtual environment's folder"
-        )
-    _check_version(found)
+        raise InputError(f"{flag} {given}: no such program; give a Python, or a virtual environment's folder")
+    _check_version(found, flag)
     return os.path.abspath(found)
 
 
-def _check_version(python: str) -> None:
+def _check_version(python: str, flag: str) -> None:
     ask = "import sys; print('\\npython %d %d' % sys.version_info[:2])"
     try:
         done = subprocess.run(
             [python, "-S", "-c", ask], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"--python {python} does not run: {error}") from None
+        raise InputError(f"{flag} {python} does not run: {error}") from None
     answer = re.search(rb"^python (\d+) (\d+)$", done.stdout, re.M)
     if not answer:
-        raise InputError(f"--python {python} does not answer as a Python does")
+        raise InputError(f"{flag} {python} does not answer as a Python does")
     if (int(answer[1]), int(answer[2])) < (3, 9):
-        raise InputError(
-            f"--python {python} is Python {int(answer[1])}.{int(answer[2])}; the probes need 3.9"
-        )
+        raise InputError(f"{flag} {python} is Python {int(answer[1])}.{int(answer[2])}; the probes need 3.9")
 
 
 def subject(python: str) -> InstalledStack:
@@ -56,9 +52,9 @@ def subject(python: str) -> InstalledStack:
     return InstalledStack("host", "", HostEnvironment(python))
 
 
-def without_torch(outcome: Outcome, python: str) -> Outcome:
+def without_torch(outcome: Outcome, python: str, flag: str = "--python") -> Outcome:
     """The outcome for a Python that has no torch, which most often is not the one that was meant."""
-    detail = f"{python} has no torch; name the environment to probe with --python"
+    detail = f"{python} has no torch; name the environment to probe with {flag}"
     probes = (
         replace(each, detail=detail, log="") if each.status == "fail" else each for each in outcome.probes
     )
@@ -115,6 +111,8 @@ def print_probes(cell: Cell) -> None:
         for line in lines if len(lines) <= 60 else [*lines[:15], "[... --json has more ...]", *lines[-45:]]:
             console.print(f"  | {line[:300]}", style="dim")
     console.print()
+    for predicted in cell.predictions:
+        console.print(f"predicted, not measured: {predicted.probe} fails: {predicted.detail}")
     for note in cell.notes:
         console.print(f"note: {note}")
     console.print(

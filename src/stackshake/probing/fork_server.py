@@ -15,7 +15,7 @@ from stackshake.probing.job import Job, RankPlacement
 from stackshake.probing.messages import Inventory
 from stackshake.probing.values import InstalledStack
 from stackshake.results.model import ProbeResult
-from stackshake.runtimes.sandbox import Placement, Sandbox
+from stackshake.runtimes.sandbox import Placement
 
 # One thread each, as torchrun sets it. torch looks up its peers' names, which must not take long to fail.
 CPU_DEFAULTS = {"OMP_NUM_THREADS": "1", "RES_OPTIONS": "timeout:1 attempts:1"}
@@ -76,10 +76,13 @@ def modules(keys: Iterable[str]) -> tuple[str, ...]:
 
 
 def start_fork_server(
-    context: ProbeContext, subject: InstalledStack, imports: tuple[str, ...], peer: Sandbox | None = None
+    context: ProbeContext,
+    subject: InstalledStack,
+    imports: tuple[str, ...],
+    link: AgentConnection | None = None,
 ) -> ForkServer:
     """Open a sandbox and import these components. After a failure it starts anew, so that forks are clean."""
-    link = context.open(subject, Placement(peer=peer))
+    link = link or context.open(subject, Placement())
     broken: dict[str, ProbeResult] = {}
     keys = components.packages()
     try:

@@ -1,10 +1,12 @@
 """Probing stacks and pairs, and the verdict on each."""
 
+import contextlib
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.catalogue.pair_rules import PAIR_RULES
@@ -12,6 +14,7 @@ from stackshake.catalogue.probes import MOST_RANKS, STATIC_CHECKS, TOPOLOGIES, P
 from stackshake.errors import InputError, RunnerError
 from stackshake.frameworks import FRAMEWORKS, built_in, probe_names
 from stackshake.probing.cell import CellProbeRun, FaultInjection
+from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import OWN_CODE, ProbeContext, Quiet, flaky_note
 from stackshake.probing.fork_server import ForkServer, Sides, preloaded, start_fork_server
 from stackshake.probing.predictions import predict
@@ -20,7 +23,7 @@ from stackshake.probing.static_checks import run_static_checks, with_driver
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
 from stackshake.results.model import Hardware, ProbeResult, Verdict
-from stackshake.runtimes.sandbox import Sandbox, node_of
+from stackshake.runtimes.sandbox import Placement, node_of
 from stackshake.util.text import did_you_mean
 
 _TWIN = " as trainer"
@@ -53,6 +56,7 @@ class Prober:
         self._fork_servers: dict[str, ForkServer] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
+        self._queueing = threading.Lock()  # as the context's, for sandboxes on CPU
 
     def __enter__(self) -> "Prober":
         return self
@@ -65,14 +69,17 @@ class Prober:
 
     def release(self, subject_id: str) -> None:
         """Close a stack's fork servers. They start again when they are next needed."""
-        twins = [place for place in list(self._fork_servers) if place.startswith(subject_id + _TWIN)]
-        for place in (subject_id, *twins):
+        for place in (subject_id, subject_id + _TWIN):
             if side := self._fork_servers.pop(place, None):
                 self._context.shut(side.link)
 
     def stack(self, subject: InstalledStack) -> Outcome:
         """Probe one stack."""
-        side = self._fork_server(subject)
+        with self._sides(subject) as (side,):
+            return self._stack(side)
+
+    def _stack(self, side: ForkServer) -> Outcome:
+        subject = side.subject
         sides: Sides = {"stack": side}
         run, fault = CellProbeRun(self._context, sides), ""
         last = []
@@ -96,8 +103,10 @@ class Prober:
         self, trainer: InstalledStack, server: InstalledStack, *, earlier: Sequence[ProbeResult] = ()
     ) -> Outcome:
         """Probe a trainer against a server. `earlier` has the probes that a side is known to fail alone."""
-        # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
-        first, second = self._both(server, trainer, trainer.id + _TWIN * (trainer.id == server.id))
+        with self._sides(server, trainer) as (first, second):
+            return self._pair(first, second, earlier)
+
+    def _pair(self, first: ForkServer, second: ForkServer, earlier: Sequence[ProbeResult]) -> Outcome:
         sides: Sides = {"server": first, "trainer": second}
         run = CellProbeRun(self._context, sides)
         for role, side in sides.items():
@@ -146,22 +155,29 @@ class Prober:
         probes = (*built_in(library), *self._users_own)
         return for_cell((probe for probe in probes if self._wanted(probe.name)), sides)
 
-    def _both(self, first: InstalledStack, second: InstalledStack, second_place: str) -> list[ForkServer]:
-        """Two fork servers, which import at the same time."""
-        if second.nodes:  # where the second belongs depends on where the first is
-            side = self._fork_server(first)
-            peer = side.link.sandbox
-            return [side, self._fork_server(second, f"{second.id}{_TWIN} for {node_of(peer)}", peer)]
-        pool = ThreadPoolExecutor(1)
-        try:
-            other = pool.submit(self._fork_server, second, second_place)
-            return [self._fork_server(first), other.result()]
-        finally:
-            pool.shutdown(wait=False)
+    @contextlib.contextmanager
+    def _sides(self, *subjects: InstalledStack) -> Iterator[list[ForkServer]]:
+        """A fork server for each of a cell's one or two subjects."""
+        if not any(subject.is_placed_for_each_cell for subject in subjects):
+            # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
+            twin = len(subjects) == 2 and subjects[0].id == subjects[1].id
+            places = [subjects[0].id, subjects[-1].id + _TWIN * twin]
+            yield _at_once(
+                [partial(self._fork_server, *each) for each in zip(subjects, places, strict=False)]
+            )
+            return
+        context, links = self._context, list[AgentConnection]()
+        with contextlib.ExitStack() as sandboxes:
+            with self._queueing if len(subjects) == 2 else contextlib.nullcontext():
+                for subject in subjects:
+                    links.append(context.open(subject, Placement(peer=links[0].sandbox if links else None)))
+                    sandboxes.callback(context.shut, links[-1])
+            sides = zip(subjects, links, strict=True)
+            yield _at_once(
+                [partial(start_fork_server, context, each, self._imports(), link) for each, link in sides]
+            )
 
-    def _fork_server(
-        self, subject: InstalledStack, place: str | None = None, peer: Sandbox | None = None
-    ) -> ForkServer:
+    def _fork_server(self, subject: InstalledStack, place: str | None = None) -> ForkServer:
         place = place or subject.id
         with self._guard:
             turn = self._turns[place]
@@ -170,7 +186,7 @@ class Prober:
             side = self._fork_servers.get(place)
             if not side or not side.alive or side.subject.environment is not subject.environment:
                 self._context.progress(f"{subject.id}: importing")
-                stale, side = side, start_fork_server(self._context, subject, self._imports(), peer)
+                stale, side = side, start_fork_server(self._context, subject, self._imports())
                 self._fork_servers[place] = side
                 if stale and not stale.alive:
                     self._context.shut(stale.link)
@@ -220,6 +236,16 @@ class Prober:
             arch=first.inventory["arch"],
             packages=first.inventory["installed"] if "stack" in sides else {},
         )
+
+
+def _at_once(starts: Sequence[Callable[[], ForkServer]]) -> list[ForkServer]:
+    """Fork servers that import at the same time."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        others = [pool.submit(start) for start in starts[1:]]
+        return [starts[0](), *(other.result() for other in others)]
+    finally:
+        pool.shutdown(wait=False)
 
 
 def verdict_of(probes: Sequence[ProbeResult], crossed: bool) -> tuple[Verdict, str]:

@@ -43,6 +43,11 @@ class InstalledStack:
         """The number of nodes that its launcher holds a pair to, if it does."""
         return getattr(self.launcher, "nodes", None)
 
+    @property
+    def is_placed_for_each_cell(self) -> bool:
+        """Whether its sandboxes cannot serve a later cell: they hold a place in a queue, or a chosen node."""
+        return bool(self.nodes or getattr(self.launcher, "queues", False))
+
 
 @dataclass(frozen=True)
 class ProbeOptions:

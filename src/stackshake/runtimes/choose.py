@@ -4,8 +4,10 @@ import ipaddress
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from stackshake.accelerators import machine_arch
 from stackshake.errors import InputError, RunnerError
 from stackshake.matrix.model import Stack
+from stackshake.runtimes import apptainer, slurm
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
@@ -13,6 +15,7 @@ from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.launcher import DockerLauncher
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.host import LocalLauncher
+from stackshake.runtimes.image_files import ImageFileStore
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.venv import VenvStore
@@ -89,7 +92,7 @@ def _open_venv(request: RuntimeRequest) -> Runtime:
     if not request.where.launcher:
         return venv_runtime(request.progress)
     launcher = _prefix_launcher(request)
-    return Runtime("venv", VenvStore(launcher.hardware.arch, request.progress), launcher, launcher)
+    return Runtime("venv", VenvStore(machine_arch(), request.progress), launcher, launcher)
 
 
 def docker_runtime(
@@ -102,7 +105,40 @@ def docker_runtime(
     )
 
 
-_WITHOUT_ENGINE: dict[str, RuntimeKind] = {"venv": RuntimeKind(_open_venv)}
+def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | VenvStore:
+    """What makes the stacks that are no file yet: a Docker engine if one is `wanted` and answers."""
+    progress, stacks = request.progress, request.stacks
+    if wanted and not (stacks and all(stack.interpreter or stack.image_file for stack in stacks)):
+        try:
+            engine = Engine()
+            return DockerStore(engine, Bases(engine, progress), progress)
+        except RunnerError as error:
+            progress.say(f"locked stacks are virtual environments and not images, because {error}")
+    return VenvStore(machine_arch(), progress)
+
+
+def _open_apptainer(request: RuntimeRequest) -> Runtime:
+    apptainer.check_installed()
+    compression = request.where.settings.get("compression")
+    store = ImageFileStore(_builder(request, True), apptainer.run_in_image, request.progress, compression)
+    launcher = apptainer.ApptainerLauncher(store.python_of, request.cards)
+    return Runtime("apptainer", store, launcher, launcher)
+
+
+def _open_slurm(request: RuntimeRequest) -> Runtime:
+    settings = request.where.settings
+    launcher = slurm.SlurmLauncher(settings, request.progress)
+    builder = _builder(request, bool(launcher.slurm.container))
+    store = ImageFileStore(builder, launcher.run_in_image, request.progress, settings.get("compression"))
+    launcher.python_of = store.python_of
+    return Runtime("slurm", store, launcher, launcher)
+
+
+_WITHOUT_ENGINE: dict[str, RuntimeKind] = {
+    "venv": RuntimeKind(_open_venv),
+    "apptainer": RuntimeKind(_open_apptainer, ("compression",)),
+    "slurm": RuntimeKind(_open_slurm, slurm.KEYS, picks_cards=True),
+}
 
 
 def register_runtime(name: str, open_runtime: Callable[[Progress], Runtime]) -> None:
@@ -110,10 +146,17 @@ def register_runtime(name: str, open_runtime: Callable[[Progress], Runtime]) -> 
     _WITHOUT_ENGINE[name] = RuntimeKind(lambda request: open_runtime(request.progress))
 
 
-def _needed_by(stacks: Sequence[Stack]) -> tuple[str, str] | None:
+def _needed_by(stacks: Sequence[Stack], where: RuntimeOptions) -> tuple[str, str] | None:
     """The runtime that these stacks call for, whatever the machine has, and the reason."""
     if stacks and all(stack.interpreter for stack in stacks):
         return "venv", "each stack is an environment that exists"
+    if where.launcher:
+        images = any(stack.image or stack.dockerfile or stack.base or stack.template for stack in stacks)
+        return None if images else ("venv", "--launcher is given, and no stack needs an image")
+    if (
+        file := next((stack.image for stack in stacks if stack.image_file), None)
+    ) and apptainer.find_apptainer():
+        return "apptainer", f"{file} is an image's file"
     return None
 
 
@@ -126,7 +169,7 @@ def open_runtimes(
     existing = [stack for stack in stacks if stack.interpreter]
     if where.launcher and not existing:
         raise InputError("--launcher starts stacks that have `interpreter`, and none of these has")
-    if name == "auto" and not (where.engine or where.server_engine) and (taken := _needed_by(stacks)):
+    if name == "auto" and not (where.engine or where.server_engine) and (taken := _needed_by(stacks, where)):
         name, reason = taken
         progress.say(f"runtime: {name}, because {reason}")
     if cards and (where.launcher or (name in _WITHOUT_ENGINE and _WITHOUT_ENGINE[name].picks_cards)):

@@ -7,7 +7,7 @@ from stackshake.errors import RunnerError
 from stackshake.locking import resolver
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.wheel_cache import WheelCache
-from stackshake.runtimes import conda, venv
+from stackshake.runtimes import conda, image_files, venv
 from stackshake.runtimes.docker.engine import Engine, build_turn
 from stackshake.settings import cache_folder, show_size
 from stackshake.util import owners
@@ -35,6 +35,7 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
     with venv.turn():
         for name in venv.stored():
             yield f"removed the environment {name}" if venv.evict(name) else f"kept {name}, which is in use"
+        image_files.remove_converted()
         conda.remove_downloads()
         owners.remove_matching(cache_folder("contents"), r"[0-9a-f]{24}\.json")
         if (cache_folder("resolver") / "CACHEDIR.TAG").exists():

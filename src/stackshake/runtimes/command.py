@@ -37,6 +37,26 @@ def loader_command(python: str) -> list[str]:
     return [python, "-c", LOADER]
 
 
+def run_briefly(
+    command: Sequence[str], env: Mapping[str, str], seconds: float
+) -> "subprocess.CompletedProcess[str]":
+    """Run a command that takes no input to its end, which comes within `seconds`."""
+    try:
+        return subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunnerError(f"{command[0]} did not finish within {seconds:g} s") from None
+    except OSError as error:
+        raise RunnerError(f"cannot start {command[0]}: {error.strerror or error}") from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Machine:
     """What the loader says of the place where it runs."""

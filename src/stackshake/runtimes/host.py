@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from stackshake.accelerators import ACCELERATORS, by_accelerator, detect_hardware
 from stackshake.accelerators.pool import LocalCards
 from stackshake.errors import RunnerError
-from stackshake.runtimes.sandbox import Placement
+from stackshake.runtimes.sandbox import Environment, Placement
 from stackshake.util.resources import PROBES
 
 if TYPE_CHECKING:  # `doctor` needs no plan, and none of what one imports
@@ -32,7 +32,7 @@ class LocalLauncher(LocalCards):
         self.hardware = detect_hardware()
         self.host_address: str | None = None
 
-    def environment(self, plan: "InstallPlan", image: str | None) -> "HostEnvironment":
+    def environment(self, plan: "InstallPlan", image: str | None) -> Environment:
         return HostEnvironment(plan.python, stack_variables(plan))
 
     def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
@@ -51,7 +51,9 @@ def stack_variables(plan: "InstallPlan") -> dict[str, str]:
     for name, value in os.environ.items():
         if kept := accelerator.inherited(name, value):
             env[name] = os.pathsep.join(kept)
-    env["PATH"] = os.pathsep.join((os.path.dirname(plan.python), env.get("PATH", os.defpath)))
+    if plan.stack.interpreter and "LD_LIBRARY_PATH" in os.environ:  # as `module load` sets it
+        env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    env["PATH"] = os.pathsep.join(filter(None, (os.path.dirname(plan.python), env.get("PATH", os.defpath))))
     return env | dict(plan.stack.env)
 
 

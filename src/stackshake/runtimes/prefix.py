@@ -1,15 +1,12 @@
 """The launcher of `--launcher`: any command prefix, before the Python of an environment that exists."""
 
-import contextlib
 import os
 import posixpath
 import shlex
 import shutil
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from stackshake.accelerators.pool import DeviceLease, LeaseRequest
 from stackshake.errors import InputError, RunnerError
 from stackshake.runtimes.command import CommandSandbox, Machine, loader_command
 from stackshake.runtimes.host import stack_variables
@@ -40,12 +37,12 @@ class PrefixLauncher(ScheduledLauncher):
     """Sandboxes of `interpreter` stacks behind the prefix, and those of locked stacks on this machine."""
 
     shares_cards = True
+    queues = False
 
     def __init__(self, prefix: Sequence[str], pythons: Sequence[str], settings: ClusterSettings) -> None:
         """The first of `pythons` that runs behind the prefix tells what hardware is there."""
         super().__init__(settings, shlex.join(prefix))
         self._prefix = prefix
-        self._turn = threading.Lock()
         faults = []
         for python in dict.fromkeys(pythons):
             try:
@@ -63,17 +60,6 @@ class PrefixLauncher(ScheduledLauncher):
             return self._behind_prefix(plan.python)
         return CommandSandbox(loader_command(plan.python), stack_variables(plan))
 
-    def variables(self, plan: "InstallPlan", machine: Machine) -> dict[str, str]:
-        return own_programs_first(plan.python, machine) | dict(plan.stack.env)
-
-    @contextlib.contextmanager
-    def lease(self, request: LeaseRequest) -> Iterator[DeviceLease]:
-        """One cell at a time, as nothing else may keep two from taking the same card."""
-        with self._turn, super().lease(request) as lease:
-            yield lease
-
-
-def own_programs_first(python: str, machine: Machine) -> dict[str, str]:
-    """The PATH of an environment that is activated."""
-    folders = (posixpath.dirname(python), machine.variables.get("PATH", os.defpath))
-    return {"PATH": ":".join(filter(None, folders))}
+    def variables(self, plan: "InstallPlan", image: str | None, machine: Machine) -> dict[str, str]:
+        folders = (posixpath.dirname(plan.python), machine.variables.get("PATH", os.defpath))
+        return {"PATH": ":".join(filter(None, folders)), **plan.stack.env}

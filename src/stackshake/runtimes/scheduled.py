@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from stackshake.accelerators import ACCELERATORS, by_accelerator, hardware_of
 from stackshake.accelerators.base import Card, Device
-from stackshake.accelerators.pool import DeviceLease, LeaseRequest, visible, why_busy
+from stackshake.accelerators.pool import SETTLING, DeviceLease, LeaseRequest, visible, why_busy
 from stackshake.errors import InputError, RunnerError, Untestable
 from stackshake.results.model import Hardware
 from stackshake.runtimes.command import CommandSandbox, Machine
@@ -55,6 +56,8 @@ class ScheduledLauncher(ABC):
     hardware: Hardware  # its count is the most cards that one sandbox can get
     host_address: str | None = None
     shares_cards = False  # others may be using the cards that a sandbox sees
+    queues = True  # each sandbox takes a place that others wait for, so none is kept for a later cell
+    surveyed: Machine  # where `survey` ran
 
     def __init__(self, settings: ClusterSettings, identity: str) -> None:
         """`identity` stands for the cluster and the user's settings in each result's reuse key."""
@@ -62,6 +65,7 @@ class ScheduledLauncher(ABC):
         self.identity = f"{identity} {settings.nodes}"
         self.nodes = settings.nodes
         self.parallel = settings.parallel
+        self._turn = threading.Lock()
 
     @abstractmethod
     def launch(self, plan: "InstallPlan", image: str | None, placement: Placement) -> CommandSandbox:
@@ -75,7 +79,7 @@ class ScheduledLauncher(ABC):
         """What a sandbox sees that was launched with this many `cards`, or with None all. It is closed."""
         never = threading.Event()
         with contextlib.closing(sandbox):
-            machine = sandbox.unpack((), self.settings.queue_timeout, never)
+            self.surveyed = machine = sandbox.unpack((), self.settings.queue_timeout, never)
             found = [] if cards == 0 else visible(sandbox.list_cards(never), machine.variables)
         if sandbox.complaint and cards is None:
             raise RunnerError(f"the cards of {sandbox.node} cannot be used: {sandbox.complaint}")
@@ -89,11 +93,13 @@ class ScheduledLauncher(ABC):
         most = self.hardware.count * (request.sides if self.nodes == 2 else 1)
         granted = min(request.count, most) if most >= request.sides else 0
         kind = self.hardware.accelerator or ""
-        yield DeviceLease(
-            devices=tuple(Device(accelerator=kind, index=n, identity="") for n in range(granted)),
-            shortage=f"needs {request.count} cards, and a node gives {most}" * (granted < request.count),
-            by_count=True,
-        )
+        # Where no scheduler keeps two cells from taking the same card, they take turns.
+        with self._turn if self.shares_cards else contextlib.nullcontext():
+            yield DeviceLease(
+                devices=tuple(Device(accelerator=kind, index=n, identity="") for n in range(granted)),
+                shortage=f"needs {request.count} cards, and a node gives {most}" * (granted < request.count),
+                by_count=True,
+            )
 
     def environment(self, plan: "InstallPlan", image: str | None) -> "ScheduledEnvironment":
         return ScheduledEnvironment(self, plan, image)
@@ -101,7 +107,7 @@ class ScheduledLauncher(ABC):
     def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
         raise Untestable("this runtime opens no shell; use docker, venv or apptainer for that")
 
-    def variables(self, plan: "InstallPlan", machine: Machine) -> dict[str, str]:
+    def variables(self, plan: "InstallPlan", image: str | None, machine: Machine) -> dict[str, str]:
         """What the agent gets on top of the variables that reached the loader."""
         return dict(plan.stack.env)
 
@@ -111,7 +117,7 @@ class ScheduledLauncher(ABC):
         try:
             machine = sandbox.unpack(placement.probe_files, self.settings.queue_timeout, placement.stopped)
             self._check_node(sandbox, machine, placement)
-            variables = self.variables(plan, machine) | dict(placement.env)
+            variables = self.variables(plan, image, machine) | dict(placement.env)
             variables |= self._take_cards(sandbox, machine, placement)
             sandbox.address = machine.address(variables)
             arguments = ACCELERATORS[plan.stack.accelerator].python_arguments() if image else ()
@@ -139,11 +145,16 @@ class ScheduledLauncher(ABC):
                 for each, none in by_accelerator(())
                 for name, value in each.process_env(none).items()
             }
-        listed = sandbox.list_cards(placement.stopped)
-        seen = visible(listed, machine.variables)
-        usable = self._usable(seen, sandbox, placement)
-        if len(usable) < wanted:
-            raise _too_few(sandbox, wanted, len(usable))
+        settled = time.monotonic() + SETTLING  # the last cell's ranks may still be giving their memory back
+        while True:
+            listed = sandbox.list_cards(placement.stopped)
+            seen = visible(listed, machine.variables)
+            usable = self._usable(seen, sandbox, placement)
+            busy = [f"card {card.device.index}: {why}" for card in seen if (why := why_busy(card, False))]
+            if len(usable) >= wanted:
+                break
+            if not busy or time.monotonic() > settled or placement.stopped.wait(1):
+                raise _too_few(sandbox, wanted, len(usable), busy[:8])
         own = usable[:wanted]
         for card in own:
             if (
@@ -183,6 +194,6 @@ class ScheduledEnvironment:
         return self.launcher.start(self.plan, self.image, placement)
 
 
-def _too_few(sandbox: CommandSandbox, wanted: int, found: int) -> RunnerError:
+def _too_few(sandbox: CommandSandbox, wanted: int, found: int, reasons: Sequence[str] = ()) -> RunnerError:
     said = f"a sandbox on {sandbox.node} needs {count(wanted, 'card')}, and can use {found}"
-    return RunnerError("; ".join(filter(None, [said, sandbox.complaint])))
+    return RunnerError("; ".join(filter(None, [said, sandbox.complaint, *reasons])))

@@ -1,0 +1,208 @@
+"""The store of Apptainer and Pyxis: images as files, which the user brings or a Docker engine builds."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stackshake.dockerfiles.layers import Layer
+from stackshake.errors import InputError, RunnerError, Untestable
+from stackshake.locking.lockfile import Lock, Target
+from stackshake.matrix.model import Stack
+from stackshake.results.model import Hardware
+from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.contents import find_contents
+from stackshake.runtimes.docker.attached import archive_of
+from stackshake.runtimes.docker.store import DockerStore
+from stackshake.runtimes.venv import VenvStore
+from stackshake.settings import cache_folder
+from stackshake.util import owners
+from stackshake.util.files import digest, write_atomic
+from stackshake.util.progress import Progress
+from stackshake.util.text import line
+
+if TYPE_CHECKING:
+    from stackshake.locking.wheel_cache import WheelCache
+
+# Every kernel reads gzip. The others are much quicker to write.
+_COMPRESSIONS = {
+    "gzip": ("-comp", "gzip", "-Xcompression-level", "1"),
+    "zstd": ("-comp", "zstd", "-Xcompression-level", "1"),
+    "lz4": ("-comp", "lz4"),
+}
+_CONVERTED = r"[0-9a-f]{16}\.sqsh"
+_NO_PROGRAM = re.compile(r"executable file not found|(stat|execve\(\):) .*no such file", re.I)
+
+# Runs a command in an image's file, to its end.
+RunInImage = Callable[[str, list[str]], "subprocess.CompletedProcess[str]"]
+
+
+def image_file(plan: InstallPlan, image: str | None) -> str | None:
+    """The file in which an installed stack runs. None for an environment."""
+    return plan.stack.image_file or (image and str(_converted(image)))
+
+
+def remove_converted() -> None:
+    owners.remove_matching(cache_folder("images"), _CONVERTED)
+
+
+class ImageFileStore:
+    """Files that exist, beside all that `builder` makes. A Docker image gets a squashfs file in the cache."""
+
+    takes_image_files = True
+
+    def __init__(
+        self, builder: DockerStore | VenvStore, run: RunInImage, progress: Progress, compression: str | None
+    ) -> None:
+        if compression not in (None, *_COMPRESSIONS):
+            raise InputError(f"--set compression takes {', '.join(_COMPRESSIONS)}, not {compression!r}")
+        self.arch, self.ledger = builder.arch, builder.ledger
+        self._builder = builder
+        self._run = run
+        self._progress = progress
+        self._compression = _COMPRESSIONS[compression or "gzip"]
+
+    def target(self, stack: Stack) -> Target:
+        return self._builder.target(stack)
+
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        if not (file := stack.image_file):
+            if stack.image and isinstance(self._builder, VenvStore):
+                raise Untestable(f"{stack.image} is no file; `apptainer pull` or `enroot import` makes one")
+            return self._builder.plan(stack, lock, hardware)
+        if not os.path.isfile(file):
+            raise Untestable(f"there is no file {file}")
+        name = _hash_of(Path(file), self._progress)
+        python = self._python(stack, file, name)
+        return InstallPlan(stack=stack, name=name, base=stack.image, python=python)
+
+    def _python(self, stack: Stack, file: str, image: str) -> str:
+        output, named = partial(self._output, file), stack.env.get("STACKSHAKE_PYTHON")
+        return find_contents(output, stack.image or stack.id, image, named).python
+
+    def _output(self, file: str, command: list[str]) -> str:
+        done = self._run(file, command)
+        said = line(" ".join(done.stderr.split())[-400:], 400)
+        if re.search(r"FATAL|srun: error: (?!\S+: task)|pyxis: ", done.stderr) and not _NO_PROGRAM.search(
+            said
+        ):
+            raise RunnerError(f"cannot run {file}: {said}")
+        return done.stdout
+
+    def turn(self) -> AbstractContextManager[object]:
+        return self._builder.turn()
+
+    def stored(self) -> list[str]:
+        return self._builder.stored()
+
+    def free_space(self) -> int:
+        # What an engine builds is then stored a second time, in about half the space.
+        free = self._builder.free_space()
+        return free if isinstance(self._builder, VenvStore) else free * 2 // 3
+
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
+        if plan.stack.image_file:
+            return plan.name
+        if isinstance(self._builder, VenvStore):
+            self._builder.install(plan, missing, wheels)
+            return None
+        image = self._builder.install(plan, missing, wheels)
+        if not _converted(image).exists():
+            with self._progress.task(f"write {plan.stack.id} to {_converted(image)}"):
+                self._convert(self._builder, image)
+        return image
+
+    def python_of(self, plan: InstallPlan, image: str | None) -> str:
+        """The Python of an installed stack. Only the built image can say where a Dockerfile has put it."""
+        file = image_file(plan, image)
+        return (
+            self._python(plan.stack, file, image) if plan.stack.dockerfile and file and image else plan.python
+        )
+
+    def _convert(self, store: DockerStore, image: str) -> None:
+        """Straight from the engine's stream. `apptainer build` would write the image four times."""
+        engine = store.engine
+        settings = ((engine.image(image) or {}).get("Config") or {}).get("Env") or ()
+        container = engine.create(image, "export", {"network_mode": "none"}, entrypoint=["true"])
+        try:
+            with engine.errors("export an image"), owners.scratch_folder() as folder:
+                engine.api.put_archive(container, "/", archive_of(_variable_files(settings)))
+                _squash(engine.api.export(container), folder / "image", self._compression)
+                shutil.move(folder / "image", _converted(image))
+        finally:
+            engine.remove(container)
+
+    def release(self, plan: InstallPlan) -> None:
+        self._builder.release(plan)
+
+    def evict(self, name: str) -> bool:
+        store = self._builder
+        found = store.engine.image(name) if isinstance(store, DockerStore) else None
+        removed = store.evict(name)
+        if removed and found and isinstance(store, DockerStore) and not store.engine.image(found["Id"]):
+            _converted(found["Id"]).unlink(missing_ok=True)
+        return removed
+
+    def close(self) -> None:
+        self._builder.close()
+
+
+def _converted(image: str) -> Path:
+    return cache_folder("images") / f"{digest(image)[:16]}.sqsh"
+
+
+def _variable_files(settings: Iterable[str]) -> dict[str, str | bytes]:
+    """An image's variables, in the files from which Apptainer and Enroot take them."""
+    pairs = [each.split("=", 1) for each in settings if re.fullmatch(r"[A-Za-z_]\w*=.*", each, re.A)]
+    exports = [f"export {name}={shlex.quote(value)}\n" for name, value in pairs]
+    # That is where `--nv` puts the driver's libraries.
+    exports.append('export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"\n')
+    return {
+        ".singularity.d/env/10-image.sh": "".join(exports),
+        ".singularity.d/libs/.keep": "",
+        "etc/environment": "".join(f"{name}={value}\n" for name, value in pairs),
+    }
+
+
+def _squash(tar: Iterable[bytes], target: Path, compression: Sequence[str]) -> None:
+    if not shutil.which("mksquashfs"):
+        raise RunnerError("writing an image to a file needs mksquashfs, of squashfs-tools 4.5 or later")
+    command = ["mksquashfs", "-", str(target), "-tar", "-quiet", "-no-progress", "-no-xattrs", "-mem", "256M"]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen([*command, *compression], stdin=subprocess.PIPE, stdout=log, stderr=log)
+        try:
+            assert process.stdin
+            with suppress(BrokenPipeError), process.stdin as pipe:
+                for chunk in tar:
+                    pipe.write(chunk)
+            if process.wait():
+                log.seek(0)
+                said = " ".join(log.read(400).decode(errors="replace").split())
+                raise RunnerError(f"mksquashfs (4.5 or later is needed) fails: {said}")
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _hash_of(file: Path, progress: Progress) -> str:
+    """The file's SHA-256, which is remembered for as long as it is not touched."""
+    stat = file.stat()
+    state = digest(str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    remembered = cache_folder("contents") / f"{state[:24]}.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(remembered.read_text())["hash"])
+    whole = hashlib.sha256()
+    with progress.task(f"read {file.name}"), file.open("rb") as stream:
+        while chunk := stream.read(1 << 22):
+            whole.update(chunk)
+    write_atomic(remembered, json.dumps({"hash": f"sha256:{whole.hexdigest()}"}))
+    return f"sha256:{whole.hexdigest()}"

@@ -1,0 +1,241 @@
+"""The `slurm` runtime's launcher: one `srun` for each sandbox.
+
+From a login node each sandbox is a job, which asks for its own cards. Inside an allocation each is a step
+that overlaps the others, and takes idle ones of the allocation's cards.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from stackshake.accelerators import ACCELERATORS
+from stackshake.errors import InputError, RunnerError
+from stackshake.runtimes import apptainer
+from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.command import LOADER, CommandSandbox, Machine, loader_command, run_briefly
+from stackshake.runtimes.host import basic_variables, stack_variables
+from stackshake.runtimes.image_files import image_file
+from stackshake.runtimes.sandbox import Placement
+from stackshake.runtimes.scheduled import ClusterSettings, ScheduledLauncher, number_in
+from stackshake.util.progress import Progress
+
+# The settings that become an option of `srun` as they are, where it submits a job.
+_OPTIONS = {
+    "account": "--account",
+    "qos": "--qos",
+    "reservation": "--reservation",
+    "constraint": "--constraint",
+    "cpus": "--cpus-per-task",
+    "mem": "--mem",
+    "time": "--time",
+}
+_OF_JOBS = (*_OPTIONS, "partition", "cpu-partition", "exclude", "gres", "srun")
+KEYS = (*ClusterSettings.KEYS, *_OF_JOBS, "container", "compression")
+# `srun` takes most other variables of Slurm for options. Those of an allocation describe the whole job.
+_KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|RESERVATION)")
+_OURS = re.compile(
+    r"-[nNxwulioeJI].*|--(nodes|ntasks|exclude|nodelist|unbuffered|pty|label|input|output|error|job-name"
+    r"|gres|gpus|gpus-per-\w+|export|jobid)(=.*)?|-G.*"
+)
+_NOTHING: Mapping[str, str] = MappingProxyType({})
+# This Python if the node has it, and else the node's own.
+_ANY_PYTHON = ["/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmSettings:
+    """What the user's `--set` says of Slurm."""
+
+    options: tuple[str, ...]  # for each job
+    partition: str | None
+    cpu_partition: str | None  # for the jobs that take no card
+    exclude: str | None
+    gres: str | None  # the name and type of the cards
+    cards: int  # the most that a job asks for
+    container: str | None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, str]) -> "SlurmSettings":
+        if settings.get("container") not in (None, "apptainer", "pyxis"):
+            raise InputError(f"--set container takes apptainer or pyxis, not {settings['container']!r}")
+        gres = re.fullmatch(
+            r"([a-z][\w.-]*(?::(?!\d+$)[\w.-]+)?)(?::([1-9]\d?))?", settings.get("gres", ""), re.I
+        )
+        if "gres" in settings and not gres:
+            raise InputError(f"--set gres takes cards such as gpu or gpu:a100:2, not {settings['gres']!r}")
+        number_in(settings, "cpus", 4096)
+        try:
+            more = shlex.split(settings.get("srun", ""))
+        except ValueError as error:
+            raise InputError(f"--set srun: {str(error).lower()}") from None
+        if taken := next(filter(_OURS.fullmatch, more), None):
+            raise InputError(f"--set srun: stackshake sets {taken} itself; docs/slurm.md lists the settings")
+        # A job whose login node dies holds its cards until its time is up, so each has a limit.
+        given = {"time": "60", **settings}
+        return cls(
+            options=(*(f"{option}={given[key]}" for key, option in _OPTIONS.items() if key in given), *more),
+            partition=settings.get("partition"),
+            cpu_partition=settings.get("cpu-partition") or settings.get("partition"),
+            exclude=settings.get("exclude"),
+            gres=gres and gres[1],
+            cards=int(gres[2] or 2) if gres else 0,
+            container=settings.get("container"),
+        )
+
+
+class SlurmSandbox(CommandSandbox):
+    """A job or a step."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], name: str) -> None:
+        super().__init__(command, env)
+        self.job = ""
+        self._name = name
+        self._env = env
+
+    def node_name(self, machine: Machine) -> str:
+        self.job = machine.variables.get("SLURM_JOB_ID", "")
+        return machine.variables.get("SLURMD_NODENAME", machine.hostname)
+
+    def why_waiting(self) -> str:
+        return self._state() or self.errors()
+
+    def why_ended(self) -> str:
+        return "; ".join(filter(None, [self.errors(), self._state()]))
+
+    def _state(self) -> str:
+        which = f"--jobs={self.job}" if self.job else f"--name={self._name}"
+        with suppress(RunnerError):
+            command = ["squeue", "--noheader", "--states=all", which, "--format=job %i is %T (%r)"]
+            return run_briefly(command, self._env, 20).stdout.strip().removesuffix(" (None)")
+        return ""
+
+
+class SlurmLauncher(ScheduledLauncher):
+    """The sandboxes of a Slurm cluster, whose nodes share this machine's files."""
+
+    def __init__(self, settings: Mapping[str, str], progress: Progress) -> None:
+        self.slurm = SlurmSettings.of(settings)
+        super().__init__(ClusterSettings.of(settings), "")
+        if not shutil.which("srun"):
+            raise RunnerError("the runtime slurm needs the program srun on the PATH")
+        self.python_of: Callable[[InstallPlan, str | None], str] = lambda plan, image: plan.python
+        self._allocation = os.environ.get("SLURM_JOB_ID")
+        self._env = {
+            name: value
+            for name, value in os.environ.items()
+            if _KEPT.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_"))
+        }
+        self.shares_cards, self.queues = bool(self._allocation), not self._allocation
+        if self._allocation:
+            self._enter_allocation(settings, progress)
+        elif not self.slurm.gres:
+            progress.say("slurm: no cards are asked for; --set gres=gpu does that")
+        cards = None if self._allocation else self.slurm.cards
+        with progress.task("ask Slurm for a node, to learn its hardware"):
+            first = self._start([*_ANY_PYTHON, "-c", LOADER], self._resources(cards or 0))
+            self.hardware = self.survey(first, cards)
+        places = (self.slurm.partition, self.slurm.cpu_partition, self.slurm.container)
+        self.identity += f" {self.surveyed.variables.get('SLURM_CLUSTER_NAME')} {places}"
+        progress.say(f"slurm: {first.node} has {self.hardware.label}")
+
+    def _enter_allocation(self, settings: Mapping[str, str], progress: Progress) -> None:
+        if self.nodes == 2 and os.environ.get("SLURM_JOB_NUM_NODES") == "1":
+            raise InputError(f"--set nodes=2 needs two nodes, and the allocation {self._allocation} has one")
+        unused = ", ".join(key for key in _OF_JOBS if key in settings)
+        progress.say(f"slurm: inside job {self._allocation}" + f", which overrules {unused}" * bool(unused))
+
+    def launch(self, plan: InstallPlan, image: str | None, placement: Placement) -> SlurmSandbox:
+        peer = placement.peer if isinstance(placement.peer, SlurmSandbox) else None
+        together = peer and (placement.beside or self.nodes == 1)
+        # Two jobs cannot see each other's cards. So the first asks for both, and the second is a step of it.
+        resources = self._resources(
+            len(placement.devices) + len(placement.neighbours),
+            job=peer.job if peer and placement.beside else None,
+            avoid=peer.node if peer and self.nodes == 2 else None,
+        )
+        resources += [f"--nodelist={peer.node}"] if peer and together else []
+        command = loader_command(self.python_of(plan, image))
+        if file := image_file(plan, image):
+            added = _enroot_variables(placement) if self._by_pyxis(file) else _NOTHING
+            return self._start(self._in_image(file, command, placement, plan.host_folders), resources, added)
+        # A Python that comes from a module may not even start without its libraries.
+        libraries = stack_variables(plan).get("LD_LIBRARY_PATH")
+        return self._start(
+            [*(("env", f"LD_LIBRARY_PATH={libraries}") if libraries else ()), *command], resources
+        )
+
+    def variables(self, plan: InstallPlan, image: str | None, machine: Machine) -> dict[str, str]:
+        if image:
+            return apptainer.CONTAINER_VARIABLES | dict(plan.stack.env)
+        # A node has a temporary folder of its own, and this machine's may not be there.
+        return {name: value for name, value in stack_variables(plan).items() if name != "TMPDIR"} | dict(
+            plan.stack.env
+        )
+
+    def run_in_image(self, file: str, command: list[str]) -> "subprocess.CompletedProcess[str]":
+        if not self._by_pyxis(file) and apptainer.find_apptainer():
+            return apptainer.run_in_image(file, command)
+        srun = [
+            *self._srun("stackshake-look", self._resources(0)),
+            *self._in_image(file, command, Placement()),
+        ]
+        return run_briefly(srun, self._env, self.settings.queue_timeout)
+
+    def _by_pyxis(self, file: str) -> bool:
+        return self.slurm.container == "pyxis" and not file.lower().endswith(".sif")
+
+    def _in_image(
+        self, file: str, command: list[str], placement: Placement, folders: Sequence[str] = ()
+    ) -> list[str]:
+        devices = placement.devices
+        if not self._by_pyxis(file):
+            return [*apptainer.exec_prefix(file, devices, folders), *command]
+        options = [f"--container-image={file}", "--no-container-mount-home", "--container-workdir=/"]
+        if devices:
+            folders = [*folders, *ACCELERATORS[devices[0].accelerator].access(devices).folders]
+        options.append(f"--container-env={','.join(_enroot_variables(placement))}")
+        mounts = ",".join(f"{folder}:{folder}:ro" for folder in folders)
+        return [*options, *([f"--container-mounts={mounts}"] if mounts else []), *command]
+
+    def _resources(self, cards: int, job: str | None = None, avoid: str | None = None) -> list[str]:
+        """The options that make a step of `job` or of the allocation, or else a job of its own."""
+        slurm = self.slurm
+        if job := job or self._allocation:
+            return [f"--jobid={job}", "--overlap", *([f"--exclude={avoid}"] if avoid else [])]
+        given = {
+            "--partition": slurm.partition if cards else slurm.cpu_partition,
+            "--exclude": ",".join(filter(None, [slurm.exclude, avoid])),
+            "--gres": cards and f"{slurm.gres}:{cards}",
+        }
+        return [*slurm.options, *(f"{option}={value}" for option, value in given.items() if value)]
+
+    def _srun(self, name: str, resources: Sequence[str], added: Mapping[str, str] = _NOTHING) -> list[str]:
+        # The user's own NCCL, gloo and Python settings stay out, as they would from a container.
+        names = [name for name in basic_variables() if name != "TMPDIR"]
+        exported = ",".join([*names, *apptainer.apptainer_variables(), *added]) or "NONE"
+        one_task = ["--nodes=1", "--ntasks=1", "--mpi=none", "--chdir=/"]
+        return ["srun", f"--job-name={name}", *one_task, f"--export={exported}", *resources]
+
+    def _start(
+        self, command: Sequence[str], resources: Sequence[str], added: Mapping[str, str] = _NOTHING
+    ) -> SlurmSandbox:
+        name = f"stackshake-{uuid.uuid4().hex[:8]}"
+        return SlurmSandbox([*self._srun(name, resources, added), *command], self._env | dict(added), name)
+
+
+def _enroot_variables(placement: Placement) -> dict[str, str]:
+    """Enroot adds the driver only if these say so, and the image's own would win over them."""
+    devices = placement.devices
+    wanted = devices and ACCELERATORS[devices[0].accelerator].access(devices).capabilities
+    return {
+        "NVIDIA_VISIBLE_DEVICES": "all" if wanted else "void",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+    }
