@@ -12,6 +12,9 @@ from local_index import LocalIndex
 from small_runs import Finished, Project, statuses
 from stackshake.util import resources
 
+# Makes a run write a stored result again, without probing.
+NOW_KNOWN = "known_failures: [{stack: a, probe: store}]"
+
 
 @pytest.fixture
 def project(tmp_path):
@@ -129,7 +132,8 @@ def test_a_write_that_is_cut_short_leaves_the_last_result_whole(project):
     project.write("[{name: a, torch: 2.8.0}]")
     project.run()
     before = project.stored()
-    done = project.run("--force", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)))
+    project.write("[{name: a, torch: 2.8.0}]", more=NOW_KNOWN)
+    done = project.run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)))
     assert done.code == 3 and "cannot write a result" in done.stderr
     assert project.stored() == before and len(list(project.results.iterdir())) == 1
 
@@ -139,11 +143,12 @@ def test_a_kill_in_a_write_leaves_the_last_result_whole(project):
     project.write("[{name: a, torch: 2.8.0}]")
     project.run()
     before = project.stored()
+    project.write("[{name: a, torch: 2.8.0}]", more=NOW_KNOWN)
     # With this signal's default action back, the kernel ends the process in the middle of the file.
     killed = (
         "import resource, signal; from stackshake import cli; signal.signal(signal.SIGXFSZ, signal.SIG_DFL);"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900));"
-        "cli.run(['matrix', '--runtime=venv', '--force'])"
+        "cli.run(['matrix', '--runtime=venv'])"
     )
     done = subprocess.run([sys.executable, "-B", "-c", killed], cwd=project.folder, env=project.env)
     assert done.returncode == -signal.SIGXFSZ and list(project.results.glob(".*.part"))
