@@ -25,7 +25,10 @@ TARGETS = {
     "inferred versions right": 1.0,
     "first failure right": 0.95,
     "no failure named where there is none": 1.0,
+    "no wrong cause stated as certain": 1.0,
     "accelerator right": 0.95,
+    "advice right": 1.0,
+    "advice not taken for a setting": 1.0,
 }
 
 
@@ -50,7 +53,16 @@ def judge(reading: Reading, expected: Mapping[str, Any]) -> Iterator[tuple[str, 
         yield "first failure right", first in expected["failure"], f"{first}, not {expected['failure']}"
     else:
         yield "no failure named where there is none", first is None, str(first)
-    yield "accelerator right", reading.accelerator == expected["accelerator"], str(reading.accelerator)
+    # A failure marked as only possible is no claim.
+    certain = first if first and not reading.failures[0].weak else None
+    yield "no wrong cause stated as certain", certain in (None, *expected["failure"]), str(certain)
+    if "accelerator" in expected:
+        yield "accelerator right", reading.accelerator == expected["accelerator"], str(reading.accelerator)
+    if word := expected.get("advice_mentions"):
+        advice = " ".join(f"{each.fix} {each.check}" for each in reading.failures[:1])
+        yield "advice right", word in advice, f"no {word!r} in {advice!r}"
+    for name in expected.get("env_absent", ()):
+        yield "advice not taken for a setting", name not in reading.env, name
 
 
 def main() -> int:

@@ -27,11 +27,13 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
             if agree(best.value, mention.value) and len(mention.value) > len(best.value):
                 best = mention
         fitting = release_index.matching(key, best.value) if len(numbers(best.value)) < 3 else []
+        rivals = _rivals(text, own, best)
         versions[key] = Version(
             value=best.value,
             origin="stated",
             evidence=text.quote(best.start, best.end),
-            candidates=tuple(fitting),
+            candidates=tuple(rivals or fitting),
+            ambiguous=bool(rivals),
         )
         others = {m.value: m for m in reversed(own) if not agree(m.value, best.value)}
         for other in list(reversed(others.values()))[:5]:
@@ -46,6 +48,17 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
                 VersionDisagreement(key=key, chosen=best.value, other=other.value, detail=detail)
             )
     return versions, conflicts
+
+
+def _rivals(text: Text, ranked: Sequence[Mention], best: Mention) -> list[str]:
+    """The other versions that are stated as firmly as the first, each in its fullest form."""
+    first = ranked[0]
+    tied = [m for m in ranked if (m.source, _tiebreak(text, m)) == (first.source, _tiebreak(text, first))]
+    rivals: list[str] = []
+    for mention in sorted(tied, key=lambda mention: -len(mention.value)):
+        if not any(agree(mention.value, value) for value in (best.value, *rivals)):
+            rivals.append(mention.value)
+    return sorted(rivals[:5], key=numbers)
 
 
 def _tiebreak(text: Text, mention: Mention) -> int:

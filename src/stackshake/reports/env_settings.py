@@ -1,4 +1,4 @@
-"""The NCCL, gloo and HCCL settings of a report. Only a known variable with a harmless value is taken."""
+"""A report's NCCL, gloo, HCCL and allocator settings. Only a known variable with a harmless value counts."""
 
 import re
 from collections.abc import Iterator
@@ -26,21 +26,23 @@ _WORDS = """
     NCCL_SOCKET_FAMILY HCCL_SOCKET_FAMILY HCCL_OP_EXPANSION_MODE HCCL_DETERMINISTIC
 """
 _INTERFACES = "NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME HCCL_SOCKET_IFNAME TP_SOCKET_IFNAME NCCL_IB_HCA"
+_ALLOCATORS = "PYTORCH_CUDA_ALLOC_CONF PYTORCH_NPU_ALLOC_CONF PYTORCH_ALLOC_CONF"
 _ALLOWED = {
     **dict.fromkeys(_NUMBERS.split(), r"-?\d{1,12}"),
     **dict.fromkeys(_WORDS.split(), r"\^?\w{1,16}(?:,\w{1,16}){0,9}"),
     **dict.fromkeys(_INTERFACES.split(), r"\^?=?\w[\w.:-]{0,14}(?:,\w[\w.:-]{0,14}){0,15}"),
+    **dict.fromkeys(_ALLOCATORS.split(), r"[a-z_]{1,40}:[\w.]{1,20}(?:,[a-z_]{1,40}:[\w.]{1,20}){0,5}"),
     "NCCL_NET": "(?i:socket|ib)",  # any other value names a plugin
 }
 _SETTING = re.compile(
-    r"(?<![A-Za-z0-9_$])((?:TORCH_NCCL|NCCL|GLOO|HCCL|TP|VLLM)_[A-Z0-9_]{2,40})"
+    r"(?<![A-Za-z0-9_$])((?:PYTORCH|TORCH_NCCL|NCCL|GLOO|HCCL|TP|VLLM)_[A-Z0-9_]{2,40})"
     r"(?:=| set by environment to |[\"']?\]? ?[=:] ?|\s+value: )[\"']?([!#-&(*-:<-_a-~]{1,260})"
 )
 # Advice in an error message, and what the reporter tried afterwards, are not how the job was run.
 _ADVICE = re.compile(
     r"(?:run with|rerun with|re-run with|\btr(?:y|ied|ying)|please set|consider|you can|suggest\w*|workaround"
     r"|unset|fixed (?:it )?by|^\s*#|试|建议)"
-    r"(?:[^.\n。;]|\.\d){0,120}$|(?:^|\. )Set $",
+    r"(?:[^.\n。;]|\.\d){0,120}$|(?:^|\. )(?:Set |Disable \w{1,20} \()$",
     re.I,
 )
 _REMEDY = re.compile(

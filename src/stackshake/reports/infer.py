@@ -10,11 +10,18 @@ from stackshake.reports.model import Version, VersionDisagreement
 from stackshake.util.versions import agree, numbers
 
 # The packages of the release index, from the bottom of a stack up.
-_INDEXED = ("torch", "vllm", "vllm_ascend", "torch_npu")
+INDEXED = ("torch", "vllm", "vllm_ascend", "torch_npu")
 
 
 def _base(version: str) -> str:
     return ".".join(map(str, numbers(version)[:3]))
+
+
+def _releases(key: str, version: Version) -> list[str]:
+    """Those that a stated version may be. What follows from an ambiguous one is as open as it is."""
+    values = (version.value, *version.candidates) if version.ambiguous else (version.value,)
+    fitting = {release for value in values for release in release_index.matching(key, value)}
+    return [release for release in release_index.releases(key) if release in fitting]
 
 
 class _Inference:
@@ -23,9 +30,7 @@ class _Inference:
     def __init__(self, stated: Mapping[str, Version], date: str) -> None:
         self.date = date
         self.stated = stated
-        self.fitting = {
-            key: release_index.matching(key, stated[key].value) for key in _INDEXED if key in stated
-        }
+        self.fitting = {key: _releases(key, stated[key]) for key in INDEXED if key in stated}
         self.reasons: dict[str, list[str]] = {}
         self.preferred: dict[str, Sequence[str]] = {}  # those that go with the releases already chosen
 
@@ -43,7 +48,8 @@ class _Inference:
     def name(self, key: str) -> str:
         fitting = self.fitting.get(key, [])
         if key in self.stated:
-            return f"{key} {self.stated[key].value}"
+            version = self.stated[key]
+            return f"{key} {' or '.join((version.value, *version.candidates * version.ambiguous))}"
         return f"{key} {fitting[0]}" + (f" to {fitting[-1]}" if len(fitting) > 1 else "")
 
     def follow(self, source: str, key: str, pins: Mapping[str, Sequence[str]], relation: str) -> None:
@@ -68,6 +74,7 @@ class _Inference:
             runs = not python or not release.pythons or python in release.pythons
             existed = not self.date or release.date <= self.date
             return (
+                key in self.stated and agree(version, self.stated[key].value),
                 version in self.preferred.get(key, ()),
                 existed,
                 not release.withdrawn,
@@ -78,11 +85,14 @@ class _Inference:
         return max(reversed(self.fitting[key]), key=merit)
 
 
-def _pins(package: str, target: str) -> dict[str, list[str]]:
+def pins_of(package: str, target: str) -> dict[str, list[str]]:
     """The releases of `target` that each release of `package` goes with."""
     found: dict[str, list[str]] = {}
     for version, release in release_index.releases(package).items():
         pin = release.pins.get(target, "").removesuffix(".*")
+        if target not in INDEXED:
+            found[version] = [pin] if pin else []
+            continue
         if target == "torch" and not pin:
             pin = _base(version if package == "torch_npu" else release.pins.get("torch_npu", ""))
         found[version] = release_index.matching(target, re.sub(r"\.dev\d+$", "", pin)) if pin else []
@@ -97,17 +107,19 @@ def infer(
     """`stated` with what follows from it. `used` holds the packages that the report shows to be there,
     and `date` is the last day in its logs, if they have one."""
     state, conflicts = _Inference(stated, date), []
-    for key in _INDEXED:
+    for key in INDEXED:
         match = best_match(key, clues)
         if not match:
             continue
         state.narrow(key, match.releases, match.evidence)
         is_release = key in stated and stated[key].value.partition("+")[0] in release_index.releases(key)
-        if is_release and state.fitting[key][0] not in match.releases and len(match.clues) >= 3:
+        if is_release and set(state.fitting[key]).isdisjoint(match.releases) and len(match.clues) >= 3:
             chosen, other = stated[key].value, match.releases[-1]
             detail = f"{key} is stated as {chosen}, but the log looks like {other}: {match.evidence}"
             conflicts.append(VersionDisagreement(key=key, chosen=chosen, other=other, detail=detail))
-    links = _link_ascend(state, used) if accelerator == "ascend" else _link_cuda(state, used)
+    # ROCm's builds of vLLM have pins of their own, and its torch has neither CUDA nor NCCL.
+    link = _link_ascend if accelerator == "ascend" else _link_cuda
+    links = [] if accelerator == "rocm" else link(state, used)
 
     # Choose from the top down, so that the chosen releases go with one another.
     versions = dict(stated)
@@ -123,8 +135,10 @@ def infer(
         for source, target, pins in links:
             if source == key:
                 state.preferred[target] = pins[value]
-    derived = _cann(versions) if accelerator == "ascend" else _cuda_libraries(versions, state, conflicts)
-    versions = derived | versions
+    if accelerator == "ascend":
+        versions = _cann(versions) | versions
+    elif accelerator != "rocm":
+        versions = _cuda_libraries(versions, state, conflicts) | versions
     return {key: versions[key] for key in COMPONENTS if key in versions}, conflicts
 
 
@@ -132,10 +146,10 @@ _Link = tuple[str, str, Mapping[str, Sequence[str]]]
 
 
 def _link_cuda(state: _Inference, used: set[str]) -> list[_Link]:
-    pins = _pins("vllm", "torch")
+    pins = pins_of("vllm", "torch")
     if "vllm" in state.stated:
         state.follow("vllm", "torch", pins, "pinned by")
-    if nccl := state.stated.get("nccl"):
+    if (nccl := state.stated.get("nccl")) and not nccl.ambiguous:
         fitting = [
             v
             for v, release in release_index.releases("torch").items()
@@ -153,8 +167,8 @@ def _link_ascend(state: _Inference, used: set[str]) -> list[_Link]:
         plugin: release_index.matching("vllm", _base(plugin))
         for plugin in release_index.releases("vllm_ascend")
     }
-    plugin_torch, plugin_npu = _pins("vllm_ascend", "torch"), _pins("vllm_ascend", "torch_npu")
-    npu_torch = _pins("torch_npu", "torch")
+    plugin_torch, plugin_npu = pins_of("vllm_ascend", "torch"), pins_of("vllm_ascend", "torch_npu")
+    npu_torch = pins_of("torch_npu", "torch")
     state.follow_back("vllm", "vllm_ascend", plugin_vllm, "made for")
     if "torch_npu" in state.stated:
         state.follow("torch_npu", "torch", npu_torch, "pinned by")

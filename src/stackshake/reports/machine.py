@@ -16,6 +16,17 @@ _CUDA = re.compile(
     r"|[345]090|sm_\d\d+|platform cuda|cuda(?: error| out of|_visible| driver|:\d|[ :=-]{0,3}1\d\.\d)"
     r"|cu1[1-3]\d)(?![\d])"
 )
+# ROCm keeps CUDA's and NCCL's words too, so only NVIDIA's own hardware and builds count against it.
+# collect_env names ROCm and HIP on every machine, with no version.
+_ROCM = re.compile(
+    r"(?<![a-z])(?:rocm(?:[ :=/-]{0,3}v?\d\.\d|/(?:vllm|pytorch|sgl)|-smi|[a-z ]{1,25}: \d\.\d)|platform rocm"
+    r"|(?:on|with|for|under) rocm|\[rocm\]|rccl(?![a-z])|mi[23]\d\d[ax]?(?!\w)|gfx\d{2,4}[a\d]|radeon"
+    r"|amd (?:instinct|gpu)|hip (?:error|out of memory|runtime version ?: \d)|hip_visible|libamdhip)"
+)
+_NVIDIA = re.compile(
+    r"(?<![a-z\d])(?:geforce|tesla|rtx|[ahv]100|[ah]800|h200?|b200|l40s?|cu1[1-3]\d|platform cuda"
+    r"|nvidia-smi \d{3}|driver version *: [3-7]\d\d|build pytorch *: 1\d)(?!\d)"
+)
 _ARCH = re.compile(r"(?<![a-z])(?:(?P<x86_64>x86[_-]64|amd64)|(?P<aarch64>aarch64|arm64|kunpeng|鲲鹏|gh200))")
 _CHIPS = {
     "a3": r"910_93|910c(?![a-z\d])|(?:atlas|800[it]|ascend)[ \w]{0,10}a3\b|\d-a3\b",
@@ -29,8 +40,8 @@ _CHIPS = {
 
 
 def accelerator(lower: str, keys: Collection[str]) -> str | None:
-    if said := re.search(r"\baccelerator[=:] ?(cuda|ascend|npu)\b", lower):
-        return "cuda" if said[1] == "cuda" else "ascend"
+    if said := re.search(r"\baccelerator[=:] ?(cuda|ascend|npu|rocm)\b", lower):
+        return "ascend" if said[1] == "npu" else said[1]
     if not {"cann", "torch_npu", "vllm_ascend"}.isdisjoint(keys):
         return "ascend"
     # Issue forms and collect_env name both kinds, whichever is there.
@@ -40,6 +51,9 @@ def accelerator(lower: str, keys: Collection[str]) -> str | None:
         lower,
     )
     ascend, cuda = len(set(_ASCEND.findall(lower))), len(set(_CUDA.findall(lower)))
+    rocm = len(set(_ROCM.findall(lower)))
+    if rocm > ascend and rocm >= len(set(_NVIDIA.findall(lower))):
+        return "rocm"
     if ascend and 2 * ascend >= cuda:
         return "ascend"
     return "cuda" if cuda or not {"cuda", "nccl"}.isdisjoint(keys) else None

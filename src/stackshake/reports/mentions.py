@@ -42,6 +42,10 @@ _NAMES = {
     "cann": r"(?:ascend[-_ ])?cann(?:[-_ ]?(?:toolkit|kernels?))?|ascend[-_ ]toolkit",
     "python": r"c?python(?:3(?= ))?|py(?=3)",
     "trl": r"trl",
+    "verl": r"verl",
+    "sglang": r"sglang",
+    "deepspeed": r"deepspeed",
+    "flash_attn": r"flash[-_ ]?att(?:entio)?n",
 }
 _NAME = "|".join(f"(?P<{key}>{names})" for key, names in _NAMES.items())
 # How a build's suffix starts. After any other word, a plus sign only joins two names.
@@ -107,6 +111,10 @@ _PLAUSIBLE = {
     "trl": r"[012]\.",
     "ms_swift": r"[1-5]\.",
     "transformers": r"[3-6]\.",
+    "verl": r"[01]\.",
+    "sglang": r"[01]\.",
+    "deepspeed": r"[01]\.",
+    "flash_attn": r"[1-4]\.",
 }
 _INSTALL = re.compile(
     r"\b(?:pip3?|uv|conda|mamba|apt|apt-get)(?: pip)? (?:install|add|create)\b[^,;]*$", re.I
@@ -138,7 +146,18 @@ def find_mentions(text: Text) -> list[Mention]:
                 mentions.append(mention)
                 alike[kind] += 1
             taken.add((mention.key, value_start))
-    return sorted(mentions, key=lambda mention: mention.start)
+    return _without_replaced(text, sorted(mentions, key=lambda mention: mention.start))
+
+
+def _without_replaced(text: Text, mentions: list[Mention]) -> list[Mention]:
+    """Drop the old side of a diff, or of uv's list of changes. A minus sign alone is only a bullet."""
+
+    def signed(mention: Mention, sign: str) -> bool:
+        lead = r"(?:^|\s)" if mention.source == Source.LISTING else r"^\s*"
+        return bool(re.search(rf"{lead}[{sign}] *\"?$", text.before(mention.start, 20)))
+
+    added = {mention.key: mention.start for mention in mentions if signed(mention, "+")}
+    return [m for m in mentions if not (m.start < added.get(m.key, 0) and signed(m, "-"))]
 
 
 def _without_address(url: re.Match[str]) -> str:

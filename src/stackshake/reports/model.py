@@ -15,6 +15,7 @@ class Version:
     origin: Literal["stated", "inferred", "default"]
     evidence: str
     candidates: tuple[str, ...] = ()  # the other releases that fit, oldest first
+    ambiguous: bool = False  # the report states `candidates` as firmly as `value`, and nothing decides
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,7 @@ class NamedFailure:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    accelerator: str | None = None
+    accelerator: str | None = None  # cuda, ascend, or rocm, for which nothing can be built
     arch: str | None = None
     chip: str | None = None
     # With two sides: the trainer's, filled up with what only the server's side shows.
@@ -57,6 +58,7 @@ class Reading:
     conflicts: tuple[VersionDisagreement, ...] = ()
     failures: tuple[NamedFailure, ...] = ()
     notes: tuple[str, ...] = ()
+    traceback_packages: tuple[str, ...] = ()  # those that its tracebacks pass through or name
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -19,6 +19,8 @@ from stackshake.reports.mentions import Mention, find_mentions
 from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreement
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
+from stackshake.reports.ties import settle
+from stackshake.reports.tracebacks import traceback_packages
 from stackshake.util.versions import agree
 
 
@@ -66,8 +68,9 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         ]
         stated, disputed = choose(text, mentions)
         seen = [clue for clue in clues if not paired or sides.at(clue.offset) in (side, None)]
-        read[side], doubted = infer(stated, seen, accelerator, used, date)
-        conflicts += disputed + doubted
+        settled = settle(stated, seen, accelerator)
+        read[side], doubted = infer(settled, seen, accelerator, used, date)
+        conflicts += [each for each in disputed if settled[each.key] == stated[each.key]] + doubted
     roles = read if paired else {}
     versions = _joined(read["trainer"], read["server"]) if paired else read[""]
 
@@ -102,6 +105,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         conflicts=tuple(dict.fromkeys(conflicts)),
         failures=failures,
         notes=tuple(notes),
+        traceback_packages=traceback_packages(text),
     )
 
 

@@ -1,4 +1,7 @@
-"""How people say, in English and Chinese, what a version did. stance.py applies these."""
+"""How people say, in English and Chinese, what a version did. failing_or_working.py applies these.
+
+Add no more turns of phrase: what these leave open is marked ambiguous, and ties.py settles it by evidence.
+"""
 
 import re
 
@@ -94,7 +97,7 @@ BARE_LEAD = _pattern(
 )
 KEY_WORD = _pattern(
     r"(?<![a-z_])(torch[-_]npu|vllm[-_]ascend|(?:ms[-_])?swift|transformers|(?:py)?torch|vllm|nccl|cann|trl"
-    r"|cuda|python|driver)(?![a-z_./])"
+    r"|verl|sglang|deepspeed|flash[-_]attn|cuda|python|driver)(?![a-z_./])"
 )
 _SETUP = r"(?:machines?|nodes?|hosts?|servers?|env\w*|set-?ups?|versions?|config\w*|combination|stack|one)"
 # A label that opens a description of a working set-up, or any other label, which closes it.

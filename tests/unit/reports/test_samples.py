@@ -64,7 +64,7 @@ def test_the_score_fails_on_a_wrong_reading(tmp_path):
     (tmp_path / "a.expected.json").write_text(json.dumps(label))
     done = score(tmp_path)
     assert done.returncode == 1
-    assert len(re.findall("^miss", done.stdout, re.M)) == 3
+    assert len(re.findall("^miss", done.stdout, re.M)) == 4
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -33,6 +33,11 @@ def stated(versions):
         ("torch version .................... 2.4.0", "torch=2.4.0"),
         ("Driver Version      : 535.104.05\nCUDA Version        : 12.2", "driver=535.104.05"),
         ("[Bug] vllm 0.6.2\nIs debug build: False\nvLLM Version: 0.6.3@abc", "vllm=0.6.3"),
+        ("SGLang 0.5.5, flash-attn==2.8.3, veRL v0.6.1", "verl=0.6.1 sglang=0.5.5 flash_attn=2.8.3"),
+        ("DeepSpeed info: version=0.16.9, git-hash=unknown", "deepspeed=0.16.9"),
+        ("---Python Info---\nVersion : 3.12.3\n---verl Info---\nVersion : 0.6.1", "python=3.12.3 verl=0.6.1"),
+        (" - torch==2.6.0\n + torch==2.8.0", "torch=2.8.0"),
+        ("- torch==2.6.0\n- vllm==0.8.5", "torch=2.6.0 vllm=0.8.5"),
         ("torch 2.1.٣", ""),
         ("torch>=2.4, vllm~=0.6.0, Python 3.10 or later", ""),
         ("sentence-transformers 3.0.1, cuda-python 12.6.0, vllm-nccl-cu12 2.18.1.0.4.0", ""),
@@ -140,3 +145,61 @@ def test_versions_are_filled_up_from_the_server():
 
 def test_one_server_is_not_two_sides():
     assert not read_text("My server has torch 2.6.0. Training hangs with vllm 0.8.5.").roles
+
+
+TIE = "We were stable on vllm 0.8.5; vllm 0.11.0 hangs in init."
+
+
+def test_a_tie_in_prose_is_ambiguous_and_so_is_what_follows_from_it():
+    versions = read_text(TIE).versions
+    vllm, torch = versions["vllm"], versions["torch"]
+    assert (vllm.value, vllm.ambiguous, vllm.candidates) == ("0.8.5", True, ("0.11.0",))
+    assert (torch.value, torch.candidates) == ("2.6.0", ("2.8.0",))
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "expected"),
+    [
+        (f"{TIE}\ntorch 2.8.0+cu128", "vllm", "0.11.0"),
+        (f"{TIE}\ntorch 2.6.0", "vllm", "0.8.5"),
+        (f"{TIE}\nINFO 10-14 08:00:01 [pynccl.py:103] vLLM is using nccl==2.27.3", "vllm", "0.11.0"),
+        ("Ours is torch 2.6.0; theirs is torch 2.8.0.\nvllm==0.11.0", "torch", "2.8.0"),
+        ("Ours is torch 2.6.0; theirs is torch 2.8.0.\nNCCL version 2.27.3+cuda12.9", "torch", "2.8.0"),
+    ],
+)
+def test_fingerprints_and_pins_settle_a_tie(text, key, expected):
+    version = read_text(text).versions[key]
+    assert (version.value, version.ambiguous, version.candidates) == (expected, False, ())
+
+
+def test_evidence_that_fits_both_or_neither_settles_nothing():
+    assert read_text("Stable: vllm 0.8.4; hanging: vllm 0.8.5.\ntorch 2.6.0").versions["vllm"].ambiguous
+    assert read_text(f"{TIE}\ntorch 2.7.1").versions["vllm"].ambiguous
+
+
+@pytest.mark.parametrize(
+    ("text", "accelerator"),
+    [
+        ("MI300X, torch 2.8.0, vllm 0.11.0\nNCCL error: unhandled cuda error", "rocm"),
+        ("torch 2.8.0+rocm6.4, CUDA_VISIBLE_DEVICES=0,1", "rocm"),
+        ("torch 2.6.0\nROCM used to build PyTorch: N/A\nHIP runtime version: N/A\nAMD EPYC, nccl", "cuda"),
+        ("torch 2.8.0+cu128 on an H100. I have not tried it on ROCm.", "cuda"),
+    ],
+)
+def test_rocm_is_not_cuda(text, accelerator):
+    reading = read_text(text)
+    assert reading.accelerator == accelerator
+    assert ({"nccl", "cuda"} <= set(reading.versions)) == (accelerator == "cuda")
+
+
+def test_the_packages_of_a_traceback():
+    log = """
+    /env/lib/python3.11/site-packages/pynvml/smi.py:5: FutureWarning: deprecated
+    File "/usr/lib/python3.11/runpy.py", line 88, in _run_code
+    File "/home/me/train.py", line 3, in <module>
+    File "/src/verl/verl/third_party/vllm/llm.py", line 9, in <module>
+    File "/src/trl/.venv/lib/python3.11/site-packages/swift/llm/a.py", line 1, in <module>
+    File "/env/lib/python3.11/site-packages/peft/a.py", line 1, in <module>
+    ImportError: /env/lib/python3.11/site-packages/flash_attn_2_cuda.cpython-311.so: undefined symbol: f
+    """
+    assert read_text(log).traceback_packages == ("verl", "ms-swift", "peft", "flash-attn")

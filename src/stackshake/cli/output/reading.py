@@ -38,6 +38,11 @@ def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
     yield "", ""
     if machine := ", ".join(filter(None, (reading.accelerator, reading.chip, reading.arch))):
         yield "Machine: ", machine
+    if reading.accelerator == "rocm":
+        yield (
+            "",
+            "This is AMD hardware, where CUDA and NCCL in a log mean HIP and RCCL. It cannot be rebuilt.",
+        )
     if not reading.versions:
         yield "", f"No version found. {ASK}"
     alike = not reading.roles or reading.roles["server"] == reading.roles["trainer"]
@@ -93,7 +98,10 @@ def _versions(versions: Mapping[str, Version]) -> Iterator[tuple[str, str]]:
     width = min(16, max((len(version.value) for version in versions.values()), default=0))
     for key, version in versions.items():
         others = f"; also fitting: {', '.join(version.candidates)}" if version.candidates else ""
-        yield f"  {key:<13}{version.value:<{width}}  {version.origin:<10}", f"{version.evidence}{others}"
+        origin: str = version.origin
+        if version.ambiguous:
+            origin, others = "ambiguous", f"; as likely: {', '.join(version.candidates)}"
+        yield f"  {key:<13}{version.value:<{width}}  {origin:<10}", f"{version.evidence}{others}"
 
 
 def _print(rows: Iterator[tuple[str, str]], file: TextIO | None) -> None:
