@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import Version
 
 from stackshake.accelerators import ACCELERATORS
-from stackshake.catalogue import components, recipes
+from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import RunnerError, Unbuildable, Untestable
 from stackshake.locking.additions import SERVERS, axes_as_packages, between, on_top_of, with_runtime_extra
 from stackshake.locking.ascend import ascend_recipe, with_leader
-from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
+from stackshake.locking.conflicts import Conflict, IncompleteIndex
+from stackshake.locking.lenient import JUST_AFTER, LenientResolver, always_wheels
 from stackshake.locking.lockfile import BareStack, Lock
 from stackshake.locking.resolver import (
     TIME_FORMAT,
@@ -31,8 +31,6 @@ from stackshake.locking.resolver import (
 )
 from stackshake.locking.sources import (
     BUILD_TOOLS,
-    build_requirements,
-    declared_requirements,
     needing_toolkit,
     toolkit_note,
 )
@@ -41,9 +39,6 @@ from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util.versions import specifier
 
-_JUST_AFTER = timedelta(days=2)
-# A setup.py that looks for these fails in the empty environment where uv asks it for its dependencies.
-_NEEDS_STACK = re.compile(r"No module named '(torch|packaging|numpy|psutil)'|nvcc|CUDA_HOME")
 _UNDATED = "the index gives no upload dates, so dependencies are today's"
 
 
@@ -75,10 +70,6 @@ def solve(
         raise
     finally:
         trim_resolver_cache()
-
-
-def _always_wheels() -> set[str]:
-    return {*map(distribution, components.core()), *TORCH_FAMILY}
 
 
 def _has_torch(resolver: Resolver) -> bool:
@@ -117,6 +108,7 @@ class _Solution:
         self._wheels = wheels
         self._versions = dict(stack.versions)
         self._notes: list[str] = []
+        self._lenient = LenientResolver(stack, resolver, wheels, self._notes)
 
     def lock(self, inputs: str, allow_substitute: bool) -> Lock:
         ascend = self._stack.accelerator == "ascend"
@@ -134,7 +126,7 @@ class _Solution:
                     raise
                 substitute = True
                 self._notes.append("a CUDA build of torch stands in for +cpu; it is never used on an NPU")
-        request, releases = self._with_build_tools(request, releases)
+        request, releases = self._lenient.with_build_tools(request, releases)
         releases = self._nearest_to_bare(request, releases)
         if "nccl" in self._versions:
             releases = self._with_nccl(releases)
@@ -158,7 +150,7 @@ class _Solution:
             versions = self._versions = with_leader(versions)
         terms, cutoff = self._terms or Request(requirements=()), self._cutoff()
         if cutoff and terms.cutoff and not stack.as_of:
-            cutoff = max(cutoff, terms.cutoff + _JUST_AFTER)
+            cutoff = max(cutoff, terms.cutoff + JUST_AFTER)
         request = replace(terms, cutoff=cutoff)
         if ascend:
             recipe = ascend_recipe(versions, stack.force, self._resolver)
@@ -189,7 +181,7 @@ class _Solution:
         if terms.wheels is not None or (self._add_ons() and not stack.wheels_only and not self._terms):
             # Held to wheels, uv would take a years-old release of a dependency to avoid one source.
             usual = self._bare.keys() - set(map(package_name, stack.packages))
-            request = replace(request, wheels=frozenset({*usual, *_always_wheels(), *(terms.wheels or ())}))
+            request = replace(request, wheels=frozenset({*usual, *always_wheels(), *(terms.wheels or ())}))
         request = replace(
             request,
             requirements=(
@@ -226,7 +218,7 @@ class _Solution:
         self._versions[key] = release.pin.version.partition("+")[0] + "".join(version.partition("+")[1:])
         if release.uploaded is None:
             return None
-        return given or (now if as_of else min(now, release.uploaded + _JUST_AFTER))
+        return given or (now if as_of else min(now, release.uploaded + JUST_AFTER))
 
     def _add_ons(self) -> list[str]:
         known = set(map(distribution, components.add_ons()))
@@ -245,7 +237,7 @@ class _Solution:
         if not all(times):
             self._notes.append(_UNDATED)
             return None
-        return min(now, max(filter(None, times)) + _JUST_AFTER)
+        return min(now, max(filter(None, times)) + JUST_AFTER)
 
     def _newest(self, wanted: str, cutoff: datetime | None = None) -> Release:
         """The newest release that fits, be it a wheel or a source. No source is run."""
@@ -266,12 +258,12 @@ class _Solution:
         newest = [self._newest(wanted, until).pin for wanted in open_ended if said[package_name(wanted)] == 1]
         pinned, notes = tuple(f"{pin.name}=={pin.version}" for pin in newest), list(self._notes)
         try:
-            return self._resolve(replace(request, requirements=(*pinned, *request.requirements)))
+            return self._lenient.resolve(replace(request, requirements=(*pinned, *request.requirements)))
         except Conflict as conflict:
             if not pinned:
                 raise
-            self._notes = [*notes, f"the newest release does not fit, so an older one is used: {conflict}"]
-            return self._resolve(request)
+            self._notes[:] = [*notes, f"the newest release does not fit, so an older one is used: {conflict}"]
+            return self._lenient.resolve(request)
 
     def _any_release(self, wanted: str, **options: Any) -> Release:
         """An exact release may lack a wheel for the target; then the date is that of its source."""
@@ -281,18 +273,13 @@ class _Solution:
             exact = re.fullmatch(r"(vllm)==([\w.]+\d)", wanted)
             if not exact or self._stack.accelerator != "ascend" or self._stack.wheels_only:
                 raise
-            return self._source_release(wanted)
-
-    def _source_release(self, wanted: str) -> Release:
-        return self._resolver.release(
-            wanted, sources=frozenset({package_name(wanted)}), metadata={wanted: ()}
-        )
+            return self._lenient.source_release(wanted)
 
     def _torch_family(self, torch: str) -> dict[str, Release]:
         """A forced torch takes along the torchvision and torchaudio that were built for it."""
         release = self._resolver.release(torch)
         alone = (f"torch=={release.pin.version}",)
-        cutoff = release.uploaded and release.uploaded + _JUST_AFTER
+        cutoff = release.uploaded and release.uploaded + JUST_AFTER
         try:
             companions = ("torchvision", f"torchaudio<={release.pin.version.partition('+')[0]}")
             return self._resolver.resolve(Request(requirements=alone + companions, cutoff=cutoff))
@@ -305,7 +292,7 @@ class _Solution:
             return request
         if not self._versions["vllm"].endswith("+empty") and not self._any_release(wanted).pin.is_source:
             return request
-        path = self._wheels.fetch(self._source_release(wanted))
+        path = self._wheels.fetch(self._lenient.source_release(wanted))
         with tarfile.open(path) as archive:
             listing = re.compile(r"[^/]+/requirements[/-]common\.txt")
             member = next((member for member in archive if listing.fullmatch(member.name)), None)
@@ -324,44 +311,6 @@ class _Solution:
             sources=request.sources | {"vllm"},
             metadata={wanted: needs},
         )
-
-    def _resolve(self, request: Request) -> tuple[Request, dict[str, Release]]:
-        """Resolve, loosening single packages where only the date or a missing wheel is in the way."""
-        while True:
-            try:
-                return self._on_final_releases(request, self._resolver.resolve(request))
-            except Conflict as conflict:
-                request = self._loosened(request, conflict)
-            except NoWheel as error:
-                request = self._without_running(request, error)
-
-    def _without_running(self, request: Request, error: NoWheel) -> Request:
-        """Another way past a source whose metadata cannot be built on the host."""
-        name, release = error.package, f"{error.package}=={error.version}"
-        if error.version and release not in request.metadata and _NEEDS_STACK.search(error.log):
-            needs = declared_requirements(self._wheels.fetch(self._source_release(release)))
-            return replace(request, metadata={**request.metadata, release: needs})
-        if not error.version and _NEEDS_STACK.search(error.log):
-            raise Untestable(
-                f"{name} cannot tell its dependencies without torch or a toolkit; name a wheel of it"
-            )
-        if request.wheels is None or name in (*request.wheels, *map(package_name, self._stack.packages)):
-            raise error
-        return replace(request, wheels=request.wheels | {name})
-
-    def _with_build_tools(
-        self, request: Request, releases: dict[str, Release]
-    ) -> tuple[Request, dict[str, Release]]:
-        """Sources are built against the stack itself, so what builds them is part of the lock."""
-        while sources := [
-            each for each in releases.values() if each.pin.is_source and each.pin.name != "vllm"
-        ]:
-            tools = [tool for each in sources for tool in build_requirements(self._wheels.fetch(each))]
-            new = [tool for tool in dict.fromkeys((*BUILD_TOOLS, *tools)) if tool not in request.requirements]
-            if not new:
-                break
-            request, releases = self._resolve(replace(request, requirements=(*request.requirements, *new)))
-        return request, releases
 
     def _nearest_to_bare(self, request: Request, releases: dict[str, Release]) -> dict[str, Release]:
         """Put back each pin of the bare stack that what was added did not have to move."""
@@ -382,49 +331,6 @@ class _Solution:
                 )
             )
         return releases
-
-    def _on_final_releases(
-        self, request: Request, releases: dict[str, Release]
-    ) -> tuple[Request, dict[str, Release]]:
-        """uv takes a pre-release of one loosened package sooner than step back on another. pip would not."""
-        for name in sorted(request.later):
-            if name in releases and (version := Version(releases[name].pin.version)).is_prerelease:
-                final = replace(
-                    request, requirements=(*request.requirements, f"{name}<{version.base_version}")
-                )
-                with suppress(Conflict):
-                    found = self._resolver.resolve(final)
-                    if not Version(found[name].pin.version).is_prerelease:
-                        request, releases = final, found
-        return request, releases
-
-    def _loosened(self, request: Request, conflict: Conflict) -> Request:
-        blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
-        if gone := (blocked & recipes.withdrawn()) - request.dropped:
-            self._notes.append(
-                f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
-            )
-            return replace(request, dropped=request.dropped | gone)
-        sources = conflict.source_only - _always_wheels() - request.sources
-        if sources and not self._stack.wheels_only:
-            return replace(request, sources=request.sources | sources)
-        if not request.cutoff:
-            raise conflict
-
-        # A conflict counts only if it holds without the date, which also hides files that have none.
-        request_today, today = self._resolve(replace(request, cutoff=None))
-        pinned = (today[name].uploaded for name in request.exempt if name in today)
-        later = max([request.cutoff, *(time + _JUST_AFTER for time in pinned if time)])
-        involved = (conflict.too_new or conflict.needed) - request.exempt
-        if newer := involved - set(request.later):
-            self._notes.append(
-                f"a pin needs newer dependencies than the stack's; those are as of {later.date()}"
-            )
-            return replace(request, later={**request.later, **dict.fromkeys(newer, later)})
-        if involved:
-            return replace(request, exempt=request.exempt | involved)
-        self._notes.append("nothing resolves as of the stack's date, so dependencies are today's")
-        return request_today
 
     def _wanted_build(self) -> str | None:
         if fixed := ACCELERATORS[self._stack.accelerator].fixed_torch_build:
@@ -452,10 +358,10 @@ class _Solution:
         notes = list(self._notes)
         try:
             if not self._resolver.indexes.torch and self._on_own_index(overrides[-1]):
-                return self._resolve(request)
-            return self._resolve(replace(request, torch_build=build))
+                return self._lenient.resolve(request)
+            return self._lenient.resolve(replace(request, torch_build=build))
         except (Conflict, RunnerError) as error:
-            self._notes = notes
+            self._notes[:] = notes
             missing = f"torch {family['torch']}+{build} cannot be had (STACKSHAKE_TORCH_INDEX names a mirror)"
             raise Untestable(f"{missing}: {error}") from None
 

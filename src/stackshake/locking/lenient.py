@@ -1,0 +1,131 @@
+"""Resolving past what is no real conflict: the stack's date, a missing wheel, a withdrawn release."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from packaging.version import Version
+
+from stackshake.catalogue import components, recipes
+from stackshake.catalogue.components import distribution
+from stackshake.errors import Untestable
+from stackshake.locking.conflicts import Conflict, NoWheel
+from stackshake.locking.resolver import (
+    TORCH_FAMILY,
+    Release,
+    Request,
+    Resolver,
+)
+from stackshake.locking.sources import (
+    BUILD_TOOLS,
+    build_requirements,
+    declared_requirements,
+)
+from stackshake.locking.wheel_cache import WheelCache
+from stackshake.matrix.model import Stack
+from stackshake.matrix.values import package_name
+
+JUST_AFTER = timedelta(days=2)
+# A setup.py that looks for these fails in the empty environment where uv asks it for its dependencies.
+_NEEDS_STACK = re.compile(r"No module named '(torch|packaging|numpy|psutil)'|nvcc|CUDA_HOME")
+
+
+def always_wheels() -> set[str]:
+    return {*map(distribution, components.core()), *TORCH_FAMILY}
+
+
+class LenientResolver:
+    """A resolver that loosens a stack's request, one package at a time, and adds to `notes` what it did."""
+
+    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache, notes: list[str]) -> None:
+        self._stack = stack
+        self._resolver = resolver
+        self._wheels = wheels
+        self._notes = notes
+
+    def resolve(self, request: Request) -> tuple[Request, dict[str, Release]]:
+        """Resolve, loosening single packages where only the date or a missing wheel is in the way."""
+        while True:
+            try:
+                return self._on_final_releases(request, self._resolver.resolve(request))
+            except Conflict as conflict:
+                request = self._loosened(request, conflict)
+            except NoWheel as error:
+                request = self._without_running(request, error)
+
+    def with_build_tools(
+        self, request: Request, releases: dict[str, Release]
+    ) -> tuple[Request, dict[str, Release]]:
+        """Sources are built against the stack itself, so what builds them is part of the lock."""
+        while sources := [
+            each for each in releases.values() if each.pin.is_source and each.pin.name != "vllm"
+        ]:
+            tools = [tool for each in sources for tool in build_requirements(self._wheels.fetch(each))]
+            new = [tool for tool in dict.fromkeys((*BUILD_TOOLS, *tools)) if tool not in request.requirements]
+            if not new:
+                break
+            request, releases = self.resolve(replace(request, requirements=(*request.requirements, *new)))
+        return request, releases
+
+    def source_release(self, wanted: str) -> Release:
+        return self._resolver.release(
+            wanted, sources=frozenset({package_name(wanted)}), metadata={wanted: ()}
+        )
+
+    def _without_running(self, request: Request, error: NoWheel) -> Request:
+        """Another way past a source whose metadata cannot be built on the host."""
+        name, release = error.package, f"{error.package}=={error.version}"
+        if error.version and release not in request.metadata and _NEEDS_STACK.search(error.log):
+            needs = declared_requirements(self._wheels.fetch(self.source_release(release)))
+            return replace(request, metadata={**request.metadata, release: needs})
+        if not error.version and _NEEDS_STACK.search(error.log):
+            raise Untestable(
+                f"{name} cannot tell its dependencies without torch or a toolkit; name a wheel of it"
+            )
+        if request.wheels is None or name in (*request.wheels, *map(package_name, self._stack.packages)):
+            raise error
+        return replace(request, wheels=request.wheels | {name})
+
+    def _on_final_releases(
+        self, request: Request, releases: dict[str, Release]
+    ) -> tuple[Request, dict[str, Release]]:
+        """uv takes a pre-release of one loosened package sooner than step back on another. pip would not."""
+        for name in sorted(request.later):
+            if name in releases and (version := Version(releases[name].pin.version)).is_prerelease:
+                final = replace(
+                    request, requirements=(*request.requirements, f"{name}<{version.base_version}")
+                )
+                with suppress(Conflict):
+                    found = self._resolver.resolve(final)
+                    if not Version(found[name].pin.version).is_prerelease:
+                        request, releases = final, found
+        return request, releases
+
+    def _loosened(self, request: Request, conflict: Conflict) -> Request:
+        blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
+        if gone := (blocked & recipes.withdrawn()) - request.dropped:
+            self._notes.append(
+                f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
+            )
+            return replace(request, dropped=request.dropped | gone)
+        sources = conflict.source_only - always_wheels() - request.sources
+        if sources and not self._stack.wheels_only:
+            return replace(request, sources=request.sources | sources)
+        if not request.cutoff:
+            raise conflict
+
+        # A conflict counts only if it holds without the date, which also hides files that have none.
+        request_today, today = self.resolve(replace(request, cutoff=None))
+        pinned = (today[name].uploaded for name in request.exempt if name in today)
+        later = max([request.cutoff, *(time + JUST_AFTER for time in pinned if time)])
+        involved = (conflict.too_new or conflict.needed) - request.exempt
+        if newer := involved - set(request.later):
+            self._notes.append(
+                f"a pin needs newer dependencies than the stack's; those are as of {later.date()}"
+            )
+            return replace(request, later={**request.later, **dict.fromkeys(newer, later)})
+        if involved:
+            return replace(request, exempt=request.exempt | involved)
+        self._notes.append("nothing resolves as of the stack's date, so dependencies are today's")
+        return request_today
