@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from inside.errors import ProbeFailure, Skipped
+from inside.errors import Skipped
 from inside.protocol import layouts, model
 from inside.protocol.trainer import Trainer
 from inside.wire import Message
 
-# None is a default, so one that the server drops is seen to be missing. With top_k at 1, nothing is random.
+# Each differs from its default, so that a dropped one shows. With top_k at 1, nothing is random.
 SETTINGS = {
     "max_tokens": 3,
     "temperature": 0.75,
@@ -47,20 +47,17 @@ def run(trainer: Trainer, client: Client) -> Message:
     before = _generate(trainer, client)
     token = min({model.FIRST_TOKEN + 1, model.FIRST_TOKEN + 2} - {before[0][0]})
     _update(trainer, client, token, before)
-    notes = _constrain(trainer, client) if trainer.on_cpu else []
+    if trainer.on_cpu and client.regex_setting:
+        _constrain(trainer, client, client.regex_setting)
     if trainer.on_cpu and client.packs:
         trainer.enter("compare the packed layouts", None, 1)
         with trainer.judging():
             trainer.peer.send("unpack", packed=layouts.pack())
         trainer.flush()
-    # A constraint that failed may have taken the server with it.
-    if not notes:
-        trainer.step("close", client.close)
-    stood_in = [trainer.STOOD_IN] if trainer.on_cpu else []
+    trainer.step("close", client.close)
+    sides = f"{trainer.versions['trainer']} to {trainer.versions['server']}"
     data = {
-        "detail": "; ".join(
-            [f"{trainer.versions['trainer']} to {trainer.versions['server']}", *stood_in, *notes]
-        ),
+        "detail": f"{sides}; {trainer.STOOD_IN}" if trainer.on_cpu else sides,
         "routes": list(dict.fromkeys(call.route for call in trainer.calls)),
     }
     trainer.peer.send("done", data=data)
@@ -96,19 +93,11 @@ def _update(trainer: Trainer, client: Client, token: int, before: list[list[int]
     raise trainer.server_error() or trainer.failure("weights-mismatch", fault)
 
 
-def _constrain(trainer: Trainer, client: Client) -> list[str]:
-    """Few runs set a constraint, and they learn at once if it breaks. One that is dropped goes unseen."""
-    if not client.regex_setting:
-        return []
+def _constrain(trainer: Trainer, client: Client, setting: str) -> None:
     trainer.forgive()
-    settings = {**SETTINGS, client.regex_setting: REGEX}
     first = len(trainer.told)
-    try:
-        trainer.step("generate with a constraint", lambda: client.generate(settings))
-    except (ProbeFailure, Skipped) as error:
-        return [f"a regex constraint fails: {error}"]
+    trainer.step("generate with a constraint", lambda: client.generate({**SETTINGS, setting: REGEX}))
     _check_arrival(trainer, first, {"regex": REGEX})
-    return []
 
 
 def _check_arrival(trainer: Trainer, first: int, settings: Message) -> None:

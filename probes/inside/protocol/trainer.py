@@ -6,6 +6,7 @@ import inspect
 import json
 import queue
 import re
+import signal
 import socket
 import threading
 import time
@@ -13,6 +14,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from inside.errors import RunnerFault
 from inside.protocol import blame, output, requests_log
 from inside.protocol.requests_log import Call
 from inside.protocol.sides import STARTING, Side
@@ -79,10 +81,10 @@ class Trainer(Side):
         threading.Thread(target=self._run, args=(call,), daemon=True).start()
         outcome, value = self._until("returned", "raised")
         self.flush()
+        self.enter(*self._step)
         if outcome == "returned":
             result: T = value
             return result
-        self.enter(*self._step)
         raise self._explain(self.calls[first:], value)
 
     def enter(self, name: str, hang: str | None, patience: float) -> None:
@@ -123,6 +125,8 @@ class Trainer(Side):
         except queue.Empty:
             return "late", None
         if kind == "exit":
+            if value == -signal.SIGKILL:
+                raise RunnerFault("the server was killed from outside, as for lack of memory")
             kind, value = "error", output.Error(f"it exited with status {value}", fatal=True)
         if kind == "error":
             if value.replaces:
@@ -138,7 +142,7 @@ class Trainer(Side):
     def _say_where(self) -> None:
         """So that a hang names its route. Two releases' barriers may never meet, a failure of its own."""
         name, hang, patience = self._step
-        place = (f"{name}, after {self.calls[-1]}", hang, patience)
+        place: tuple[str, str | None, float] = (f"{name}, after {self.calls[-1]}", hang, patience)
         if any(self._in_barrier.values()):
             place = ("the barrier after a tensor", "barrier-mismatch", 0.5)
         if place != self._place:
