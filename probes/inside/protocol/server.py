@@ -57,9 +57,9 @@ class Server(Side):
         _offer_uv()
         reading, writing = os.pipe()
         wait = _fork(command, writing, self._engine.install) if self.on_cpu else _spawn(command, writing)
+        self._send("started", port=self.port, group_port=self._group_port)  # before any of its output
         threading.Thread(target=self._relay, args=(reading,), daemon=True).start()
         threading.Thread(target=lambda: os.write(writing, output.line("exit", wait())), daemon=True).start()
-        self._send("started", port=self.port, group_port=self._group_port)
         while True:
             order = self.peer.receive()
             if order["event"] == "enter":

@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Optional, TypeVar
 
 from inside.errors import RunnerFault
 from inside.protocol import blame, output, requests_log
@@ -22,6 +22,7 @@ from inside.rank import Rank
 from inside.stand_ins import communicator, cuda
 
 T = TypeVar("T")
+_Phase = tuple[str, Optional[str], float]  # its name, the failure that a hang in it is, and its patience
 # A client may put up with a refusal, and a server with an error. A call that has not ended this many
 # seconds after one, with no answer since, is waiting for a server that will not come.
 CPU_GRACE, CARD_GRACE = 10.0, 30.0
@@ -39,9 +40,9 @@ class Trainer(Side):
         self.told: list[tuple[str, Any]] = []  # by the server's stand-ins
         self._events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._errors: list[output.Error] = []  # the server's, since it last proved to be well
-        self._step: tuple[str, str | None, float] = ("", None, 1)
+        self._step: _Phase = ("", None, 1)
         self._in_barrier: dict[str, bool] = {}  # by role
-        self._place = self._step  # the step, as exactly as it is known
+        self._place: _Phase = self._step  # the step, as exactly as it is known
         self.prepare(*client_places)
 
     def prepare(self, *client_places: str) -> None:
@@ -142,7 +143,7 @@ class Trainer(Side):
     def _say_where(self) -> None:
         """So that a hang names its route. Two releases' barriers may never meet, a failure of its own."""
         name, hang, patience = self._step
-        place: tuple[str, str | None, float] = (f"{name}, after {self.calls[-1]}", hang, patience)
+        place: _Phase = (f"{name}, after {self.calls[-1]}", hang, patience)
         if any(self._in_barrier.values()):
             place = ("the barrier after a tensor", "barrier-mismatch", 0.5)
         if place != self._place:
