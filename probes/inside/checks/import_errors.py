@@ -137,7 +137,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _unplugged(rank: Rank, error: BaseException) -> str:
     """As `lack`. On CPU, an accelerator's plugins and the vLLM that they patch need not load."""
-    plugins = [name for name in rank.accelerator.plugins if source_of(name)]
+    plugins = [name for name in rank.accelerator.plugins if name in sys.modules or source_of(name)]
     for each in _chain(error) if plugins else ():
         for module, function in _frames(each):
             if module.partition(".")[0] in (*plugins, "vllm") and function == "<module>":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 
 from inside.checks import import_errors
 from inside.distributions import owner, source_of
@@ -13,6 +14,9 @@ from inside.wire import Message
 
 def probe(rank: Rank) -> Message:
     """No framework is imported first. One may patch the loader, but only in the processes that import it."""
+    for plugin in filter(source_of, rank.accelerator.plugins):
+        # transformers loads any that it finds, which takes a driver. A tokenizer needs none.
+        sys.modules.setdefault(plugin, None)  # type: ignore[arg-type]
     import_errors.prepare(rank)
     places = [place.partition(":") for place in rank.arguments["places"]]
     for module, _, name in places:

@@ -11,7 +11,7 @@ _ENGINES = ("vllm", "sglang")
 # Working images leave these out, or hold other builds of them under other names or versions.
 _SWAPPED = re.compile(
     r"(nvidia|cuda|opencv|flashinfer)-.*|(pytorch-)?triton|torch(audio|vision|codec)|xformers|numpy|numba|ray"
-    r"|setuptools|pip|wheel|ninja|cmake"
+    r"|setuptools(-scm)?|pip|wheel|ninja|cmake|pybind11"
 )
 
 
@@ -66,7 +66,8 @@ def unmet(
 def _unmet(
     package: str, extra: str, line: str, versions: Mapping[str, str], markers: Mapping[str, str]
 ) -> Unmet | None:
-    requirement = parser().Requirement(line)
+    # A pin such as torch==2.8.0+cpu names a build, which an installed package's metadata need not tell.
+    requirement = parser().Requirement(re.sub(r"(== *[\w.]+)\+[\w.]+", r"\1", line))
     target = re.sub(r"[-_.]+", "-", requirement.name).lower()
     if requirement.marker and not requirement.marker.evaluate({**markers, "extra": extra}):
         return None

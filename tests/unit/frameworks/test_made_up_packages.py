@@ -131,6 +131,16 @@ def test_a_tokenizer_loader_that_is_broken_or_not_found(tmp_path, loader, status
     assert (result.status, said in result.detail) == (status, True)
 
 
+def test_a_tokenizer_loads_where_the_accelerators_plugin_does_not(tmp_path):
+    loader = """import importlib.util, types
+if importlib.util.find_spec("torch_npu"): import torch_npu
+def get_tokenizer(folder):
+    return types.SimpleNamespace(encode=lambda text, **_: [3, 4, 5], decode=lambda tokens: "t3 t4 t5")
+"""
+    changed = {"vllm/tokenizers/registry.py": loader, "torch_npu/__init__.py": NO_DRIVER}
+    assert run("tokenizer", with_trl(tmp_path, changed, accelerator="ascend"))[0].status == "pass"
+
+
 @pytest.mark.parametrize(
     ("server", "status", "said"),
     [

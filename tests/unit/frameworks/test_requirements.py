@@ -34,6 +34,7 @@ def judged(package, line, **installed):
         # What is met, or not asked.
         ("vllm", "torch==2.6.0", {"torch": "2.6.0a0+ecf3bae40a.nv25.1"}, []),
         ("vllm", "torch==2.6.0", {"torch": "2.6.0+cu124"}, []),
+        ("vllm", "torch==2.8.0+cpu", {"torch": "2.8.0"}, []),
         ("vllm", "six; python_version > '3.10'", {}, []),
         ("trl", "vllm>=0.10; extra == 'vllm'", {}, []),
         ("trl", "peft>=0.8; extra == 'peft'", {"peft": "0.1"}, []),
