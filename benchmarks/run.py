@@ -41,7 +41,7 @@ class Side:
 
 
 def stackshake(folder: Path, *arguments: str) -> tuple[float, str]:
-    # No card is visible, so that both sides run the CPU rungs alone.
+    # No card is visible, so that both sides run the probes on CPU alone.
     env = {**os.environ, "STACKSHAKE_CACHE": str(folder / "cache"), "CUDA_VISIBLE_DEVICES": ""}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     started = time.monotonic()

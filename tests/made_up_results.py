@@ -25,8 +25,8 @@ def probes(statuses, **failed):
 
 
 def stack(name, verdict="pass", statuses=None, **fields):
-    ladder = probes(_PROBES.get(verdict, {}) if statuses is None else statuses)
-    defaults = {"accelerator": "cuda", "hardware": A100, "probes": ladder}
+    results = probes(_PROBES.get(verdict, {}) if statuses is None else statuses)
+    defaults = {"accelerator": "cuda", "hardware": A100, "probes": results}
     return Cell(**{"kind": "stack", "id": name, "verdict": verdict, **defaults, **fields})
 
 
@@ -59,8 +59,8 @@ def table():
         cells.append(stack(name, versions=versions, sides={"stack": side}, **dated))
         for server in releases:
             if name != server and "old" in (name, server):
-                ladder = {"store": "pass", "stateless-group": "fail", "nccl": "untested"}
-                broken = probes(ladder, failure="rendezvous-timeout", log="[rank 0] waiting in barrier()")
+                results = {"store": "pass", "stateless-group": "fail", "nccl": "untested"}
+                broken = probes(results, failure="rendezvous-timeout", log="[rank 0] waiting in barrier()")
                 cells.append(pair(name, server, "fail", probes=broken, **dated))
             elif (name, server) == ("new", "mid"):
                 rule = Prediction(

@@ -7,7 +7,7 @@ from stackshake.frameworks.base import Framework
 ENGINE_ENV = {
     "HF_HUB_OFFLINE": "1",
     "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # the rank has already opened its card
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork of the rank would inherit what it has imported
 }
 
 

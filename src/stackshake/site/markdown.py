@@ -55,8 +55,8 @@ def _pair_table(section: Section) -> Iterator[str]:
     def text(entry: Entry | None) -> str:
         if not entry:
             return "not run"
-        if entry.rung:
-            return f"{entry.label}: {entry.rung.name}{' (known)' if entry.cell.known else ''}"
+        if entry.failed:
+            return f"{entry.label}: {entry.failed.name}{' (known)' if entry.cell.known else ''}"
         return f"{entry.label}, failure predicted" if entry.cell.predictions else entry.label
 
     if not section.is_grid:
@@ -88,8 +88,8 @@ def _gaps(section: Section) -> Iterator[str]:
 def _details(entry: Entry, section: Section) -> Iterator[str]:
     cell, failure = entry.cell, entry.failure
     facts = [("What happened", entry.reason), ("Known failure", cell.known or "")]
-    if entry.rung:
-        facts.insert(0, ("Broke at", entry.rung.name + (f" ({failure.id})" if failure else "")))
+    if entry.failed:
+        facts.insert(0, ("Broke at", entry.failed.name + (f" ({failure.id})" if failure else "")))
     if failure:
         facts += [("Cause", failure.cause), ("Fix", failure.fix)]
     for prediction in cell.predictions:
@@ -108,7 +108,7 @@ def _details(entry: Entry, section: Section) -> Iterator[str]:
     yield from ("", f"### {markdown(cell.id)}: {entry.label}", "")
     yield from (f"- **{name}:** {markdown(text, 1000)}" for name, text in facts if text)
     yield from _block(entry.command)
-    if log := (entry.rung.log if entry.rung else "") or cell.log:
+    if log := (entry.failed.log if entry.failed else "") or cell.log:
         yield from _block(log)
 
 

@@ -46,7 +46,7 @@ def _record(entry: Entry, section: Section) -> dict[str, object]:
         "command": entry.command,
         "link": f"index.html#{entry.anchor}",
         "badge": badge_path(entry),
-        "rung": entry.rung.name if entry.rung else None,
+        "rung": entry.failed.name if entry.failed else None,
         "cause": failure.cause if failure else None,
         "fix": failure.fix if failure else None,
         "nearest": [{"change": option.change, "id": c.id, "result": c.verdict} for option, c in nearest],

@@ -39,8 +39,10 @@ class Entry:
         return f"{'?' if self.look == 'unproven' else VERDICTS[self.cell.verdict][0]} {word}"
 
     @property
-    def rung(self) -> ProbeResult | None:
+    def failed(self) -> ProbeResult | None:
         return facts.failed_probe(self.cell)
+
+    rung = failed  # its released name
 
     @property
     def reason(self) -> str:
@@ -49,7 +51,7 @@ class Entry:
     @property
     def failure(self) -> Failure | None:
         try:
-            return lookup(rung.failure) if (rung := self.rung) and rung.failure else None
+            return lookup(failed.failure) if (failed := self.failed) and failed.failure else None
         except KeyError:  # from a newer catalogue, or a user's own probe
             return None
 
@@ -128,9 +130,9 @@ def tally(sections: Iterable[Section]) -> dict[Verdict, int]:
 def probe_columns(entries: Iterable[Entry]) -> list[str]:
     """Every probe's name, in the order that they run."""
     columns: list[str] = []
-    for ladder in dict.fromkeys(tuple(probe.name for probe in entry.cell.probes) for entry in entries):
+    for names_of_cell in dict.fromkeys(tuple(probe.name for probe in entry.cell.probes) for entry in entries):
         place = 0
-        for name in ladder:
+        for name in names_of_cell:
             if name not in columns:
                 columns.insert(place, name)
             place = columns.index(name) + 1

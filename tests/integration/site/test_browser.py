@@ -139,8 +139,8 @@ def test_a_phone_scrolls_the_tables_and_not_the_page(visit):
 
 def test_hostile_text_runs_nothing(visit, either_size):
     text = """"'></pre></noscript></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
-    ladder = probes({text: "fail"}, log=text, detail=text)
-    page = visit(cells=[stack(text, "fail", probes=ladder, versions={text: text}), pair(text, text)])
+    results = probes({text: "fail"}, log=text, detail=text)
+    page = visit(cells=[stack(text, "fail", probes=results, versions={text: text}), pair(text, text)])
     page.fill("[name=q]", text)
     page.click(".card > a")
     expect(page.locator("article:visible pre")).to_have_text(text)

@@ -99,8 +99,8 @@ def test_sections_keep_accelerators_and_hardware_apart():
 
 def test_hostile_text_stays_text():
     text = '"><script>alert(1)</script> | [x](javascript:y) ![i](http://h/i) ```\n# ../../up\0&'
-    ladder = probes({text: "fail"}, log=text, failure=text, detail=text)
-    cell = stack(text, "fail", probes=ladder, versions={"torch": text}, hardware=replace(H100, model=text))
+    results = probes({text: "fail"}, log=text, failure=text, detail=text)
+    cell = stack(text, "fail", probes=results, versions={"torch": text}, hardware=replace(H100, model=text))
     files = site_files([cell, pair(text, text, command=text, notes=(text,), time=text)], text)
     for name, content in files.items():
         assert ".." not in name.split("/")
@@ -120,8 +120,8 @@ def test_a_long_log_keeps_its_start_and_end():
 
 
 def test_a_secret_that_another_writer_left_is_masked(cli, tmp_path):
-    ladder = probes({"gloo": "fail"}, log="HF_TOKEN=left-in-a-log")
-    cli("publish", write(tmp_path / "r.json", stack("a", "fail", probes=ladder)), "--out", "site")
+    results = probes({"gloo": "fail"}, log="HF_TOKEN=left-in-a-log")
+    cli("publish", write(tmp_path / "r.json", stack("a", "fail", probes=results)), "--out", "site")
     texts = [path.read_text() for path in (tmp_path / "site").glob("*.*")]
     assert sum("HF_TOKEN=" in text for text in texts) == 3
     assert not any("left-in-a-log" in text for text in texts)

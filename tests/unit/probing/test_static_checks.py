@@ -59,7 +59,7 @@ def test_a_torch_that_does_not_import_fails_and_still_tells_its_versions(tmp_pat
 
 
 @pytest.mark.parametrize("files", [{}, VLLM | {"vllm/__init__.py": "import absent_module"}])
-def test_a_locked_vllm_that_is_missing_or_broken_excuses_no_rung(tmp_path, files):
+def test_a_locked_vllm_that_is_missing_or_broken_excuses_no_probe(tmp_path, files):
     stack = small_stack(tmp_path, files=files, packages={"vllm": "0.11.0"})
     probes = by_name(probe(stack, only=("imports", "stateless-group", "weight-sync")))
     assert probes["imports"].failure == "import-error"
