@@ -83,14 +83,6 @@ done
 """
 
 
-def why_no_cluster():
-    if missing := [program for program in PROGRAMS if not shutil.which(program)]:
-        return f"a cluster of the tests' own needs {', '.join(missing)}"
-    if os.geteuid() or subprocess.run(["unshare", "--net", "true"]).returncode:
-        return "a cluster of the tests' own needs root, and namespaces"
-    return ""
-
-
 class OwnCluster:
     def __enter__(self):
         self.folder = folder = Path(tempfile.mkdtemp(prefix="slurm"))

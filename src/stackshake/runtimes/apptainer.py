@@ -20,6 +20,7 @@ from stackshake.runtimes.image_files import image_file
 from stackshake.runtimes.sandbox import Environment, Placement
 
 _START_DEADLINE = 300  # where nothing can mount an image, Apptainer unpacks it first
+_ISOLATED = ("--no-privs", "--no-home", "--no-mount", "cwd", "--pwd", "/")
 # A site may bind the home folders into every container, and with them the user's own packages.
 CONTAINER_VARIABLES = {"PYTHONNOUSERSITE": "1"}
 
@@ -38,7 +39,7 @@ def apptainer_variables() -> dict[str, str]:
 
 def exec_prefix(file: str, devices: Sequence[Device] = (), folders: Sequence[str] = ()) -> list[str]:
     """What runs a command in an image, with the driver of `devices`, and none of the user's own folders."""
-    command = [find_apptainer() or "apptainer", "exec", "--no-home", "--no-mount", "cwd", "--pwd", "/"]
+    command = [find_apptainer() or "apptainer", "exec", *_ISOLATED]
     if devices:
         access = ACCELERATORS[devices[0].accelerator].access(devices)
         command += ["--nv"] * bool(access.capabilities)
@@ -75,11 +76,8 @@ class ApptainerLauncher(LocalLauncher):
             return super().shell(plan, image, command)
         with self.lease(LeaseRequest(count=MOST_RANKS, named=self._named)) as lease:
             added = _variables(plan, Placement(devices=lease.devices))
-            env = _own_variables() | {
-                f"{program}ENV_{name}": value
-                for name, value in added.items()
-                for program in [(find_apptainer() or "apptainer").upper()]
-            }
+            program = (find_apptainer() or "apptainer").upper()
+            env = _own_variables() | {f"{program}ENV_{name}": value for name, value in added.items()}
             shell = ["sh", *(("-c", command) if command else ())]
             prefix = exec_prefix(file, lease.devices, plan.host_folders)
             return subprocess.call([*prefix, *shell], env=env, stdout=sys.stderr)

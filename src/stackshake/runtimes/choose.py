@@ -15,7 +15,7 @@ from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.launcher import DockerLauncher
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.host import LocalLauncher
-from stackshake.runtimes.image_files import ImageFileStore
+from stackshake.runtimes.image_files import ImageFileStore, compression_of
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.venv import VenvStore
@@ -118,8 +118,8 @@ def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | VenvStore:
 
 
 def _open_apptainer(request: RuntimeRequest) -> Runtime:
+    compression = compression_of(request.where.settings)
     apptainer.check_installed()
-    compression = request.where.settings.get("compression")
     store = ImageFileStore(_builder(request, True), apptainer.run_in_image, request.progress, compression)
     launcher = apptainer.ApptainerLauncher(store.python_of, request.cards)
     return Runtime("apptainer", store, launcher, launcher)
@@ -127,9 +127,10 @@ def _open_apptainer(request: RuntimeRequest) -> Runtime:
 
 def _open_slurm(request: RuntimeRequest) -> Runtime:
     settings = request.where.settings
+    compression = compression_of(settings)
     launcher = slurm.SlurmLauncher(settings, request.progress)
     builder = _builder(request, bool(launcher.slurm.container))
-    store = ImageFileStore(builder, launcher.run_in_image, request.progress, settings.get("compression"))
+    store = ImageFileStore(builder, launcher.run_in_image, request.progress, compression)
     launcher.python_of = store.python_of
     return Runtime("slurm", store, launcher, launcher)
 

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,7 @@ _COMPRESSIONS = {
     "lz4": ("-comp", "lz4"),
 }
 _CONVERTED = r"[0-9a-f]{16}\.sqsh"
+_NOT_STARTED = r"(?m)^(FATAL|ERROR) *:|srun: error: (?!\S+: task)|error: pyxis"
 _NO_PROGRAM = re.compile(r"executable file not found|(stat|execve\(\):) .*no such file", re.I)
 
 # Runs a command in an image's file, to its end.
@@ -49,6 +50,13 @@ RunInImage = Callable[[str, list[str]], "subprocess.CompletedProcess[str]"]
 def image_file(plan: InstallPlan, image: str | None) -> str | None:
     """The file in which an installed stack runs. None for an environment."""
     return plan.stack.image_file or (image and str(_converted(image)))
+
+
+def compression_of(settings: Mapping[str, str]) -> Sequence[str]:
+    """The options of mksquashfs that the user's settings ask for."""
+    if (name := settings.get("compression", "gzip")) not in _COMPRESSIONS:
+        raise InputError(f"--set compression takes {', '.join(_COMPRESSIONS)}, not {name!r}")
+    return _COMPRESSIONS[name]
 
 
 def remove_converted() -> None:
@@ -61,15 +69,17 @@ class ImageFileStore:
     takes_image_files = True
 
     def __init__(
-        self, builder: DockerStore | VenvStore, run: RunInImage, progress: Progress, compression: str | None
+        self,
+        builder: DockerStore | VenvStore,
+        run: RunInImage,
+        progress: Progress,
+        compression: Sequence[str],
     ) -> None:
-        if compression not in (None, *_COMPRESSIONS):
-            raise InputError(f"--set compression takes {', '.join(_COMPRESSIONS)}, not {compression!r}")
         self.arch, self.ledger = builder.arch, builder.ledger
         self._builder = builder
         self._run = run
         self._progress = progress
-        self._compression = _COMPRESSIONS[compression or "gzip"]
+        self._compression = compression
 
     def target(self, stack: Stack) -> Target:
         return self._builder.target(stack)
@@ -92,9 +102,7 @@ class ImageFileStore:
     def _output(self, file: str, command: list[str]) -> str:
         done = self._run(file, command)
         said = line(" ".join(done.stderr.split())[-400:], 400)
-        if re.search(r"FATAL|srun: error: (?!\S+: task)|pyxis: ", done.stderr) and not _NO_PROGRAM.search(
-            said
-        ):
+        if re.search(_NOT_STARTED, done.stderr) and not _NO_PROGRAM.search(said):
             raise RunnerError(f"cannot run {file}: {said}")
         return done.stdout
 
