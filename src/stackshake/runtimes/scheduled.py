@@ -173,7 +173,9 @@ class ScheduledLauncher(ABC):
         return ACCELERATORS[own[0].device.accelerator].process_env(by_position)
 
     def _usable(self, cards: Sequence[Card], sandbox: CommandSandbox, placement: Placement) -> list[Card]:
-        usable = [card for card in cards if not (self.shares_cards and why_busy(card, False))]
+        # A sandbox that sees more cards than it asked for has not been given them all.
+        shared = self.shares_cards or len(cards) > len(placement.devices) + len(placement.neighbours)
+        usable = [card for card in cards if not (shared and why_busy(card, False))]
         peer = placement.peer
         if not isinstance(peer, CommandSandbox) or peer.node != sandbox.node:
             return usable

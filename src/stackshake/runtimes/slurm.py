@@ -134,11 +134,12 @@ class SlurmLauncher(ScheduledLauncher):
             if _KEPT.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_"))
         }
         self.shares_cards, self.queues = bool(self._allocation), not self._allocation
+        cards: int | None = self.slurm.cards
         if self._allocation:
             self._enter_allocation(settings, progress)
-        elif not self.slurm.gres:
+            cards = None if cards or self._allocation_has_cards() else 0
+        if cards == 0:
             progress.say("slurm: no cards are asked for; --set gres=gpu does that")
-        cards = None if self._allocation else self.slurm.cards
         with progress.task("ask Slurm for a node, to learn its hardware"):
             first = self._start([*_ANY_PYTHON, "-c", LOADER], self._resources(cards or 0))
             self.hardware = self.survey(first, cards)
@@ -149,8 +150,13 @@ class SlurmLauncher(ScheduledLauncher):
     def _enter_allocation(self, settings: Mapping[str, str], progress: Progress) -> None:
         if self.nodes == 2 and os.environ.get("SLURM_JOB_NUM_NODES") == "1":
             raise InputError(f"--set nodes=2 needs two nodes, and the allocation {self._allocation} has one")
-        unused = ", ".join(key for key in _OF_JOBS if key in settings)
+        unused = ", ".join(key for key in _OF_JOBS if key in settings and key != "gres")
         progress.say(f"slurm: inside job {self._allocation}" + f", which overrules {unused}" * bool(unused))
+
+    def _allocation_has_cards(self) -> bool:
+        """Without cgroups, a job that was given none of a node's cards still sees them all."""
+        job = run_briefly(["scontrol", "show", "job", str(self._allocation)], self._env, 60).stdout
+        return "SLURM_GPUS_ON_NODE" in os.environ or bool(re.search(r"\b\w*tres\w*=\S*gres[:/]", job, re.I))
 
     def launch(self, plan: InstallPlan, image: str | None, placement: Placement) -> SlurmSandbox:
         peer = placement.peer if isinstance(placement.peer, SlurmSandbox) else None

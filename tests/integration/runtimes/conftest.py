@@ -145,10 +145,16 @@ def cluster(own_cluster, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def allocation(cluster, monkeypatch):
+def allocation(cluster, monkeypatch, request):
     """With this process inside a job that has both nodes, and the variables that `salloc` gives it."""
     hold = ["sh", "-c", "env | grep ^SLURM_; echo; exec cat"]
-    ask = ["salloc", "--quiet", "--nodes=2", "--ntasks-per-node=2", "--gres=gpu:2"]
+    ask = [
+        "salloc",
+        "--quiet",
+        "--nodes=2",
+        "--ntasks-per-node=2",
+        *getattr(request, "param", ["--gres=gpu:2"]),
+    ]
     with subprocess.Popen([*ask, *hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
         while line := job.stdout.readline().strip():
             monkeypatch.setenv(*line.split("=", 1))

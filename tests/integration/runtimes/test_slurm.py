@@ -102,6 +102,12 @@ def test_inside_an_allocation_every_sandbox_is_a_step_of_it(on_cards, allocation
     assert mine(pair)["devices"] == [f"GPU-{node}-0", f"GPU-{node}-1"]
 
 
+@pytest.mark.parametrize("allocation", [[]], indirect=True)
+def test_an_allocation_without_cards_leaves_those_of_its_nodes_alone(on_cards, allocation):
+    (stack,) = on_cards({}, pairs="none")
+    assert (stack.verdict, stack.hardware.accelerator) == ("untested", None)
+
+
 def test_another_kind_of_card_on_the_second_node_is_an_error(on_cards, cluster):
     cluster.set_model("node2", "NVIDIA H100")
     try:
