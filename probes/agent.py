@@ -31,6 +31,8 @@ UNKILLABLE_AFTER = 10.0
 
 
 class Agent:
+    """The workers of one sandbox, and the host's lease on them."""
+
     def __init__(self, probe_files: list[str]) -> None:
         self.probe_files = probe_files
         self.children: dict[int, Child] = {}
@@ -39,7 +41,7 @@ class Agent:
         self.outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def serve(self) -> str | None:
-        """Returns the reason for an end that the host did not ask for."""
+        """Obey the host until it is done. Returns the reason for an end that it did not ask for."""
         # A thread writes, so that a host which has stopped reading cannot hold up the lease.
         threading.Thread(target=self._write, daemon=True).start()
         hello = {"event": "hello", "interfaces": system.interfaces(), "limits": system.limits()}

@@ -21,6 +21,8 @@ _TRANSPORT = re.compile(rb" via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]+)?)[/ \n]")
 
 
 class Child:
+    """One worker process, as the agent sees it."""
+
     def __init__(self, number: int, parent: Child | None, seconds: float) -> None:
         """Start a fresh interpreter, or have `parent` fork."""
         self.id = number

@@ -18,7 +18,7 @@ Prepared = tuple[Callable[[], object], list[Any], list[Any]]
 
 
 def bus_bandwidth(operation: str, size: int, seconds: float, world: int) -> float:
-    """In GB/s, as nccl-tests defines it. `size` is the bytes of the whole array, all ranks' parts."""
+    """The GB/s as nccl-tests defines them. `size` is the bytes of the whole array, all ranks' parts."""
     share = (world - 1) / world
     factor = {"all_reduce": 2 * share, "all_gather": share, "reduce_scatter": share}.get(operation, 1)
     return size / seconds * factor / 1e9

@@ -21,6 +21,8 @@ _STRAY = re.compile(r"(tests?|testing|docs?|examples?|benchmarks?|scripts?|tools
 
 @dataclass(frozen=True)
 class Distribution:
+    """One installed package and its metadata."""
+
     name: str  # normalised
     version: str
     info: Path  # its .dist-info or .egg-info
@@ -79,7 +81,7 @@ def _is_public(module: str) -> bool:
 
 @functools.cache
 def installed() -> dict[str, Distribution]:
-    """By normalised name. Of two copies, the one that comes first on the path."""
+    """Every distribution by its normalised name. Of two copies, the one that is first on the path."""
     found: dict[str, Distribution] = {}
     for folder in map(glob.escape, sys.path):
         infos = [*sorted(glob.glob(os.path.join(folder, "*-info"))), *glob.glob(f"{folder}/EGG-INFO")]

@@ -26,7 +26,7 @@ def group(rank: Rank) -> None:
 
 
 def subgroups(rank: Rank) -> None:
-    """As vLLM's GroupCoordinator: a group on the accelerator, then a gloo group of the same ranks."""
+    """The `subgroups` probe: a group on the accelerator and then one on gloo, as vLLM makes them."""
     import torch.distributed as dist
 
     rank.init_process_group()

@@ -38,7 +38,10 @@ def stateless_group(rank: Rank) -> None:
 
 
 def weight_sync(rank: Rank) -> None:
-    """As ms-swift, and TRL up to 1.10: the server hosts the store, and the trainer is the last rank."""
+    """The `weight-sync` probe.
+
+    As ms-swift, and TRL up to 1.10: the server hosts the store, and the trainer is the last rank.
+    """
     communicator = _communicator(rank, _join(rank))
     trainer = rank.world - 1
     for name, tensor, expected in sample_weights(rank, trainer):

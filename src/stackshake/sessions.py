@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 
 def forward(session: "nox.Session", command: str) -> None:
-    """`nox -s COMMAND -- ARGS` does what `stackshake COMMAND ARGS` does, from the folder where nox was typed.
+    """Run a command in a nox session.
+
+    `nox -s COMMAND -- ARGS` does what `stackshake COMMAND ARGS` does, from the folder where nox was typed.
 
     It runs in nox's own process: nox turns a child's exit code into 1, and on Ctrl-C kills a child before it
     can remove its containers.

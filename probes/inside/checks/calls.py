@@ -38,6 +38,8 @@ _CATCHES = re.compile(r"\b((Import|ModuleNotFound|Attribute|Type|Name)Error|(Bas
 
 @dataclass(frozen=True)
 class Finding:
+    """A name or call that does not fit the installed engine."""
+
     sentence: str
     condition: str  # under which the code is reached; empty if always
 
@@ -104,6 +106,8 @@ def _is_known(value: Any) -> bool:
 
 
 class Reader:
+    """A walk through a framework's functions that collects each `Finding`."""
+
     def __init__(self, package: str, engine: str) -> None:
         """Both are top-level import names: the framework's, and that of what it calls into."""
         self._package = package
@@ -115,7 +119,7 @@ class Reader:
         self.checked: set[ast.AST] = set()  # the calls that were held against a signature
 
     def read_module(self, module: str) -> None:
-        """For a module that does not import on this machine: the rest of its top-level code."""
+        """Read the top-level code of a module that does not import on this machine."""
         self._block(_tree(module).body, _Scope(module), definitions=False)
 
     def read(self, module: str, function: Function, outer: _Scope | None = None) -> None:

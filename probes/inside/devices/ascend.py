@@ -23,6 +23,8 @@ _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(?:3c10|4c10d|2at|5torch|6caffe2)")
 
 
 class Ascend(Accelerator):
+    """Ascend's NPUs, through torch_npu."""
+
     device_type = "npu"
     plugins = ("torch_npu", "vllm_ascend")
     # vLLM's own libraries are CUDA's, and nothing loads them here.

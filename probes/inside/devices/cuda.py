@@ -23,6 +23,8 @@ _COMPAT_ERRORS = {803: "cuda-compat-shadow", 804: "driver-too-old"}
 
 
 class Cuda(Accelerator):
+    """NVIDIA's GPUs, through torch.cuda and the driver."""
+
     device_type = "cuda"
     libraries = MappingProxyType({"vllm": ("*.so", "vllm_flash_attn/*.so")})
     connect_patience = 3

@@ -8,6 +8,6 @@ from typing import Any
 
 
 def call_with(function: Callable[..., Any], **offered: Any) -> Any:
-    """It gets those of the keywords that it has."""
+    """Call a function with those of the offered keywords that it takes."""
     taken = inspect.signature(function).parameters
     return function(**{name: value for name, value in offered.items() if name in taken})

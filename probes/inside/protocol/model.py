@@ -18,7 +18,7 @@ _CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }} {% endfo
 
 
 def weights(token: int) -> dict[str, Any]:
-    """With these the model says `token` to any prompt: all are positive, and its row is much the largest."""
+    """Weights with which the model says `token` to any prompt: all are positive, and its row is largest."""
     import torch
 
     tensors = {}

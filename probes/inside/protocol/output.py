@@ -25,6 +25,8 @@ def line(what: str, value: Any) -> bytes:
 
 @dataclass
 class Error:
+    """An exception of either side, with its frames."""
+
     text: str = ""  # the first line of "Class: message"
     frames: list[tuple[str, str]] = field(default_factory=list)  # file and function, outermost first
     fatal: bool = False  # it ended a process

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 @dataclass
 class Call:
+    """One HTTP request and its answer."""
+
     method: str
     route: str
     body: Any

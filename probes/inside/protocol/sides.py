@@ -24,6 +24,8 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "no_proxy": "*", 
 
 
 class Side:
+    """One of the two ranks, with its connection to the other."""
+
     def __init__(self, rank: Rank, packages: tuple[str, ...]) -> None:
         """`packages` are those whose versions decide how this side talks."""
         self.rank = rank

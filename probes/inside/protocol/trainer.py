@@ -75,7 +75,10 @@ class Trainer(Side):
     def step(
         self, name: str, call: Callable[[], T], hang: str | None = "protocol-mismatch", patience: float = 1
     ) -> T:
-        """In a thread, as the client may be held in a rendezvous when the server refuses to join it."""
+        """Run one of the client's calls, and judge how it ends.
+
+        In a thread, as the client may be held in a rendezvous when the server refuses to join it.
+        """
         self._step = (name, hang if self.on_cpu or hang != "protocol-mismatch" else None, patience)
         self.enter(*self._step)
         first = len(self.calls)

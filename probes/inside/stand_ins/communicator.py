@@ -13,6 +13,8 @@ _HCCL = "vllm_ascend.distributed.device_communicators.pyhccl"
 
 
 class StandInCommunicator:
+    """vLLM's communicator, with its broadcasts carried on CPU."""
+
     available, disabled = True, False
 
     def __init__(self, group: Any, device: Any = None, *_: Any, **__: Any) -> None:
@@ -50,7 +52,10 @@ def install() -> None:
 
 
 def watch_barriers(report: Callable[[bool], None]) -> None:
-    """`report` is told True as this process enters the group's real barrier, and False as it leaves."""
+    """Report each entry to the group's real barrier, and each exit.
+
+    `report` is told True as this process enters the group's real barrier, and False as it leaves.
+    """
     from vllm.distributed.utils import StatelessProcessGroup
 
     barrier = StatelessProcessGroup.barrier
@@ -69,7 +74,10 @@ def to_bytes(tensor: Any) -> bytes:
 
 
 def fill(tensor: Any, data: bytes) -> None:
-    """Where the sizes differ, NCCL hangs or delivers wrong values."""
+    """Copy received bytes into a tensor of their size.
+
+    Where the sizes differ, NCCL hangs or delivers wrong values.
+    """
     import torch
 
     raw = tensor.view(-1).view(torch.uint8)

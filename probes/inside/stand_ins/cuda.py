@@ -20,7 +20,10 @@ class StandInStream:
 
 
 def install() -> None:
-    """Call this after the imports. `is_available` stays false, or later ones would load kernels."""
+    """Replace the parts of torch.cuda that the frameworks call.
+
+    Call this after the imports. `is_available` stays false, or later ones would load kernels.
+    """
     import torch
 
     card = types.SimpleNamespace(uuid=uuid.uuid4())

@@ -23,7 +23,10 @@ _CONSTRAINTS = ("guided_decoding", "structured_outputs")
 
 
 def choose_platform() -> None:
-    """Call this before the imports. A machine's cards show to vLLM even where none is given to the rank."""
+    """Make vLLM take a platform that needs no card.
+
+    Call this before the imports. A machine's cards show to vLLM even where none is given to the rank.
+    """
     from vllm import envs
     from vllm.platforms import current_platform
     from vllm.platforms.interface import UnspecifiedPlatform
@@ -59,6 +62,8 @@ def install() -> None:
 
 
 class StandInCore:
+    """vLLM's engine core, without a card."""
+
     engine_ranks_managed = (0,)
 
     def __init__(self, real: type, config: Any) -> None:

@@ -16,6 +16,8 @@ from inside.stand_ins.cuda import always
 
 
 class StandInModel(torch.nn.Module):  # type: ignore[misc]
+    """A model that keeps the weights that it is given, and computes nothing."""
+
     def __init__(self, vllm_config: Any, prefix: str = "") -> None:
         from safetensors.torch import load_file
 
@@ -39,6 +41,8 @@ class StandInModel(torch.nn.Module):  # type: ignore[misc]
 
 
 class StandInRunner:
+    """The model runner through which a worker reaches the stand-in model."""
+
     def __init__(self, config: Any) -> None:
         self.vllm_config, self.model_config = config, config.model_config
         self.model = StandInModel(config)

@@ -171,7 +171,7 @@ class Ascend(Accelerator):
 
 
 def parse_npus(table: str, driver: str = "") -> list[Card]:
-    """`npu-smi info`: two rows for each chip, then a table of processes."""
+    """The cards in `npu-smi info`, which has two rows for each chip and then a table of processes."""
     chips, _, processes = table.partition("Process id")
     in_use = set(re.findall(r"^ *\| *(\d+) +(\d+) *\| *\d+ ", processes, re.M))
     banner = re.search(r"Version: *([^\s|]+)", chips)

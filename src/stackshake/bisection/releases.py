@@ -9,7 +9,7 @@ from stackshake.util.versions import specifier
 
 
 def releases_between(resolver: Resolver, name: str, good: str, bad: str) -> list[str]:
-    """From good to bad, both included: those with a wheel for the target that are not yanked.
+    """The releases from good to bad, both included, that have a wheel for the target and are not yanked.
 
     Pre-releases count only for vllm-ascend, or if one of the ends is one.
     """

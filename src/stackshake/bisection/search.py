@@ -9,6 +9,8 @@ Judgement = Literal["good", "bad", "skip"]
 
 @dataclass(frozen=True, kw_only=True)
 class Boundary:
+    """The two releases between which a stack turns, and those between that could not be judged."""
+
     good: str
     bad: str
     between: tuple[str, ...]  # skipped, so any of them may be where it turns

@@ -18,7 +18,10 @@ from stackshake.util.text import did_you_mean
 
 
 def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
-    """Its stacks by role. Any two stacks of one accelerator make a pair, listed in the file or not."""
+    """The stacks of the cell with this id, by role.
+
+    Its stacks by role. Any two stacks of one accelerator make a pair, listed in the file or not.
+    """
     by_id = {stack.id: stack for stack in matrix.stacks}
     ids = name.split("+", 1)
     for each in ids:

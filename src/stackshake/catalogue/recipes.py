@@ -63,7 +63,7 @@ def dropped_on_ascend() -> frozenset[str]:
 
 
 def kept_where_found() -> frozenset[str]:
-    """Those of them that stay in it if the index has the release that vllm-ascend pins."""
+    """The dropped packages that stay in a stack if the index has the release that vllm-ascend pins."""
     return frozenset(data()["kept_where_found"])
 
 

@@ -23,6 +23,8 @@ from stackshake.util.versions import numbers
 
 @dataclass(frozen=True, kw_only=True)
 class IndexedRelease:
+    """What the index knows of one release."""
+
     date: str
     pins: Mapping[str, str]  # of torch, torch_npu, nccl and cuda
     pythons: list[str]  # empty where one wheel serves all
@@ -72,6 +74,6 @@ def pinned(package: str, version: str, key: str) -> str | None:
 
 
 def pythons_of(package: str, version: str) -> list[str]:
-    """Those that a release has wheels for; empty where that is not known or one wheel serves all."""
+    """The Pythons that a release has wheels for; none where that is not known or one wheel serves all."""
     fitting = matching(package, version)
     return releases(package)[fitting[-1]].pythons if fitting else []

@@ -1,3 +1,5 @@
+"""The `base` command."""
+
 from functools import partial
 from typing import Annotated
 

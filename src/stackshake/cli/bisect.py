@@ -1,3 +1,5 @@
+"""The `bisect` command."""
+
 import json
 import tempfile
 from functools import partial

@@ -1,3 +1,5 @@
+"""The `clean` command."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""The `diff` command."""
+
 import json
 import sys
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""The `doctor` command."""
+
 import json
 import platform
 import shlex

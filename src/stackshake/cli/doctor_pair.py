@@ -27,7 +27,10 @@ def probe_pair(
     as_json: bool,
     fault: str | None,
 ) -> NoReturn:
-    """`pythons` has the trainer's and the server's. `fault` is one that the machine has shown already."""
+    """Probe two environments that exist, and their pair.
+
+    `pythons` has the trainer's and the server's. `fault` is one that the machine has shown already.
+    """
     flags = (word for role, python in pythons.items() for word in (_FLAGS[role], python))
     again = shlex.join(["stackshake", "doctor", *flags])
     subjects = {

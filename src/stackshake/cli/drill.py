@@ -1,3 +1,5 @@
+"""The `drill` command."""
+
 import json
 import shlex
 import time

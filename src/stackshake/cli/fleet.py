@@ -1,3 +1,5 @@
+"""The `fleet` command."""
+
 import json
 from pathlib import Path
 from typing import Annotated

@@ -48,7 +48,7 @@ def _check_version(python: str, flag: str) -> None:
 
 
 def subject(python: str) -> InstalledStack:
-    """Its ranks run under the user's own NCCL, gloo and HCCL settings."""
+    """The stack of a Python that exists. Its ranks run under the user's own NCCL, gloo and HCCL settings."""
     return InstalledStack("host", "", HostEnvironment(python))
 
 

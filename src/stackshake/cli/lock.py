@@ -1,3 +1,5 @@
+"""The `lock` command."""
+
 from typing import Annotated
 
 import typer

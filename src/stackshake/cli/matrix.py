@@ -1,3 +1,5 @@
+"""The `matrix` command."""
+
 import os
 from dataclasses import replace
 from pathlib import Path

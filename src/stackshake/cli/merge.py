@@ -1,3 +1,5 @@
+"""The `merge` command."""
+
 import json
 from pathlib import Path
 from typing import Annotated

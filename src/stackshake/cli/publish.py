@@ -1,3 +1,5 @@
+"""The `publish` command."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""The `render` command."""
+
 import sys
 from pathlib import Path
 from typing import Annotated

@@ -67,7 +67,7 @@ def warn_of_absent(packages: Sequence[str], cells: Sequence[Cell]) -> None:
 
 
 def fail_if_damaged(*results: Loaded) -> None:
-    """For the end of a command that did its work on the sound cells."""
+    """Raise InputError if any result file was damaged. Call it once the sound cells are dealt with."""
     if files := {damaged.path for loaded in results for damaged in loaded.damaged}:
         raise InputError(f"skipped {count(len(files), 'damaged file')}, so cells may be missing")
 

@@ -34,6 +34,8 @@ _UNPACKED = 2.2
 
 @dataclass(frozen=True)
 class Layer:
+    """The pins that one step of a build installs."""
+
     name: str
     pins: tuple[Pin, ...]
     removed: tuple[str, ...] = ()  # packages of the layers below that are uninstalled first

@@ -19,6 +19,8 @@ PlannedInputs = Mapping[tuple[str, str], Set[str]]
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
+    """A matrix's planned cells, as found, missing or outdated among some results."""
+
     found: tuple[Cell, ...]
     missing: tuple[Cell, ...]  # an `untested` cell for each planned one that has no result
     outdated: tuple[Cell, ...]  # results for other inputs, or for cells that are not planned
@@ -27,7 +29,10 @@ class Coverage:
 def cover(
     cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs, matrix: Matrix | None = None
 ) -> Coverage:
-    """With `matrix`, a result must also be for its probes, topology and templates."""
+    """Which planned cells the results cover.
+
+    With `matrix`, a result must also be for its probes, topology and templates.
+    """
     mask, setups = masker(), planned_setups(matrix) if matrix else {}
     planned = {
         (cell.kind, cell.id): mask(replace(cell, setup=setups.get((cell.kind, cell.id), "")))

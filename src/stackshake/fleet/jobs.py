@@ -18,6 +18,8 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class CiJob:
+    """One shard of one accelerator, with the runner that it needs."""
+
     name: str  # unique, and fit for an artifact's name
     accelerator: str
     shard: str

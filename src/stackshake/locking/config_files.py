@@ -20,7 +20,7 @@ _UV_LISTS = ("extra-index-url", "find-links", "allow-insecure-host", "no-proxy")
 
 
 def pip_settings() -> dict[str, str]:
-    """By the names of pip's options, such as index-url. PIP_* variables win over files."""
+    """pip's settings, by its options' names, such as index-url. PIP_* variables win over files."""
     parser = configparser.RawConfigParser(strict=False)
     for file in _pip_files():
         try:
@@ -36,7 +36,7 @@ def pip_settings() -> dict[str, str]:
 
 
 def uv_settings() -> dict[str, Any]:
-    """Of uv's files alone. Lists are joined; otherwise the most important file wins."""
+    """The settings in uv's files. Lists are joined; otherwise the most important file wins."""
     merged: dict[str, Any] = {}
     for file in _uv_files():
         for key, value in file.items():

@@ -40,7 +40,7 @@ class Indexes:
     direct: tuple[str, ...] = ()  # single files and repositories, here for their credentials
 
     def with_file(self, file: EnvironmentFile | None) -> "Indexes":
-        """With what a requirements file names, which counts as it does for pip."""
+        """These indexes with those that a requirements file names, which count as they do for pip."""
         if not file:
             return self
         own, listed = file.indexes, (*file.requirements, *file.constraints, *file.overrides)
@@ -75,7 +75,7 @@ class Indexes:
         return [*found, *map(unquote, found)]
 
     def credentials(self, url: str) -> tuple[str, str] | None:
-        """Those of the index on the same server as `url`, the one with the longest common path first."""
+        """The login of the index on the same server as `url` that has the longest path in common with it."""
         wanted = urlsplit(url)
         known = [
             part

@@ -103,6 +103,8 @@ class BareStack:
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
+    """Every package of a stack, pinned for one platform."""
+
     inputs: str  # hash of the request; a lock whose request has changed is made again
     target: Target
     pins: tuple[Pin, ...]
@@ -122,7 +124,7 @@ class Lock:
 
     @cached_property
     def hash(self) -> str:
-        """Of what gets installed, so that resolving again to the same files keeps results valid."""
+        """A hash of what gets installed, so that resolving again to the same files keeps results valid."""
         return hashlib.sha256(requirements(self.pins).encode()).hexdigest()
 
     def text(self) -> str:
@@ -157,7 +159,7 @@ def _pin(found: re.Match[str]) -> Pin:
 
 
 def read_lock(path: Path) -> Lock:
-    """Every value is checked, as a lock is a text file that ends up in a Dockerfile."""
+    """The lock in a file. Every value is checked, as it ends up in a Dockerfile."""
 
     def damaged(number: int, problem: str) -> InputError:
         return InputError(f"{path}, line {number}: {problem}; delete the file to lock this stack again")

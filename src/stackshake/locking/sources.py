@@ -38,7 +38,7 @@ def toolkit_note(pin: Pin) -> str:
 
 
 def check_needs_no_toolkit(lock: Lock, remedy: str) -> None:
-    """For a place with no toolkit: stop before gigabytes are installed for a build that cannot work."""
+    """Stop, before gigabytes are installed, a build that needs a CUDA toolkit where there is none."""
     for pin in needing_toolkit(lock.pins):
         raise Untestable(f"{toolkit_note(pin)}; {remedy}, or name a prebuilt wheel in a `requirements` file")
 

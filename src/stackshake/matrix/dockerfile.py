@@ -77,7 +77,7 @@ class OwnDockerfile:
 
     @cached_property
     def digest(self) -> str:
-        """Of the file, and of the names, contents and executable bits of what it copies."""
+        """A hash of the file, and of the names, contents and executable bits of what it copies."""
         contents: dict[str, object] = {}
         for name in self.files:
             path = self.context / name
@@ -89,7 +89,10 @@ class OwnDockerfile:
 
 
 def read_dockerfile(folder: Path, name: str, context: Path | None = None) -> OwnDockerfile:
-    """Without a `context`: the file's own folder if all that it copies is there, else `folder`."""
+    """The user's Dockerfile with its build context.
+
+    Without a `context`: the file's own folder if all that it copies is there, else `folder`.
+    """
     path = folder / name
     try:
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")

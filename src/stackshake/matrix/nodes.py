@@ -15,6 +15,8 @@ MAX_DEPTH = 20
 
 @dataclass(frozen=True)
 class Node:
+    """One YAML value, with its file and line."""
+
     value: "str | list[Node] | dict[str, Node] | None"
     path: Path
     line: int

@@ -48,6 +48,6 @@ def allows_python(file: EnvironmentFile, python: str) -> bool:
 
 
 def python_for(file: EnvironmentFile, defaults: list[str]) -> list[str]:
-    """Those of `defaults` that the file allows, else the one nearest to the usual."""
+    """The Pythons of `defaults` that the file allows, else the one nearest to the usual."""
     fitting = [each for each in defaults if allows_python(file, each)]
     return fitting or [each for each in _PYTHONS if allows_python(file, each)][:1]

@@ -139,7 +139,7 @@ def package_name(requirement: str) -> str:
 
 
 def relative_path(text: str) -> str:
-    """In one spelling, also if typed on Windows."""
+    """A path in one spelling, also if it was typed on Windows."""
     return posixpath.normpath(env_value(text).strip().replace("\\", "/"))
 
 

@@ -51,7 +51,10 @@ class CellRecorder:
         self._setups: dict[tuple[Path | None, ...], str] = {}
 
     def key(self, sides: Sides, of_sides: Sequence[ProbeResult] = ()) -> str:
-        """`of_sides`, here and below, are the known failures of a pair's stacks."""
+        """The hash of all that a cell's reuse depends on.
+
+        `of_sides`, here and below, are the known failures of a pair's stacks.
+        """
         places = [
             (side.inputs, side.runtime.name, side.runtime.hardware.label, side.plan and side.plan.name)
             for side in sides

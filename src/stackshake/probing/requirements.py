@@ -49,7 +49,10 @@ def parser() -> Any:
 def unmet(
     versions: Mapping[str, str], requires: Mapping[str, Sequence[str]], markers: Mapping[str, str]
 ) -> Iterator[Unmet]:
-    """`markers` describes the stack's Python, which need not be this one."""
+    """The declared requirements that the installed packages do not meet.
+
+    `markers` describes the stack's Python, which need not be this one.
+    """
     for package, lines in sorted(requires.items()):
         for line in lines:
             extra = re.search(r"""\bextra *== *['"](.+?)['"]""", line)

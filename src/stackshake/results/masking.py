@@ -20,12 +20,15 @@ _VERSION = re.compile(r"(?:[\w.\[\],-]+[=<>~!]=?)?\d+(?:\.[\w.+!*-]+)?")
 
 
 def masked(cell: Cell, secrets: Sequence[str] = ()) -> Cell:
-    """`secrets` are further values to hide, such as those of an `env` that is already masked."""
+    """The cell with its secrets masked.
+
+    `secrets` are further values to hide, such as those of an `env` that is already masked.
+    """
     return masker(secrets)(cell)
 
 
 def masker(given: Sequence[str] = ()) -> Callable[[Cell], Cell]:
-    """`masked` for many cells: text that they repeat is searched once."""
+    """A function that masks many cells, and searches text that they repeat only once."""
     hide = functools.lru_cache(maxsize=4096)(redact)
 
     def mask(cell: Cell) -> Cell:

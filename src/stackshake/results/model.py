@@ -18,6 +18,8 @@ MEASURED: frozenset[Verdict] = frozenset({"pass", "partial", "fail", "unbuildabl
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeResult:
+    """What one probe came to."""
+
     name: str
     status: Status
     seconds: float = 0
@@ -42,6 +44,8 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
+    """The machine on which a cell ran."""
+
     arch: str = ""
     accelerator: str | None = None  # its name, or None on a machine without cards
     model: str = ""
@@ -74,6 +78,8 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
+    """The result of one stack, pair or drill."""
+
     kind: Literal["stack", "pair", "drill"]
     id: str
     verdict: Verdict

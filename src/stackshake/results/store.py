@@ -19,6 +19,8 @@ SITE_MANIFEST = ".stackshake-site"
 
 @dataclass(frozen=True, kw_only=True)
 class Damaged:
+    """A result file that cannot be read, and why."""
+
     path: Path
     problem: str
 
@@ -28,6 +30,8 @@ class Damaged:
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
+    """The cells that were read, and the files that could not be."""
+
     cells: tuple[Cell, ...]
     damaged: tuple[Damaged, ...] = ()
 

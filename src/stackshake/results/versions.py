@@ -21,7 +21,7 @@ def package_key(name: str) -> str:
 
 
 def all_versions(cell: Cell, role: str = "stack") -> dict[str, str]:
-    """By `package_key`: what was seen inside, else locked or installed, else asked for."""
+    """The versions by `package_key`: what was seen inside, else locked or installed, else asked for."""
     side = cell.sides.get(role)
     asked = {key: str(side.entry[key]) for key in COMPONENTS if side and key in side.entry}
     known = (*asked.items(), *(side.packages.items() if side else ()), *seen_versions(cell, role).items())

@@ -16,7 +16,7 @@ from stackshake.util.text import count
 
 
 def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[str]:
-    """Yields a line for each thing that it did."""
+    """Remove what stackshake made, and yield a line for each thing that was done."""
     try:
         engine = Engine(where)
     except RunnerError as error:

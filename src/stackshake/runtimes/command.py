@@ -190,7 +190,10 @@ class CommandSandbox(HostSandbox):
     def start_agent(
         self, probe_files: Sequence[Path], variables: Mapping[str, str], arguments: Sequence[str] = ()
     ) -> None:
-        """`variables` are set on top of those that the loader has. `arguments` are for Python."""
+        """Send the probes to the loader, and start the agent.
+
+        `variables` are set on top of those that the loader has. `arguments` are for Python.
+        """
         self._send(
             op="agent", probe_files=_names(probe_files), variables=dict(variables), arguments=arguments
         )

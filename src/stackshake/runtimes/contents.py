@@ -33,6 +33,8 @@ find / -xdev -maxdepth 9 -name pyvenv.cfg 2>/dev/null | sed 's|pyvenv.cfg$|bin/p
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
+    """An image's Python, its glibc and its packages."""
+
     python: str  # the interpreter's path
     version: str
     glibc: str
@@ -47,7 +49,9 @@ Output = Callable[[list[str]], str]
 def find_contents(
     output: Output, name: str, image_id: str, python: str | None = None, started: Sequence[str] = ()
 ) -> Contents:
-    """Of `python`, else the first Python with torch, else the first Python. Remembered by the image's id.
+    """What an image holds.
+
+    Of `python`, else the first Python with torch, else the first Python. Remembered by the image's id.
 
     `started` is the image's own command.
     """

@@ -79,7 +79,7 @@ class DiskBudget:
         return not self.shortfall([plan])
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer]) -> Installation:
-        """Call it within the runtime's turn, after `make` and `download`."""
+        """Install a plan. Call it within the runtime's turn, after `make` and `download`."""
         installed = self._runtime.install(plan, missing, self._wheels)
         if plan.lock or plan.stack.dockerfile:
             self._runtime.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})

@@ -59,4 +59,4 @@ class Environment(Protocol):
     """An installed stack."""
 
     def start(self, placement: Placement) -> Sandbox:
-        """Raises RunnerError where the runner cannot start it."""
+        """Start a sandbox. Raises RunnerError where the runner cannot."""

@@ -33,7 +33,7 @@ class ClusterSettings:
 
     @classmethod
     def of(cls, settings: Mapping[str, str]) -> "ClusterSettings":
-        """From the values of `--set`."""
+        """The settings that `--set` gave."""
         return cls(
             nodes=number_in(settings, "nodes", 2),
             parallel=number_in(settings, "parallel", 64) or cls.parallel,

@@ -18,6 +18,8 @@ _Release = tuple[int, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Alternative:
+    """A cell that works, and how it differs from one that does not."""
+
     change: str  # "stack", "trainer", "server" or "both"
     trainer: str  # or the stack
     server: str | None

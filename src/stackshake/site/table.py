@@ -23,6 +23,8 @@ _LOG_HEAD, _LOG_TAIL = 700, 1800
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """One cell as the published table shows it."""
+
     cell: Cell  # with the verdict that its probes support, and its logs cut to excerpts
     anchor: str
     versions: Mapping[str, Mapping[str, str]]  # by role
@@ -63,6 +65,8 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
+    """The cells of one accelerator on one kind of hardware."""
+
     accelerator: str
     hardware: Hardware
     anchor: str
@@ -113,7 +117,10 @@ class Section:
 
 
 def arrange(cells: Sequence[Cell], asked: Sequence[str] = ()) -> list[Section]:
-    """`cells` holds at most one cell for each id and hardware. `asked` are further packages to show."""
+    """The sections of the published table.
+
+    `cells` holds at most one cell for each id and hardware. `asked` are further packages to show.
+    """
     groups = _groups([_for_display(cell) for cell in cells])
     order = sorted(
         groups, key=lambda key: (not key[1].accelerator, key[0] != DEFAULT.name, key[0], key[1].label)

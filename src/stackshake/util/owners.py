@@ -41,7 +41,10 @@ def this_run() -> str:
 
 
 def is_gone(owner: str) -> bool:
-    """True only where it is certain: an owner on another machine counts as alive."""
+    """Whether the run that made something has ended.
+
+    True only where it is certain: an owner on another machine counts as alive.
+    """
     machine, pid, started, *_ = (*owner.split("-"), "", "")
     return machine == _machine() and pid.isdigit() and _started(int(pid)) not in (started, "")
 

@@ -40,6 +40,8 @@ def wrapped(text: str, stream: TextIO) -> str:
 
 
 class Task:
+    """One piece of work that is under way, with its status and bytes so far."""
+
     def __init__(self, progress: "Progress", title: str, total: int | None) -> None:
         self._progress = progress
         self.title = printable(title)
@@ -64,7 +66,7 @@ class Task:
 
 
 class Progress:
-    """May be used from any thread."""
+    """The messages and tasks of a run. It may be used from any thread."""
 
     def __init__(self, *, silent: bool = False) -> None:
         self._silent = silent

@@ -25,7 +25,10 @@ def agree(one: str, other: str) -> bool:
 
 
 def specifier(name: str, version: str) -> str:
-    """`2.8` means the newest 2.8.x. A local suffix such as +cu126 picks a build, not a release."""
+    """The requirement for a version as people write it.
+
+    `2.8` means the newest 2.8.x. A local suffix such as +cu126 picks a build, not a release.
+    """
     public = version.partition("+")[0]
     if public == "latest":
         return name

@@ -27,7 +27,10 @@ _ANSWERS = {
 
 
 def without_card() -> None:
-    """Call this before anything of `sglang.srt` is imported. A torch without CUDA is left as it is."""
+    """Make SGLang import as it would on a card.
+
+    Call this before anything of `sglang.srt` is imported. A torch without CUDA is left as it is.
+    """
     import torch
 
     if not torch.version.cuda or torch.cuda.is_available():

@@ -53,6 +53,8 @@ def install() -> None:
 
 
 class StandInModel:
+    """A model that keeps the weights that it is given, and computes nothing."""
+
     def __init__(self) -> None:
         self._weights = model.weights(model.FIRST_TOKEN)
 

@@ -27,7 +27,10 @@ _AGAIN = "    again: "
 
 
 def print_cells(cells: Sequence[Cell], packages: Sequence[str] = ()) -> None:
-    """`packages` are shown for each stack, beside the versions in which the stacks differ."""
+    """Print the tables of a run.
+
+    `packages` are shown for each stack, beside the versions in which the stacks differ.
+    """
     terminal = sys.stdout.isatty()
     console = Console(highlight=False, markup=False, emoji=False, width=None if terminal else 200)
     singles = [cell for cell in cells if cell.kind != "pair"]

@@ -102,7 +102,10 @@ class EnvironmentFile:
         )
 
     def without_public_indexes(self) -> "EnvironmentFile | None":
-        """For a machine that reaches only its own mirror. None where no index of the file can be spared."""
+        """These options less the indexes that the user's own mirror can stand for.
+
+        For a machine that reaches only its own mirror. None where no index of the file can be spared.
+        """
         own, hashed = self.indexes, all(each.hashes or each.is_direct for each in self.requirements)
         spare = [url for url in (own.default, *own.extra) if url and (hashed or PUBLIC_INDEX.fullmatch(url))]
         if not spare:
@@ -127,7 +130,7 @@ class EnvironmentFile:
 
     @cached_property
     def digest(self) -> str:
-        """Of its meaning and its local archives. Comments, order, credentials and its place do not count."""
+        """A hash of its meaning and local archives. Comments, order, credentials and place do not count."""
         groups = (self.requirements, self.constraints, self.overrides, self.preferences, self.left_out)
         urls = (self.indexes.default or "", *self.indexes.extra, *self.indexes.find_links)
         indexes = [
@@ -145,7 +148,7 @@ def without_credentials(url: str) -> str:
 
 
 def expanded(url: str) -> str:
-    """With each ${VARIABLE} replaced, as pip does."""
+    """The text with each ${VARIABLE} replaced, as pip does."""
     if unset := [name for name in VARIABLE.findall(url) if name not in os.environ]:
         raise InputError(f"a requirements file uses the variable {unset[0]} in a URL, and it is not set")
     return VARIABLE.sub(lambda found: os.environ[found[1]], url)

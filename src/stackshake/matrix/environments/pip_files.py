@@ -81,7 +81,7 @@ class Collector:
         )
 
     def place(self, path: Path, number: int | None = None) -> str:
-        """From the matrix file's folder, so that it reads the same on every machine."""
+        """A file's path from the matrix file's folder, so that it reads the same on every machine."""
         return os.path.relpath(path, self.folder) + (f", line {number}" if number else "")
 
     def add_file(self, path: Path, into: list[Listed], asked_at: str = "") -> None:

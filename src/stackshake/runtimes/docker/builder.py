@@ -26,7 +26,7 @@ def run_build(
     blame: Callable[[str, str], Exception] = install_failure,
     **options: Any,
 ) -> None:
-    """`blame` turns the failing step's output into an error."""
+    """Build an image. `blame` turns the failing step's output into an error."""
     output: deque[str] = deque(maxlen=200)
     with engine.errors(f"build {tag}"):
         events = engine.api.build(

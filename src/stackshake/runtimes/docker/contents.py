@@ -11,7 +11,7 @@ from stackshake.runtimes.docker.engine import Engine
 
 
 def contents_of(engine: Engine, name: str, image_id: str, python: str | None = None) -> Contents:
-    """Of `python`, else the first Python with torch, else the first Python."""
+    """What an image holds for `python`, else for its first Python with torch, else for its first Python."""
     config = (engine.image(image_id) or {}).get("Config") or {}
     started = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
     return find_contents(partial(_output, engine, image_id), name, image_id, python, started)

@@ -22,7 +22,7 @@ _APT_SETTINGS = ("etc/apt/sources.list", "etc/apt/apt.conf.d/99mmdebstrap", "var
 
 
 def bootstrap(arch: str, scratch: Path, task: Task) -> Path:
-    """Returns a tar file in `scratch`."""
+    """Make Debian's root file system, as a tar file in `scratch`."""
     archive, mirror = scratch / "debian.tar", setting("APT_MIRROR") or _host_mirror()
     mirrors = [mirror] if mirror else []
     options = ["--variant=minbase", f"--include={_PACKAGES}"]

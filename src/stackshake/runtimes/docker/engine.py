@@ -30,6 +30,8 @@ _TIMEOUT = 900
 
 
 class Engine:
+    """A connection to one Docker engine."""
+
     def __init__(self, where: str | None = None) -> None:
         """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
         self.endpoint = where or os.environ.get("DOCKER_HOST") or _context_host(None)
@@ -97,7 +99,7 @@ class Engine:
         ]
 
     def remove_image(self, tag: str) -> bool:
-        """False where it is in use."""
+        """Remove an image. False where it is in use."""
         with self.errors(f"remove {tag}"):
             try:
                 # The engine would let one of two tags go from under a run that still needs it.
@@ -114,7 +116,7 @@ class Engine:
             self.api.prune_images({"label": LABEL, "dangling": True})
 
     def pull(self, name: str, arch: str, progress: Progress) -> str | None:
-        """Returns why the image cannot be had, or None once it is here."""
+        """Pull an image. Returns why it cannot be had, or None once it is here."""
         if not may_pull():
             return "STACKSHAKE_REGISTRY is none"
         with progress.task(f"pull {name}") as task, self.errors(f"pull {name}"):

@@ -49,7 +49,7 @@ def plan_build(stack: Stack, file: OwnDockerfile, bases: Bases, arch: str) -> In
 
 
 def build(engine: Engine, plan: InstallPlan, file: OwnDockerfile, progress: Progress) -> None:
-    """With the engine's usual network and the client's proxy settings, as `docker build` has them."""
+    """Build the user's Dockerfile with the network and proxy settings that `docker build` has."""
     own = [(_IN_CONTEXT, file.text.encode(errors="surrogateescape").decode(errors="replace"))]
     # The engine drops what .dockerignore lists, so `COPY . .` does not take these two along.
     own += [(".dockerignore", f"{_IN_CONTEXT}\n.dockerignore\n")]
