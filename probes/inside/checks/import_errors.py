@@ -114,7 +114,8 @@ def _origin(error: BaseException) -> ProbeFailure | None:
         sentence = f"{owner(module)} imports {first.name}, which is not installed (in {module})"
         return ProbeFailure("import-error", sentence)
     # Without an id, the host looks the text up among the known failures.
-    return ProbeFailure("", f"in {module} of {owner(module)}: {type(first).__name__}: {first}")
+    text = " ".join(str(first).split())
+    return ProbeFailure("", f"in {module} of {owner(module)}: {type(first).__name__}: {text}")
 
 
 def _lost_attribute(error: BaseException, frames: list[tuple[str, str]]) -> tuple[str, str] | None:

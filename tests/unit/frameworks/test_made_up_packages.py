@@ -159,7 +159,7 @@ def test_framework(tmp_path, server, status, said):
 
 
 def test_an_error_is_told_with_the_package_in_which_it_began(tmp_path):
-    changed = {"trl/scripts/vllm_serve.py": "import arrow", "arrow.py": "raise ValueError('needs NumPy 2')"}
+    changed = {"trl/scripts/vllm_serve.py": "import arrow", "arrow.py": "raise ValueError('needs\\nNumPy 2')"}
     result, _ = run("framework", with_trl(tmp_path, changed, dists={"arrow": "27.0"}))
     assert result.failure == "import-error"
     assert result.detail.endswith("in arrow of arrow 27.0: ValueError: needs NumPy 2")
