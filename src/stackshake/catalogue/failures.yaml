@@ -5,7 +5,9 @@
 #                unless  words on that line that make it harmless, or another failure
 #                needs   words of which one must be somewhere in the log
 #                weak    the line fits other failures too, so any firmer finding comes first
-# unless       As above, for every signature of the failure.
+#                fix     the fix for this line, in place of the failure's
+#                reports_only  not looked for in a probe's log: a probe names such an error by what it was doing
+# unless, reports_only   As above, for every signature of the failure.
 # follows      Failures that lead to this one. Where both are seen, the other comes first.
 # check        The one check that separates the causes that fit.
 # setting      The cause is in the user's machine or launch, and no rebuild will show it.
@@ -30,6 +32,10 @@ failures:
       - Attempting to use the same CUDA device
       - same physical device id
       - because the device is used. ret is -8020
+      - text: "NCCL error: invalid usage"
+        needs: [init_communicator, vllm-serve, swift rollout, init_weight]
+        weak: true
+        reports_only: true
 
   - id: nccl-version-mismatch
     between_sides: true
@@ -118,12 +124,21 @@ failures:
       needs the pidfd system calls for that, which old kernels lack and containers forbid.
     fix: >-
       Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process, or give the container the
-      capability SYS_PTRACE.
+      capability SYS_PTRACE. On a host that forbids ptrace, set kernel.yama.ptrace_scope=0.
     check: Run once with PYTORCH_CUDA_ALLOC_CONF unset on both sides.
-    source: pytorch/pytorch c10/cuda/CUDACachingAllocator.cpp; https://github.com/pytorch/pytorch/issues/165685
+    source: pytorch/pytorch c10/cuda/CUDACachingAllocator.cpp; https://github.com/pytorch/pytorch/issues/165685; https://github.com/NVIDIA/Megatron-LM/issues/4343
     signatures:
       - "pidfd_getfd: Operation not permitted"
       - "does not support the pidfd_*syscall needed to use IPC"
+      - {text: "pidfd_getfd: Bad file descriptor", fix: "Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process."}
+      - "expandable_segments:True cannot be shared between processes"
+      - text: "CUDA error: invalid*"
+        needs: [_new_shared_cuda, _share_cuda_]
+        weak: true
+        fix: >-
+          Run both processes on one host, with the same card visible to both and one IPC and PID namespace, and keep the
+          sender's tensor alive until it is read. Memory from another allocator, such as torch_memory_saver's, may not be
+          shareable at all.
 
   - id: ib-failure
     accelerator: cuda
@@ -198,7 +213,7 @@ failures:
       End the process that holds the port, or choose another: --master_port, VLLM_PORT, the trainer's group port
       (51216 in TRL and ms-swift) or HCCL_IF_BASE_PORT.
     check: Run ss -ltnp and look for the port. If the holder belongs to this job, two of its ranks both take themselves for rank 0.
-    source: pytorch/pytorch torch/csrc/distributed/c10d/socket.cpp; https://github.com/vllm-project/vllm/issues/9763
+    source: pytorch/pytorch torch/csrc/distributed/c10d/socket.cpp; https://github.com/vllm-project/vllm/issues/9763; https://github.com/alibaba/ROLL/pull/421
     unless: [trying port, retrying]
     signatures:
       - Address already in use
@@ -206,12 +221,31 @@ failures:
       - The server socket has failed to listen on any local network address
       - EJ0003
       - EI0019
-      - EI0020
+      - text: EI0020
+        fix: &hccl_ports >-
+          Two processes on one NPU or host want the same HCCL port (16666 on an NPU). If they are meant to share it,
+          set HCCL_NPU_SOCKET_PORT_RANGE=auto and HCCL_HOST_SOCKET_PORT_RANGE=auto for both; if not, end the earlier one.
+      - {text: "listen on ip*specific port*fail", fix: *hccl_ports}
+      - {text: "port*16666*been bound", fix: *hccl_ports}
+      - {text: "port*16666*bound already", fix: *hccl_ports}
+      - nic listen start failed
       - Failed to bind the IP port
       - "port*have been bound already"
       - "port*have already been bound"
       - 地址已在使用
       - 地址已经被使用
+
+  - id: stale-weight-group
+    setting: true
+    no_switch_helps: true
+    reports_only: true
+    cause: The server still holds the weight group of an earlier trainer, which ended without closing it.
+    fix: Restart the server whenever the trainer has crashed or been killed, and only then start the trainer again.
+    check: If the first trainer after a restart of the server fails too, two of its ranks open the group; only one may.
+    source: https://github.com/huggingface/trl/issues/3408; https://github.com/vllm-project/vllm/pull/40646
+    signatures:
+      - Weight update group already initialized
+      - {text: group name has already been created, needs: [init_weights_update_group, custom process group]}
 
   - id: driver-too-old
     depends_on: driver
@@ -230,6 +264,9 @@ failures:
       - forward compatibility was attempted on non supported HW
       - API call is not supported in the installed CUDA driver
       - "unsatisfied condition: cuda>="
+      - text: "cannot be captured in a graph*driver < R465"
+        weak: true
+        fix: Start vLLM with --enforce-eager. CUDA graphs need driver 465 or later, and an NCCL built for CUDA 11.3 or later.
 
   - id: cuda-compat-shadow
     depends_on: driver
@@ -341,6 +378,7 @@ failures:
       - "Free memory on device*is less than desired"
 
   - id: hccl-connect
+    waits: true
     accelerator: ascend
     follows: [duplicate-device, port-in-use, network-interface, out-of-memory, cann-version-mismatch,
       hccl-invalid-setting]
@@ -372,6 +410,7 @@ failures:
 
   - id: hccl-timeout
     only_a_hang: true
+    waits: true
     accelerator: ascend
     follows: [hccl-connect, out-of-memory]
     cause: A running HCCL collective waited for a peer that never joined it.
@@ -408,6 +447,7 @@ failures:
       - {text: "Environment variable [HCCL_*] is invalid"}
 
   - id: gloo-connect
+    waits: true
     cpu_probes: [gloo]
     follows: [network-interface, port-in-use, out-of-memory, duplicate-device]
     cause: >-
@@ -437,11 +477,13 @@ failures:
       - {text: "gloo*Connection reset by peer", weak: true}
 
   - id: rendezvous-timeout
+    waits: true
     cpu_probes: [store, gloo]
     before_communicator: true
     follows: [gloo-connect, duplicate-device, network-interface, port-in-use, out-of-memory,
               driver-too-old, unsupported-gpu-arch, abi-mismatch, library-missing, shm-too-small, p2p-failure,
-              nvls-failure, ib-failure, cuda-compat-shadow]
+              nvls-failure, ib-failure, cuda-compat-shadow, api-mismatch, import-error, protocol-mismatch,
+              stale-weight-group]
     cause: >-
       The ranks never met at the store. Its host died or never started, the address is wrong or blocked, or a rank
       is missing. A store hosted by torch 2.2 also never admits a client of torch 2.6 or later.
@@ -449,6 +491,7 @@ failures:
       Read the log of the side that hosts the store for an earlier error. That is rank 0: the vLLM server in
       ms-swift and in TRL up to 1.10, and the trainer from TRL 1.11 on.
       Give every rank the same address, port and world size, open that port, and unset HTTP proxies.
+      If the store's host has torch 2.2, upgrade the torch of that side, usually the server.
     check: >-
       While the client waits, run ss -ltn on the store's host. If nothing listens on the port, the cause is in that
       side's log; if something does, it is the address, a firewall or a missing rank.
@@ -467,6 +510,10 @@ failures:
         needs: [torch, c10d, RuntimeError, DistStoreError]
       - {text: "vLLM server can't be reached", weak: true}
       - {text: "Servers not reachable after", weak: true}
+      - text: "Max retries exceeded with url: /health"
+        weak: true
+        reports_only: true
+        fix: The server does not answer. Start it before the trainer, read its log for an error, and check its host and port.
       - "wait timeout after*keys"
       - "waitForInput*timed out after"
       - "Did not receive response from front-end process within"
@@ -488,6 +535,7 @@ failures:
       - EI0005
 
   - id: collective-timeout
+    waits: true
     only_a_hang: true
     follows: [collective-mismatch, out-of-memory, p2p-failure, cumem-mismatch, shm-too-small, network-interface, nccl-version-mismatch,
               duplicate-device, hccl-timeout, hccl-connect, nvls-failure, ib-failure, cuda-ipc]
@@ -515,6 +563,7 @@ failures:
       - {text: NCCL timeout, weak: true, unless: ["timeout=", "timeout to", increas]}
 
   - id: barrier-mismatch
+    waits: true
     cpu_probes: [stateless-group]
     between_sides: true
     no_switch_helps: true
@@ -529,6 +578,7 @@ failures:
       - {text: Failed to broadcast barrier_id, weak: true}
 
   - id: rank-died
+    waits: true
     follows: [out-of-memory, duplicate-device, nccl-version-mismatch, shm-too-small, p2p-failure, cumem-mismatch,
               network-interface, collective-timeout, nvls-failure, ib-failure, cuda-ipc]
     cause: A rank's process ended while its peers still needed it.
@@ -538,6 +588,9 @@ failures:
     signatures:
       - {text: "NCCL WARN*Connection closed by remote peer", weak: true}
       - {text: remote process exited or there was a network error, weak: true}
+      - {text: A worker died or was killed while executing a task, weak: true, reports_only: true}
+      - {text: Segfault encountered, weak: true, reports_only: true}
+      - {text: Remote end closed connection without response, needs: [vllm, sglang], weak: true, reports_only: true}
 
   - id: variable-not-exported
     cpu_probes: []
@@ -553,14 +606,73 @@ failures:
     fix: >-
       Install releases that were made for each other. TRL and verl declare their vLLM range in an extra, which
       `pip install trl vllm` ignores; an old vLLM also needs the transformers of its own time.
-    source: stackshake's `framework` and `tokenizer` probes
+    check: >-
+      Take the package of the traceback's last frame and the one that lacks the name, and compare the dates of their
+      releases. If they are of one time, a folder of the same name may hide the package; print its __file__.
+    source: stackshake's `framework` and `tokenizer` probes; https://github.com/huggingface/trl/issues/4617
+    reports_only: true
+    unless: ["WARNING ", "[WARNING]", " INFO ", NoneType, partially initialized, unknown location]
+    signatures:
+      - "cannot import name*-packages/"
+      - "cannot import name*from 'vllm."
+      - "cannot import name*from 'sglang."
+      - "cannot import name*from 'transformers"
+      - "cannot import name*from 'trl"
+      - "cannot import name*from 'torch"
+      - "cannot import name*from 'verl."
+      - "cannot import name*from 'deepspeed"
+      - text: "cannot import name*GuidedDecodingParams"
+        fix: >-
+          This name is last in vLLM 0.11.2. Install that release or an earlier one, or upgrade the package that imports
+          it; for TRL, to 0.27 or later.
+      - text: has no attribute all_special_tokens_extended
+        fix: &tokenizer Install transformers<5 beside this vLLM, or upgrade vLLM to a release made for transformers 5.
+      - {text: "has no attribute 'all_special_tokens_extended'", fix: *tokenizer}
+      - {text: "No module named 'vllm.", unless: [vllm._, vllm.vllm_flash_attn]}
+      - "No module named 'sglang."
+      - "No module named 'transformers."
+      - "No module named 'trl."
+      - "No module named 'torch."
+      - "AttributeError: module '*' has no attribute"
+      - "is already used by a Transformers config"
+      # The reporter's own code can be the caller, and a wrong object lacks attributes too.
+      - {text: cannot import name, weak: true}
+      - {text: got an unexpected keyword argument, weak: true}
+      - {text: "error: argument*invalid choice", weak: true}
+      - {text: "TypeError: *required positional argument", weak: true}
+      - {text: "TypeError: *positional arguments but", weak: true}
+      - {text: "AttributeError: *has no attribute", weak: true, unless: ["'str'", "'list'", "'dict'", "'tuple'", "'int'"]}
 
   - id: protocol-mismatch
     between_sides: true
     no_switch_helps: true
     cause: The trainer and the server disagree on a route, a field or the layout of packed weights.
     fix: Give both sides the same release of the framework and of vLLM, and upgrade them together.
-    source: stackshake's `protocol` and `weight-transfer` probes
+    check: Fetch /openapi.json from the server. If it lists no weight-sync route, the command was wrong; if others, the release.
+    source: stackshake's `protocol` and `weight-transfer` probes; https://github.com/huggingface/trl/issues/3561
+    reports_only: true
+    signatures:
+      - text: '/get_world_size/ HTTP/1.1" 404'
+        fix: &no_route >-
+          The server lacks the trainer's weight-sync routes. Start it with the trainer's own command (`trl vllm-serve`
+          or `swift rollout`) from the same release as the trainer. A plain `vllm serve` suits only TRL 1.11 and later,
+          and needs VLLM_SERVER_DEV_MODE=1.
+      - {text: '/get_world_size HTTP/1.1" 404', fix: *no_route}
+      - {text: get_world_size 404, fix: *no_route}
+      - {text: '/init_communicator HTTP/1.1" 404', fix: *no_route}
+      - {text: '/get_tensor_parallel_size/ HTTP/1.1" 404', fix: *no_route}
+      - {text: '/init_communicator/ HTTP/1.1" 404', fix: *no_route}
+      - {text: '/init_weight_transfer_engine HTTP/1.1" 404', fix: *no_route}
+      - {text: '/update_weights HTTP/1.1" 404', fix: *no_route}
+      - {text: '_weight_update HTTP/1.1" 404', fix: *no_route}
+      - {text: "Request failed: 404", needs: &client [vllm_client, VLLMClient, init_communicator], fix: *no_route}
+      - {text: '"detail":"Not Found"', needs: *client, fix: *no_route}
+      - {text: "Request failed: 422", needs: *client, weak: true}
+      - '/init_communicator/ HTTP/1.1" 422'
+      - '/update_named_param/ HTTP/1.1" 422'
+      - {text: "KeyError: 'logprobs'", needs: *client}
+      - {text: "KeyError: 'prompt_ids'", needs: *client}
+      - {text: "KeyError: 'logprob_token_ids'", needs: *client}
 
   - id: weights-mismatch
     between_sides: true
@@ -574,7 +686,25 @@ failures:
     no_switch_helps: true
     cause: A package of the stack raises an error when it is imported.
     fix: Install the versions that were current when that package was released; the traceback's last frame names the one that does not fit.
-    source: the imports probe
+    check: Import that package alone, with the Python that runs the job, and run pip check.
+    source: the imports probe; https://github.com/vllm-project/vllm/issues/1367
+    follows: [abi-mismatch, library-missing]
+    reports_only: true
+    unless: ["WARNING ", "[WARNING]", " INFO "]
+    signatures:
+      - text: "ModuleNotFoundError: No module named"
+        unless: ["'vllm.", "'sglang.", "'transformers.", "'trl.", "'torch."]  # api-mismatch
+        fix: >-
+          Install the missing package for the Python that runs the job. If only a part of a package is missing, it is
+          another release than its user expects.
+      - text: "cannot import name*unknown location"
+        fix: &hidden >-
+          A checkout that was never built, or a file of the same name, usually hides the installed package. Run from
+          another folder; if that does not help, install the package again.
+      - {text: partially initialized module, fix: *hidden}
+      - {text: "No module named 'vllm._C'", fix: *hidden, weak: true}
+      - {text: RayTaskError(ModuleNotFoundError), weak: true}
+      - {text: RayTaskError(ImportError), weak: true}
 
   - id: wrong-values
     cause: An exchange finished, and the values that arrived are not those that were sent.

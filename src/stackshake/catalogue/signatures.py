@@ -27,6 +27,8 @@ class Signature:
     unless: tuple[str, ...] = ()  # on that line, any of these makes it harmless or something else
     needs: tuple[str, ...] = ()  # one of these must be somewhere in the text
     weak: bool = False  # fits other failures too
+    fix: str = ""  # in place of the failure's, where this line says more
+    reports_only: bool = False  # a probe knows what it was doing, and names such an error by that
 
     def locate(self, lower: str) -> tuple[int, int, int] | None:
         """The offset and the line's bounds of the first match in folded text, leaving `needs` aside."""
@@ -60,6 +62,7 @@ class Failure:
     no_switch_helps: bool = False  # so none is tried
     before_communicator: bool = False  # it comes before the two sides' libraries have met
     only_a_hang: bool = False  # an exception in a phase whose hang is this failure is not this failure
+    waits: bool = False  # what the peers of a rank see after it raised any exception
     between_sides: bool = False  # it takes two environments
     depends_on: str | None = None  # the part of the reporter's machine without which it does not show
     cpu_probes: tuple[str, ...] | None = None  # the probes that meet it, if they need no card
@@ -74,6 +77,7 @@ class Finding:
     offset: int = 0  # where in the text the signature starts
     weak: bool = False  # the line fits other failures too
     follows: str | None = None  # the id of another finding that explains this one
+    fix: str = ""  # its signature's own
 
 
 @functools.cache
@@ -97,20 +101,22 @@ def fold(text: str) -> str:
     return text.replace("\u0130", "i").lower()
 
 
-def diagnose(text: str) -> list[Finding]:
+def diagnose(text: str, report: bool = False) -> list[Finding]:
     """The failures that `text` shows, the first cause first; empty where nothing is recognised."""
     lower = fold(text)
     found = []
     for failure in failures().values():
         matches = [
-            (signature.weak, *span)
+            (signature.weak, not signature.fix, *span, signature.fix)
             for signature in failure.signatures
-            if (span := signature.locate(lower))
+            if (report or not signature.reports_only)
+            and (span := signature.locate(lower))
             and (not signature.needs or any(need in lower for need in signature.needs))
         ]
         if matches:
-            weak, offset, start, end = min(matches)
-            found.append(Finding(id=failure.id, evidence=text[start:end].strip(), offset=offset, weak=weak))
+            weak, _, offset, start, end, fix = min(matches)
+            evidence = text[start:end].strip()
+            found.append(Finding(id=failure.id, evidence=evidence, offset=offset, weak=weak, fix=fix))
     # Words that two failures share show only the more exact one.
     distinct: dict[int, Finding] = {}
     for finding in first_cause_first(found):
@@ -155,6 +161,7 @@ def _in_order(parts: tuple[str, ...], line: str) -> bool:
 
 def _failure(entry: dict[str, Any]) -> Failure:
     harmless = entry.pop("unless", [])
+    reports_only = entry.pop("reports_only", False)
     signatures = []
     for item in entry.pop("signatures", []):
         rule = item if isinstance(item, dict) else {"text": item}
@@ -164,6 +171,8 @@ def _failure(entry: dict[str, Any]) -> Failure:
                 unless=tuple(word.lower() for word in (*harmless, *rule.get("unless", ()))),
                 needs=tuple(word.lower() for word in rule.get("needs", ())),
                 weak=rule.get("weak", False),
+                fix=rule.get("fix", ""),
+                reports_only=rule.get("reports_only", reports_only),
             )
         )
     fields: dict[str, Any] = {

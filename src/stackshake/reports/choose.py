@@ -53,6 +53,8 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
 def _rivals(text: Text, ranked: Sequence[Mention], best: Mention) -> list[str]:
     """The other versions that are stated as firmly as the first, each in its fullest form."""
     first = ranked[0]
+    if (first.key, first.source) == ("nccl", Source.RUN):
+        return []  # each was loaded by some rank, which is a failure and no doubt
     tied = [m for m in ranked if (m.source, _tiebreak(text, m)) == (first.source, _tiebreak(text, first))]
     rivals: list[str] = []
     for mention in sorted(tied, key=lambda mention: -len(mention.value)):

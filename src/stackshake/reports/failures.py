@@ -13,9 +13,10 @@ from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
+from stackshake.reports.tracebacks import first_exception
 from stackshake.util.versions import agree
 
-_HANGS = re.compile(
+HANGS = re.compile(
     r"\bhang|\bhung|\bstuck|\bfreez|\bstall|\bdeadlock|never (?:return|finish)|卡[住死在]|挂起|不动", re.I
 )
 _NCCL_ERROR = re.compile(r"NCCL error|NCCL WARN|nccl(?:Internal|System|Remote)Error|ncclInvalidUsage", re.I)
@@ -32,14 +33,14 @@ def name_failures(
     """The failures, most likely first; and notes on risks that the text does not show to have struck."""
     findings = [
         replace(finding, evidence=f"{text.place(finding.offset)}: {' '.join(finding.evidence.split())}")
-        for finding in diagnose(text.body)
+        for finding in diagnose(text.body, report=True)
     ]
     if card := find_shared_card(text, sides, unexported):
         findings.append(
             Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
         )
     loaded = {m.value: m for m in reversed(mentions) if m.key == "nccl" and m.source == Source.RUN}
-    if len(loaded) > 1 and (_HANGS.search(text.body) or _NCCL_ERROR.search(text.body)):
+    if len(loaded) > 1 and (HANGS.search(text.body) or _NCCL_ERROR.search(text.body)):
         # Weak, as the lines may come from two attempts.
         places = " and ".join(f"{value} ({text.place(loaded[value].start)})" for value in sorted(loaded)[:4])
         findings.append(
@@ -62,7 +63,22 @@ def name_failures(
                 Finding(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
             )
     firmest = {finding.id: finding for finding in sorted(findings, key=lambda finding: finding.weak)[::-1]}
-    return tuple(_named(first_cause_first(list(firmest.values())))), notes
+    return tuple(_named(_exception_first(text, first_cause_first(list(firmest.values()))))), notes
+
+
+def _exception_first(text: Text, findings: list[Finding]) -> list[Finding]:
+    """A process's own exception outranks the wait that follows it, even if the catalogue does not know it."""
+    raised = first_exception(text)
+    if raised is None or not findings or not lookup(findings[0].id).waits or findings[0].offset < raised:
+        return findings
+    end = raised + len(text.after(raised, 160))
+    own = next((each for each in findings if raised <= each.offset < end), None)
+    if own and lookup(own.id).waits:
+        return findings
+    if own:
+        rest = [each for each in findings if each is not own]
+        return [own, *(replace(each, follows=own.id) if lookup(each.id).waits else each for each in rest)]
+    return [replace(each, weak=True) if lookup(each.id).waits else each for each in findings]
 
 
 def _between_sides(
@@ -72,7 +88,7 @@ def _between_sides(
     seen: set[str],
 ) -> Iterator[tuple[Finding, bool]]:
     """What the sides' differences predict, and whether the report shows the symptom that they would give."""
-    hangs = bool(_HANGS.search(text.body)) or "collective-timeout" in seen
+    hangs = bool(HANGS.search(text.body)) or "collective-timeout" in seen
     for rule in sorted(PAIR_RULES, key=lambda rule: not rule.is_setting):
         on_cards = bool(lookup(rule.failure).accelerator)
         shown = hangs or (on_cards and bool(_NCCL_ERROR.search(text.body)))
@@ -108,7 +124,7 @@ def _named(findings: Sequence[Finding]) -> Iterator[NamedFailure]:
             id=finding.id,
             evidence=finding.evidence,
             cause=known.cause,
-            fix=known.fix,
+            fix=finding.fix or known.fix,
             source=known.source,
             check=known.check,
             setting=known.setting,

@@ -40,6 +40,7 @@ _PATTERNS = {
     r"torch(?:_npu)?/[\w/]{1,80}\.py\", line \d{1,5}": _NEAR,
     r"vllm(?:_ascend)?/[\w/]{1,80}\.py\", line \d{1,5}": _NEAR,
     r"frame #\d: c10[\w:]{1,80}": 2 * _NEAR,
+    r"error: [a-z' ]{3,20}": _NEAR,
     r"init_communicator": _NEAR,
     r"torch_npu": _NEAR,
 }

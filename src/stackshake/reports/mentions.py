@@ -146,6 +146,9 @@ def find_mentions(text: Text) -> list[Mention]:
                 mentions.append(mention)
                 alike[kind] += 1
             taken.add((mention.key, value_start))
+    # A warning that names the installed version names the wanted ones before it.
+    logged = [mention for mention in mentions if mention.source == Source.RUN and mention.key == "vllm"]
+    mentions = [m for m in mentions if not any(log.start < m.start and m.end < log.end for log in logged)]
     return _without_replaced(text, sorted(mentions, key=lambda mention: mention.start))
 
 
@@ -238,6 +241,8 @@ def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
 
 def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
     collected = "Is debug build" in body or "Collecting environment information" in body
+    # verl's diagnose script and SGLang's check_env print "name: version".
+    block = "-Pip Info-" in body or "Compute Capability: " in body
     for found in itertools.islice(_NAMED.finditer(body), 10 * _MOST):
         key, gap = _key(found), found["gap"]
         before, after = text.before(found.start(), 300), text.after(found.end(), 80)
@@ -254,6 +259,8 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
             source = Source.COMMAND
         elif re.search(r"[Vv]ersion *: ", gap):
             source = Source.TOOL if collected else Source.LISTING
+        elif block and re.fullmatch(" *: ", gap):
+            source = Source.TOOL
         elif _INSTALLED.search(before) or "   " in gap or gap == "==" or before.endswith("Name: "):
             source = Source.LISTING
         if source:

@@ -40,6 +40,24 @@ class NamedFailure:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LikelyCause:
+    """A failure of the catalogue that would give a symptom, and that the report does not show."""
+
+    id: str
+    cause: str
+    check: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptom:
+    """The line that matters in a report whose cause is not certain."""
+
+    kind: Literal["exception", "nccl-error", "hccl-error", "hang", "consequence"]
+    evidence: str
+    likely: tuple[LikelyCause, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reading:
     accelerator: str | None = None  # cuda, ascend, or rocm, for which nothing can be built
     arch: str | None = None
@@ -59,6 +77,8 @@ class Reading:
     failures: tuple[NamedFailure, ...] = ()
     notes: tuple[str, ...] = ()
     traceback_packages: tuple[str, ...] = ()  # those that its tracebacks pass through or name
+    symptom: Symptom | None = None
+    next: tuple[str, ...] = ()  # what to run or ask for, where the text settles nothing
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.signatures import fold, lookup
 from stackshake.reports import machine, source
+from stackshake.reports.advice import fitted
 from stackshake.reports.choose import choose
 from stackshake.reports.env_settings import find_settings
 from stackshake.reports.failing_or_working import Claim, weigh, worked_sections
@@ -17,6 +19,7 @@ from stackshake.reports.launch import Unexported, command_after, find_unexported
 from stackshake.reports.listings import Listing, find_listings
 from stackshake.reports.mentions import Mention, find_mentions
 from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreement
+from stackshake.reports.next_steps import find_symptom, next_steps
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
 from stackshake.reports.ties import settle
@@ -89,7 +92,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     ]
     main = _listings_of(listings, "trainer") or _listings_of(listings, "server")
     packages = _packages(main)
-    return Reading(
+    reading = Reading(
         accelerator=accelerator,
         arch=machine.arch(lower),
         chip=machine.chip(lower) if accelerator == "ascend" else None,
@@ -107,6 +110,9 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         notes=tuple(notes),
         traceback_packages=traceback_packages(text),
     )
+    reading = replace(reading, failures=tuple(fitted(failure, reading) for failure in failures))
+    reading = replace(reading, symptom=find_symptom(text, reading))
+    return replace(reading, next=tuple(dict.fromkeys(next_steps(reading))))
 
 
 def _both_described(text: Text, placed: Sequence[tuple[str | None, Mention]]) -> bool:

@@ -1,4 +1,4 @@
-"""What a report's Python tracebacks show: the packages that they pass through."""
+"""What a report's Python tracebacks show: the first exception, and the packages they pass through."""
 
 import itertools
 import re
@@ -19,6 +19,31 @@ _DISTRIBUTIONS = {each.module: distribution(key) for key, each in COMPONENTS.ite
     "flashinfer": "flashinfer-python",
     "megatron": "megatron-core",
 }
+
+_EXCEPTION = re.compile(
+    r"(?<![\w.'\"(])(?:\w{1,40}\.){0,6}(?:[A-Z]\w{0,60})?(?:Error|Exception)(?:: (?=\S)|$)", re.M
+)
+# What a process raises because another one failed, or because it waited for one.
+_WRAPPER = re.compile(
+    r"time[d ]*out|connect|[nhr]ccl|gloo|socket|broken ?pipe|Dist\w*Error|EOFError|Cancelled"
+    r"|ChildFailed|ProcessRaised|ProcessExited|CalledProcess|Ray\w*Error|Actor\w*Error|EngineDead"
+    r"|EngineGenerate|\bdied\b|root cause|initialization failed|failed to start|exited unexpectedly"
+    r"|Inner error|NPU function error|ACL stream|clients joined|not reachable|^Error",
+    re.I,
+)
+_EXCEPTION_AFTER = re.compile(r" (?=[\w.]{1,80}Error: |\[rank\d)")
+_HARMLESS = re.compile(r"warn|except |raise |\bINFO\b|\bDEBUG\b", re.I)
+
+
+def first_exception(text: Text, wrappers: bool = False) -> int | None:
+    """Where the first exception starts that is a process's own fault, or with `wrappers` any exception."""
+    for found in itertools.islice(_EXCEPTION.finditer(text.body), _MOST):
+        harmless = _HARMLESS.search(text.before(found.start(), 100).rpartition(")")[2])
+        # A flattened paste has lost the line's end, so only the start of the message is read.
+        message = text.after(found.start(), len(found[0]) + 100).partition(" Traceback")[0]
+        if not harmless and (wrappers or not _WRAPPER.search(_EXCEPTION_AFTER.split(message)[0])):
+            return found.start()
+    return None
 
 
 def traceback_packages(text: Text) -> tuple[str, ...]:

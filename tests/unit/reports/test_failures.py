@@ -20,7 +20,7 @@ def test_every_failure_is_complete_and_every_signature_names_it():
         assert set(failure.follows) <= set(failures())
         for signature in failure.signatures:
             text = " x ".join(signature.parts) + "\n" + "".join(signature.needs[:1])
-            assert failure.check and failure.id in [finding.id for finding in diagnose(text)], text
+            assert failure.check and failure.id in [finding.id for finding in diagnose(text, True)], text
     with pytest.raises(KeyError):
         lookup("no-such-failure")
 

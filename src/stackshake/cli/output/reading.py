@@ -6,10 +6,18 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from stackshake.reports.model import ASK, NamedFailure, Reading, Version
+from stackshake.reports.model import NamedFailure, Reading, Symptom, Version
 
 if TYPE_CHECKING:
     from stackshake.reports.known import Known
+
+_SYMPTOMS = {
+    "exception": "The first exception, whose cause is not certain",
+    "nccl-error": "An NCCL error that does not show its cause",
+    "hccl-error": "An HCCL error that does not show its cause",
+    "hang": "A hang, or a log that ends with no error",
+    "consequence": "An error that only follows from another",
+}
 
 
 def print_reading(reading: Reading, file: TextIO | None = None) -> None:
@@ -32,7 +40,9 @@ def print_known(results: "Sequence[Known]", file: TextIO | None = None) -> None:
 def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
     """Each row is a label and the text that wraps beside it."""
     if not reading.failures:
-        yield "", "No failure recognised: nothing in the text matches the catalogue of handshake failures."
+        yield "", "No failure recognised: nothing in the text matches the catalogue."
+    if reading.symptom:
+        yield from _symptom(reading.symptom)
     for number, failure in enumerate(reading.failures):
         yield from _failure(failure, first=not number)
     yield "", ""
@@ -44,7 +54,7 @@ def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
             "This is AMD hardware, where CUDA and NCCL in a log mean HIP and RCCL. It cannot be rebuilt.",
         )
     if not reading.versions:
-        yield "", f"No version found. {ASK}"
+        yield "", "No version found."
     alike = not reading.roles or reading.roles["server"] == reading.roles["trainer"]
     sides = (
         {" of both sides" if reading.roles else "": reading.versions}
@@ -70,6 +80,15 @@ def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
         yield "Conflict: ", conflict.detail
     for note in reading.notes:
         yield "Note: ", note
+    for step in reading.next:
+        yield "Next: ", step
+
+
+def _symptom(symptom: Symptom) -> Iterator[tuple[str, str]]:
+    yield _SYMPTOMS[symptom.kind], ""
+    yield "  seen    ", symptom.evidence
+    for cause in symptom.likely:
+        yield "  likely  ", f"{cause.id}: {cause.cause}"
 
 
 def _failure(failure: NamedFailure, first: bool) -> Iterator[tuple[str, str]]:
@@ -86,10 +105,8 @@ def _failure(failure: NamedFailure, first: bool) -> Iterator[tuple[str, str]]:
     yield "  fix     ", failure.fix
     yield "  source  ", failure.source
     if failure.setting:
-        yield (
-            "  ",
-            "The cause is a setting of that machine or launch, not a version: no rebuild will show it.",
-        )
+        cause = "That cause" if failure.weak else "The cause"
+        yield "  ", f"{cause} is a setting of that machine or launch, not a version: no rebuild will show it."
 
 
 def _versions(versions: Mapping[str, Version]) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,153 @@
+"""The first exception, fixes that use the report's versions, and next steps."""
+
+import io
+
+import pytest
+
+from stackshake.catalogue.signatures import diagnose
+from stackshake.cli.output.reading import print_reading
+from stackshake.reports.reading import read_text
+
+TIMEOUT = "DistStoreError: Timed out after 300 seconds waiting for clients. 1/2 clients joined."
+OLD_DRIVER = "RuntimeError: CUDA driver version is insufficient for CUDA runtime version"
+
+
+def first(text):
+    return read_text(text).failures[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected", "weak"),
+    [
+        ("ImportError: cannot import name 'get_ip' from 'vllm.utils'", "api-mismatch", False),
+        ("ImportError: cannot import name 'reward' from 'mine' (/home/me/mine.py)", "api-mismatch", True),
+        ("ModuleNotFoundError: No module named 'vllm.worker'", "api-mismatch", False),
+        ("TypeError: f() got an unexpected keyword argument 'logprobs_mode'", "api-mismatch", True),
+        ("trl: error: argument command: invalid choice: 'vllm-serve'", "api-mismatch", True),
+        ("ModuleNotFoundError: No module named 'flash_attn'", "import-error", False),
+        ("ImportError: cannot import name 'LLM' from 'vllm' (unknown location)", "import-error", False),
+        ("cannot import name 'a' from partially initialized module 'vllm'", "import-error", False),
+        ("ray.exceptions.RayTaskError(ImportError): ray::TaskRunner.run()", "import-error", True),
+        ('"POST /init_communicator HTTP/1.1" 404 Not Found', "protocol-mismatch", False),
+        ("RuntimeError: Weight update group already initialized.", "stale-weight-group", False),
+        ("Max retries exceeded with url: /health/", "rendezvous-timeout", True),
+        ("(raylet) A worker died or was killed while executing a task", "rank-died", True),
+    ],
+)
+def test_errors_that_only_a_report_is_searched_for(line, expected, weak):
+    failure = first(line)
+    assert (failure.id, failure.weak) == (expected, weak)
+    assert diagnose(line) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "WARNING 01-01 00:00:00 ModuleNotFoundError: No module named 'deep_gemm'",
+        "AttributeError: 'NoneType' object has no attribute 'result'",
+        '"GET /favicon.ico HTTP/1.1" 404 Not Found',
+    ],
+)
+def test_lines_that_show_no_mismatch(line):
+    assert read_text(line).failures == ()
+
+
+def test_even_a_weak_exception_outranks_the_time_out_after_it():
+    raised = "TypeError: f() got an unexpected keyword argument 'x'"
+    cause, wait = read_text(f"{raised}\n{TIMEOUT}").failures
+    assert (cause.id, wait.id, wait.follows) == ("api-mismatch", "rendezvous-timeout", "api-mismatch")
+    assert first(f"{TIMEOUT}\n{raised}").id == "rendezvous-timeout"
+
+
+def test_an_unknown_exception_makes_the_time_out_after_it_uncertain():
+    reading = read_text(f"loading\nKeyError: 'lm_head.weight'\n{TIMEOUT}")
+    assert reading.failures[0].weak
+    assert (reading.symptom.kind, reading.symptom.evidence) == (
+        "exception",
+        "line 2: KeyError: 'lm_head.weight'",
+    )
+    assert not first(f"RuntimeError: Engine core initialization failed.\n{TIMEOUT}").weak
+
+
+@pytest.mark.parametrize(
+    ("versions", "weak", "words"),
+    [
+        ("driver 590.48.01", True, "already runs CUDA 13.1"),
+        ("driver 570.86.15, torch 2.8.0+cu128", True, "already runs CUDA 12.8"),
+        ("driver 570.86.15, torch 2.9.0+cu130, CUDA 12.8", False, "upgrade the driver to 580"),
+        ("driver 535.104.05", False, "runs CUDA up to 12.2"),
+        ("", False, "Upgrade the driver"),
+    ],
+)
+def test_the_driver_is_blamed_only_if_it_is_old(versions, weak, words):
+    failure = first(f"{versions}\n{OLD_DRIVER}")
+    assert failure.weak == weak and words in failure.fix
+    assert ("pgrade the driver" in failure.fix) != weak
+
+
+def test_the_store_of_an_old_server_is_named_only_in_its_direction():
+    sides = "server: torch {}. trainer: torch {}.\n" + TIMEOUT
+    assert first(sides.format("2.2.2", "2.8.0")).fix.startswith("Upgrade the server's torch")
+    assert first(sides.format("2.8.0", "2.2.2")).fix.startswith("Read the log")
+
+
+def test_other_fixes_that_use_versions_or_the_line():
+    assert "already covers" in first("torch 2.8.0+cu128\nno kernel image is available").fix
+    assert "needs torch 2.7" in first("torch 2.6.0+cu124\nno kernel image is available").fix
+    assert "HCCL_NPU_SOCKET_PORT_RANGE" in first("listen on ip[192.0.2.7] and specific port[16666] fail").fix
+    cumem = "update_weight\ntransport/p2p.cc:275 NCCL WARN Cuda failure 1 'invalid argument'"
+    assert (first(f"vllm 0.8.5\n{cumem}").weak, first(f"vllm 0.11.0\n{cumem}").weak) == (False, True)
+    frames = (
+        "File \"/e/site-packages/trl/a.py\", line 1\nImportError: cannot import name 'f' from 'vllm.utils'"
+    )
+    assert first(f"trl 0.24.0, vllm 0.12.0\n{frames}").fix.endswith("involves trl 0.24.0, vllm 0.12.0.")
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "line", "likely", "command"),
+    [
+        (
+            "a\nRuntimeError: NCCL error: unhandled system error",
+            "nccl-error",
+            2,
+            "shm-too-small",
+            "NCCL_DEBUG",
+        ),
+        ("NCCL error: internal error", "nccl-error", 1, "nccl-version-mismatch", "NCCL_DEBUG"),
+        ("ncclInvalidUsage: This usually reflects", "nccl-error", 1, "duplicate-device", "NCCL_DEBUG"),
+        ("HCCL function error: HcclAllReduce", "hccl-error", 1, "hccl-connect", "ascend/log"),
+        ("INFO loading\nINFO vLLM is using nccl==2.27.5", "hang", 2, "p2p-failure", "NCCL_P2P_DISABLE"),
+        ("It hangs.\nINFO first\nINFO last\nAny idea?", "hang", 3, "p2p-failure", "py-spy"),
+        ("torch 2.8.0\nValueError: bad shape\nNCCL error: x", "exception", 2, None, "stackshake doctor"),
+        ("RuntimeError: Engine core initialization failed.", "consequence", 1, None, "whole log"),
+    ],
+)
+def test_a_symptom_has_its_line_likely_causes_and_a_command(text, kind, line, likely, command):
+    reading = read_text(text)
+    symptom = reading.symptom
+    assert not reading.failures
+    assert symptom.kind == kind and symptom.evidence.startswith(f"line {line}: ")
+    assert likely in ([cause.id for cause in symptom.likely] or [None])
+    printed = io.StringIO()
+    print_reading(reading, printed)
+    assert command in " ".join(reading.to_json()["next"]) and command in printed.getvalue()
+
+
+def test_next_is_empty_only_where_all_is_settled():
+    assert read_text("torch 2.8.0\nCUDA out of memory").next == ()
+    assert read_text("torch 2.8.0").next and read_text("CUDA out of memory").next
+    assert "Ask which vllm failed: 0.8.4 or 0.8.5." in read_text("A: vllm 0.8.4; B: vllm 0.8.5").next
+
+
+def test_two_nccl_versions_that_both_ran_are_a_conflict_and_no_tie():
+    reading = read_text("torch 2.8.0\na: NCCL version 2.21.5+cuda12.4\nb: NCCL version 2.27.3+cuda12.9")
+    assert reading.conflicts and not reading.versions["nccl"].ambiguous
+
+
+def test_a_tools_block_outranks_prose():
+    block = "---Pip Info---\nvllm     : 0.11.0\nCUDA Runtime : 12.8\nCUDA Compiler : nvcc 12.9"
+    versions = read_text(f"Ours is vllm 0.10.2.\n{block}").versions
+    assert [(each.value, each.ambiguous) for each in (versions["vllm"], versions["cuda"])] == [
+        ("0.11.0", False),
+        ("12.8", False),
+    ]
