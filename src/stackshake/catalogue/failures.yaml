@@ -20,11 +20,12 @@ failures:
     cause: Two ranks of one communicator are on the same card, which NCCL and HCCL refuse.
     fix: >-
       Give each rank a card of its own. Start the server and the trainer with CUDA_VISIBLE_DEVICES (on Ascend,
-      ASCEND_RT_VISIBLE_DEVICES) values that share no card. With one card, use the trainer's colocate mode.
+      ASCEND_RT_VISIBLE_DEVICES) values that share no card; a side that is given none takes card 0. With one card, use
+      the trainer's colocate mode.
     check: >-
       Print torch.cuda.get_device_properties(torch.cuda.current_device()).uuid on each rank. Equal values mean one
       card; inside one job, that is a missing torch.cuda.set_device(local_rank).
-    source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3158
+    source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3158; https://github.com/huggingface/trl/issues/3706
     signatures:
       - Duplicate GPU detected
       - Multiple ranks detected using the same GPU
@@ -72,7 +73,7 @@ failures:
     check: >-
       Print NCCL_CUMEM_ENABLE on each rank after its imports. If the values are equal, this is p2p-failure, and
       NCCL_P2P_DISABLE=1 makes it pass.
-    source: vllm-project/vllm vllm/env_override.py; https://github.com/vllm-project/vllm/issues/5477
+    source: vllm-project/vllm vllm/env_override.py; https://github.com/vllm-project/vllm/issues/5477; https://github.com/NovaSky-AI/SkyRL/pull/143
     signatures:
       - text: "p2p.cc*Cuda failure*invalid argument"
         needs: &weight_sync [update_weight, update_named_param, init_communicator, weight sync, weight_sync,
@@ -315,10 +316,20 @@ failures:
     check: >-
       The symbol names the library that does not fit: nccl* is NCCL; c10, at and torch are torch; atb and acl are
       CANN. Run ldd -r on the file in the error to see which copy it loads.
-    source: https://github.com/vllm-project/vllm-ascend/issues/750
+    source: https://github.com/vllm-project/vllm-ascend/issues/750; https://github.com/vllm-project/vllm-ascend/issues/1144; https://github.com/ChenmienTan/RL2/issues/8
     unless: [Failed to load image Python extension, NCCL INFO, NET/Plugin, cuTensorMap]
     signatures:
       - {text: undefined symbol, unless: [WARNING]}
+      - text: "flash_attn*undefined symbol"
+        unless: [WARNING]
+        reports_only: true
+        fix: >-
+          Install a flash-attn wheel that was built for this torch and its C++ ABI, which may be an earlier release of
+          flash-attn, or build it from source against this torch.
+      - text: "undefined symbol: _ZN*AsdOps"
+        unless: [WARNING]
+        reports_only: true
+        fix: Source NNAL's set_env.sh again now that torch is installed, as it chooses the libraries for torch's C++ ABI.
       - {text: undefined symbol, weak: true}
       - "symbol*not defined in file*with link time reference"
       - "version `GLIBCXX_*not found"
@@ -548,7 +559,7 @@ failures:
     check: >-
       While it hangs, take each rank's stack with py-spy dump. A rank outside the collective is the cause; if all are
       inside it, the transport is.
-    source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp; https://github.com/vllm-project/vllm/issues/3071
+    source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp
     unless: [WorkHCCL]
     signatures:
       - Watchdog caught collective operation timeout

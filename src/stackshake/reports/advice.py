@@ -85,6 +85,17 @@ def _cumem(failure: NamedFailure, reading: Reading) -> NamedFailure:
     return replace(failure, weak=True) if new and "NCCL_CUMEM_ENABLE" not in reading.env else failure
 
 
+def _truncated(failure: NamedFailure, reading: Reading) -> NamedFailure:
+    """Ranks on one release print this too (NVIDIA/nccl issues 1176 and 1273)."""
+    if "message truncated" not in failure.evidence.lower():
+        return failure
+    sides = {_known(versions, "nccl") for versions in reading.roles.values()} - {""}
+    if len(sides) > 1:
+        return failure
+    fix = f"{failure.fix} If all ranks have one version, try another: 2.19.3 and 2.20.5 have shown this too."
+    return replace(failure, fix=fix, weak=True)
+
+
 def _interface(failure: NamedFailure, reading: Reading) -> NamedFailure:
     keys = [key for key in (*add_ons(), "vllm", "vllm_ascend", "torch") if _known(reading.versions, key)]
     involved = [key for key in keys if distribution(key) in reading.traceback_packages]
@@ -97,6 +108,7 @@ _RULES: dict[str, Callable[[NamedFailure, Reading], NamedFailure]] = {
     "unsupported-gpu-arch": _architecture,
     "rendezvous-timeout": _store,
     "cumem-mismatch": _cumem,
+    "nccl-version-mismatch": _truncated,
     "api-mismatch": _interface,
     "abi-mismatch": _interface,
 }

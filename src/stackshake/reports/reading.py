@@ -80,6 +80,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     unexported = list(find_unexported(text))
     env = _settings(text, sides if paired else None, unexported)
     failures, notes = name_failures(text, sides, roles, env, [mention for _, mention in placed], unexported)
+    if accelerator == "ascend":  # where a healthy vLLM warns that its CUDA kernels do not load
+        failures = tuple(each for each in failures if not (each.weak and "vllm._C" in each.evidence))
     accelerator = accelerator or next(filter(None, (lookup(f.id).accelerator for f in failures)), None)
     if len(pieces) > 1:
         notes.append(

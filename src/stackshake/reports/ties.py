@@ -31,6 +31,9 @@ def settle(
         if not tie.ambiguous:
             continue
         rivals = (tie.value, *tie.candidates)
+        # The index knows nothing of a development build, so it cannot rule one out.
+        if key in INDEXED and any("dev" in each or not release_index.matching(key, each) for each in rivals):
+            continue
         for allowed, reason in _evidence(key, versions, clues, accelerator):
             left = [each for each in rivals if any(agree(each.partition("+")[0], one) for one in allowed)]
             if len(left) == 1:

@@ -91,6 +91,17 @@ def test_the_store_of_an_old_server_is_named_only_in_its_direction():
     assert first(sides.format("2.8.0", "2.2.2")).fix.startswith("Read the log")
 
 
+def test_a_truncated_message_is_certain_only_beside_two_versions():
+    line = "NCCL WARN Message truncated : received 256 bytes instead of 4"
+    assert first(f"nccl 2.19.3\n{line}").weak
+    assert not first(f"server: nccl 2.21.5. trainer: nccl 2.27.3.\n{line}").weak
+
+
+def test_vllms_cuda_kernels_are_not_missed_on_ascend():
+    line = "WARNING Failed to import from vllm._C: libcudart.so.12: cannot open shared object file"
+    assert read_text(line).failures and not read_text(f"vllm-ascend 0.11.0\n{line}").failures
+
+
 def test_other_fixes_that_use_versions_or_the_line():
     assert "already covers" in first("torch 2.8.0+cu128\nno kernel image is available").fix
     assert "needs torch 2.7" in first("torch 2.6.0+cu124\nno kernel image is available").fix

@@ -115,7 +115,7 @@ def test_a_signature_across_two_chunks_is_found(tmp_path):
 )
 def test_credentials_reach_no_output(form):
     secret = form.format(SECRET)
-    reading = read_text(f"{secret} Address already in use {secret} torch 2.8.0")
+    reading = read_text(f"{secret} --tp 2 Address already in use {secret} torch 2.8.0")
     assert reading.failures and SECRET not in everything_shown(reading)
 
 

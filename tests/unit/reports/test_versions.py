@@ -174,6 +174,7 @@ def test_fingerprints_and_pins_settle_a_tie(text, key, expected):
 
 def test_evidence_that_fits_both_or_neither_settles_nothing():
     assert read_text("Stable: vllm 0.8.4; hanging: vllm 0.8.5.\ntorch 2.6.0").versions["vllm"].ambiguous
+    assert read_text("A: vllm 0.8.5; B: vllm 0.8.6.dev3.\ntorch 2.6.0").versions["vllm"].ambiguous
     assert read_text(f"{TIE}\ntorch 2.7.1").versions["vllm"].ambiguous
 
 
