@@ -246,7 +246,8 @@ failures:
     source: https://github.com/huggingface/trl/issues/3408; https://github.com/vllm-project/vllm/pull/40646
     signatures:
       - Weight update group already initialized
-      - {text: group name has already been created, needs: [init_weights_update_group, custom process group]}
+      # A trainer that opens two groups under one name prints this too.
+      - {text: group name has already been created, needs: [init_weights_update_group, custom process group], weak: true}
 
   - id: driver-too-old
     depends_on: driver
@@ -412,6 +413,7 @@ failures:
       - EJ0001
       - Getting socket times out
       - Transport init error
+      - wait socket establish timeout
       - Failed to collect cluster information of the communicator
       - Failed to initialize the HCCP process
       - "HCCL*error*hcclCommInitRootInfo"
