@@ -1,0 +1,28 @@
+"""The manual against the product: its command reference, and its links."""
+
+import re
+import runpy
+
+import pytest
+
+from stackshake.util.resources import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_command_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/write_commands.py"))
+    assert script["PAGE"].read_text().split() == script["page"]().split(), "run scripts/write_commands.py"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
