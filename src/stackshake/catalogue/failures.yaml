@@ -614,6 +614,7 @@ failures:
     source: POSIX, Shell Command Language, "Simple Commands"
 
   - id: api-mismatch
+    cpu_probes: [imports]
     no_switch_helps: true
     cause: A name, keyword or attribute that one package needs of another is not in the installed release.
     fix: >-
@@ -657,6 +658,7 @@ failures:
       - {text: "AttributeError: *has no attribute", weak: true, unless: ["'str'", "'list'", "'dict'", "'tuple'", "'int'"]}
 
   - id: protocol-mismatch
+    cpu_probes: [protocol]
     between_sides: true
     no_switch_helps: true
     cause: The trainer and the server disagree on a route, a field or the layout of packed weights.

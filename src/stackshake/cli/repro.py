@@ -16,7 +16,8 @@ def command(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Correct a reading: torch=2.8.0, server.vllm=0.11.0. Repeatable.",
+            help="Correct a reading (torch=2.8.0, server.vllm=0.11.0), or set a cluster's runtime"
+            " (partition=gpu). Repeatable.",
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after the lock and Dockerfile.")] = False,
@@ -37,7 +38,6 @@ def command(
     deadline: options.Deadline = None,
     disk_budget: options.DiskBudget = None,
     as_json: options.Json = False,
-    runtime_settings: options.RuntimeSettings = None,
 ) -> None:
     """Rebuild and probe the environment of a bug report, and say whether its failure shows.
 
@@ -46,7 +46,7 @@ def command(
     from stackshake.cli.common import run_options
     from stackshake.cli.repro_run import Repro, ShellRequest
     from stackshake.reports.reading import read_report
-    from stackshake.repro.corrections import corrected
+    from stackshake.repro.corrections import corrected, is_correction
     from stackshake.runtimes.choose import RuntimeOptions
     from stackshake.util.progress import Progress
 
@@ -59,10 +59,17 @@ def command(
         raise InputError("--side goes with --shell or --run")
     if shell and report == "-":
         raise InputError("--shell needs standard input for itself; give the report as a file")
-    where = RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(runtime_settings))
-    repro = Repro(corrected(read_report(report), corrections or ()), out, Progress())
+    given = corrections or []
+    # Only a cluster's runtime has settings. Elsewhere an unknown key is a mistyped correction.
+    of_runtime = [
+        each for each in given if runtime not in ("auto", "docker", "venv") and not is_correction(each)
+    ]
+    where = RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(of_runtime))
+    reading = corrected(read_report(report), [each for each in given if each not in of_runtime])
+    repro = Repro(reading, out, Progress())
     results = repro.folder / "results"
     again = ["stackshake", "matrix", "-f", str(repro.folder / "matrix.yaml"), "--results", str(results)]
     again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
+    again += [word for each in of_runtime for word in ("--set", each)]
     settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
     raise typer.Exit(repro.run(where, settings, dry_run, visit, as_json))

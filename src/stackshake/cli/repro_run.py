@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stackshake.accelerators import detect_hardware
+from stackshake.catalogue import components
 from stackshake.cli.output.reading import print_reading
 from stackshake.dockerfiles.render import render
 from stackshake.errors import InputError, RunnerError, StackshakeError, Unbuildable, Untestable
 from stackshake.matrix.model import Selection
+from stackshake.matrix.values import package_name
 from stackshake.pipeline.installer import Installer
 from stackshake.pipeline.known import exit_code
 from stackshake.pipeline.obstacles import Obstacle
@@ -76,6 +78,7 @@ class Repro:
                 hardware, idle = Hardware(arch=platform.machine()), idle if dry_run else Obstacle.of(error)
             check = self._announce(hardware)
             built = rebuild(self._reading, self._requests, self.folder, self._progress)
+            check = _with_locks(check, built)
             folders.write(self.folder, built, render if where.runtime == "venv" else standalone_folder)
 
             matrix = built.matrix(self.folder.resolve())
@@ -165,6 +168,20 @@ class Repro:
             self._progress.say(f"stackshake: the command ended with exit code {status}")
             return status, 1
         return status, 0
+
+
+def _with_locks(check: ReproCheck, built: Rebuild) -> ReproCheck:
+    """The check, knowing what the reported environment's locks hold and lack."""
+    sides = list(built.reported.values())
+    locks = [side.lock for side in sides if side.lock]
+    known = set(map(components.distribution, components.packages()))
+    lost = [each.replace("==", " ") for side in sides for each in side.missing if package_name(each) in known]
+    return replace(
+        check,
+        left_out=(*check.left_out, *lost),
+        installed={name for lock in locks for name in lock.packages} if len(locks) == len(sides) else None,
+        changed={name for side in sides for name in side.changed},
+    )
 
 
 def _enter(

@@ -1,10 +1,16 @@
 """Resolving past what is no real conflict: the stack's date, a missing wheel, a withdrawn release."""
 
+import email
 import re
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackshake.catalogue import components, recipes
@@ -23,6 +29,7 @@ from stackshake.locking.sources import (
     declared_requirements,
 )
 from stackshake.locking.wheel_cache import WheelCache
+from stackshake.matrix.environments.model import Listed
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 
@@ -110,7 +117,7 @@ class LenientResolver:
             )
             return replace(request, dropped=request.dropped | gone)
         sources = conflict.source_only - always_wheels() - request.sources
-        if sources and not self._stack.wheels_only:
+        if sources := set(filter(self._stack.may_build, sources)):
             return replace(request, sources=request.sources | sources)
         if not request.cutoff:
             raise conflict
@@ -124,8 +131,69 @@ class LenientResolver:
             self._notes.append(
                 f"a pin needs newer dependencies than the stack's; those are as of {later.date()}"
             )
+            if conflict.too_new and not request.later:
+                newer |= self._also_too_new(request, today)
             return replace(request, later={**request.later, **dict.fromkeys(newer, later)})
         if involved:
             return replace(request, exempt=request.exempt | involved)
         self._notes.append("nothing resolves as of the stack's date, so dependencies are today's")
         return request_today
+
+    def _also_too_new(self, request: Request, today: Mapping[str, Release]) -> set[str]:
+        """What a pinned framework needs and the date does not have. uv would name one in each run."""
+        assert request.cutoff
+        late = {name for name, each in today.items() if each.uploaded and each.uploaded > request.cutoff}
+        pinned = {package_name(each) for each in request.requirements if re.search(r"==[^,*]+$", each)}
+        frameworks = late & pinned & set(map(distribution, components.add_ons()))
+        open_to_date = late - request.exempt - set(map(package_name, request.overrides))
+        needs = {
+            name: spec
+            for framework in sorted(frameworks)
+            for name, spec in self._needs(today[framework])
+            if name in open_to_date
+        }
+        blocked = set[str]()
+        while names := sorted(needs.keys() - blocked):
+            by_then = Request(
+                requirements=tuple(f"{name}<={Version(today[name].pin.version).public}" for name in names),
+                cutoff=request.cutoff,
+                dependencies=False,
+                wheels=frozenset(),
+                metadata=dict.fromkeys(names, ()),
+            )
+            try:
+                found = self._resolver.resolve(by_then)
+            except Conflict as conflict:
+                if not (unborn := conflict.too_new & set(names)):
+                    break
+                blocked |= unborn
+                continue
+            return blocked | {
+                name
+                for name in names
+                if not all(
+                    each.contains(found[name].pin.version, True)
+                    for each in needs[name]
+                    if each.operator != "!="
+                )
+            }
+        return blocked
+
+    def _needs(self, release: Release) -> Iterator[tuple[str, SpecifierSet]]:
+        """A wheel's own dependencies on the target, without those of its extras."""
+        if release.pin.is_source:
+            return
+        target = self._resolver.target
+        with zipfile.ZipFile(self._wheels.fetch(release)) as wheel:
+            names = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+            lines = email.message_from_bytes(wheel.read(names[0])).get_all("Requires-Dist") if names else ()
+        for line in lines or ():
+            with suppress(InvalidRequirement):
+                need = Requirement(line)
+                listed = Listed(name=canonicalize_name(need.name), marker=str(need.marker or ""))
+                if (
+                    need.specifier
+                    and "extra" not in listed.marker
+                    and listed.applies(target.python, target.arch)
+                ):
+                    yield listed.name, need.specifier

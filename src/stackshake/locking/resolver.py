@@ -6,8 +6,9 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -32,6 +33,7 @@ else:
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
+_STATUS_EVERY = 5  # seconds
 CACHE_ENTRIES = (
     r"(archive|binaries|builds|environments|flat-index|git|interpreter|osv|python|sdists|simple|wheels)-v\d+"
     r"|CACHEDIR\.TAG|\.lock|\.tmp\w{6}"
@@ -114,6 +116,11 @@ class Resolver:
 
     indexes: Indexes
     target: Target
+    on_status: Callable[[str], object] = field(default=id, compare=False)  # told what uv is busy with
+    _answers: dict[str, list[dict[str, Any]]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
+    _runs: list[Request] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def resolve(self, request: Request) -> dict[str, Release]:
         """Each package's file. Raises Conflict for no solution, and RunnerError for an index's fault."""
@@ -121,9 +128,12 @@ class Resolver:
         def rank(release: Release) -> tuple[bool, tuple[int, int, str]]:
             return release.pin.sha256 not in request.hashes.get(release.pin.name, ()), self._rank(release.pin)
 
+        # Without a date, the exceptions to it change nothing.
+        key = repr(request if request.cutoff else replace(request, exempt=frozenset(), later={}))
+        if key not in self._answers:
+            self._answers[key] = self._compile(request)
         return {
-            package["name"]: min(self._files(package, request), key=rank)
-            for package in self._compile(request)
+            package["name"]: min(self._files(package, request), key=rank) for package in self._answers[key]
         }
 
     def identify(self, url: str) -> tuple[str, str]:
@@ -203,6 +213,28 @@ class Resolver:
             releases.append(Release(pin=pin, url=url, uploaded=file.get("upload-time")))
         return releases
 
+    @contextmanager
+    def _reporting(self, request: Request) -> Iterator[None]:
+        """Say what is being resolved for as long as it takes; uv itself is silent."""
+        self._runs.append(request)
+        first, more = " ".join(map(package_name, request.requirements[:2])), len(request.requirements) - 2
+        status = f"resolver run {len(self._runs)}: {first}" + f" and {more} more" * (more > 0)
+        status += f", as of {request.cutoff.date()}" if request.cutoff else ""
+        ended = threading.Event()
+
+        def repeat() -> None:
+            while not ended.wait(_STATUS_EVERY):
+                self.on_status(status)
+
+        self.on_status(status)
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
     def _compile(self, request: Request) -> list[dict[str, Any]]:
         links: tuple[str, ...] = ()
         if request.torch_build and self.indexes.torch:
@@ -211,7 +243,7 @@ class Resolver:
             folder = f"{self.indexes.torch.rstrip('/')}/{request.torch_build}"
             links = tuple(f"{folder}/{name}/" for name in TORCH_FAMILY if name in named)
             request = replace(request, exempt=request.exempt | set(TORCH_FAMILY))
-        with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch, self._reporting(request):
             try:
                 done = subprocess.run(
                     self._command(request, Path(scratch)),

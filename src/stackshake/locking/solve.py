@@ -193,6 +193,7 @@ class _Solution:
             ),
             overrides=tuple(overrides.values()),
             exempt=frozenset(exempt),
+            sources=request.sources | (set(stack.from_source) - always_wheels()),
         )
         return self._with_vllm_source(request, named["vllm"]) if ascend and "vllm" in named else request
 
@@ -241,7 +242,8 @@ class _Solution:
 
     def _newest(self, wanted: str, cutoff: datetime | None = None) -> Release:
         """The newest release that fits, be it a wheel or a source. No source is run."""
-        wheels, unread = None if self._stack.wheels_only else frozenset[str](), {package_name(wanted): ()}
+        name = package_name(wanted)
+        wheels, unread = frozenset[str]() if self._stack.may_build(name) else None, {name: ()}
         try:
             return self._resolver.release(wanted, wheels=wheels, metadata=unread, cutoff=cutoff)
         except Conflict:
@@ -271,7 +273,7 @@ class _Solution:
             return self._resolver.release(wanted, **options)
         except Conflict:
             exact = re.fullmatch(r"(vllm)==([\w.]+\d)", wanted)
-            if not exact or self._stack.accelerator != "ascend" or self._stack.wheels_only:
+            if not exact or self._stack.accelerator != "ascend" or not self._stack.may_build("vllm"):
                 raise
             return self._lenient.source_release(wanted)
 
@@ -288,7 +290,7 @@ class _Solution:
 
     def _with_vllm_source(self, request: Request, wanted: str) -> Request:
         """Where vLLM has no wheel, or `+empty` is asked for: its source, with no device's requirements."""
-        if self._stack.wheels_only or wanted.endswith("*") or "==" not in wanted:
+        if not self._stack.may_build("vllm") or wanted.endswith("*") or "==" not in wanted:
             return request
         if not self._versions["vllm"].endswith("+empty") and not self._any_release(wanted).pin.is_source:
             return request

@@ -12,7 +12,7 @@ from stackshake.matrix.model import Stack
 from stackshake.settings import cache_folder
 from stackshake.util import resources
 from stackshake.util.files import digest, write_atomic
-from stackshake.util.progress import Progress
+from stackshake.util.progress import Progress, Task
 
 ARCHES = ("x86_64", "aarch64")
 
@@ -28,7 +28,8 @@ def request_hash(stack: Stack, target: Target) -> str:
     versions = {key: value for key, value in stack.versions.items() if key != "python"}
     asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
     file = [stack.requirements.digest] if stack.requirements else []
-    return digest(asked, target.python, target.arch, target.glibc, *file)[:16]
+    sources = [stack.from_source] if stack.from_source else []
+    return digest(asked, target.python, target.arch, target.glibc, *file, *sources)[:16]
 
 
 class LockStore:
@@ -62,8 +63,8 @@ class LockStore:
         if stored and stored.target == target and not upgrade and not (on_npu and stored.substitute):
             return stored
 
-        with progress.task(f"lock {stack.id} for {target.arch}"):
-            solve = partial(self._solve, request_hash(stack, target), target, progress, upgrade, on_npu)
+        with progress.task(f"lock {stack.id} for {target.arch}") as task:
+            solve = partial(self._solve, request_hash(stack, target), target, progress, task, upgrade, on_npu)
             try:
                 lock = solve(stack)
             except RunnerError as error:
@@ -82,7 +83,14 @@ class LockStore:
         return lock
 
     def _solve(
-        self, inputs: str, target: Target, progress: Progress, upgrade: bool, on_npu: bool, stack: Stack
+        self,
+        inputs: str,
+        target: Target,
+        progress: Progress,
+        task: Task,
+        upgrade: bool,
+        on_npu: bool,
+        stack: Stack,
     ) -> Lock:
         from stackshake.locking.conflicts import IncompleteIndex
         from stackshake.locking.from_file import lock_from_file
@@ -92,7 +100,7 @@ class LockStore:
         from stackshake.locking.wheel_cache import WheelCache
 
         indexes = user_indexes().with_file(stack.requirements)
-        wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target)
+        wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target, task.update)
 
         def below(bare: Stack) -> BareStack | None:
             asked = request_hash(bare, target)

@@ -29,6 +29,7 @@ class Stack:
     as_of: str | None = None  # an ISO date or "today"
     template: Path | None = None
     wheels_only: bool = False  # no source package is built, not even to read its metadata
+    from_source: tuple[str, ...] = ()  # the exceptions to wheels_only
     role: StackRole = "both"
     requirements: EnvironmentFile | None = None
     extras: tuple[str, ...] = ()  # of a project under `requirements`
@@ -68,6 +69,10 @@ class Stack:
         own = (*map(components.distribution, keys), *map(package_name, self.packages))
         return tuple(dict.fromkeys((*own, *listed)))
 
+    def may_build(self, name: str) -> bool:
+        """Whether this package's source may be run."""
+        return not self.wheels_only or name in self.from_source
+
     def plays(self, role: str) -> bool:
         """Whether it may take this side of a pair."""
         return self.role in (role, "both")
@@ -87,6 +92,7 @@ class Stack:
             "as_of": self.as_of,
             "template": self.template and self.template.name,
             "wheels_only": self.wheels_only,
+            "from_source": list(self.from_source),
             "role": self.role != "both" and self.role,
             "requirements": self.requirements and self.requirements.name,
             "extras": list(self.extras),

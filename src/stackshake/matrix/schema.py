@@ -31,6 +31,7 @@ _DESCRIPTIONS = {
     "packages": "Further requirements, such as peft==0.17.1.",
     "force": "Let the stack's versions override the pins of its packages.",
     "wheels_only": "Build no source package.",
+    "from_source": "The exceptions to wheels_only: packages that are built from their source.",
     "env": "Variables for the stack's processes.",
     "template": "A Jinja file that extends the usual Dockerfile.",
 }
@@ -69,6 +70,7 @@ def _stack_key(key: str) -> Schema:
         "chip": _usually(chip for each in ACCELERATORS.values() for chip in each.chips),
         "force": _FLAG,
         "wheels_only": _FLAG,
+        "from_source": _list({"type": "string"}),
         "packages": _list({"type": "string"}),
         "env": {
             "type": ["object", "null"],

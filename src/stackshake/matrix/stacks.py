@@ -50,7 +50,7 @@ _AS_IT_IS = {
     "dockerfile": "a Dockerfile is built",
     "interpreter": "an environment that exists is probed",
 }
-_GOES_WITH = {"extras": "requirements", "context": "dockerfile"}
+_GOES_WITH = {"extras": "requirements", "context": "dockerfile", "from_source": "wheels_only"}
 
 
 def _axes() -> dict[str, Callable[[str], str]]:
@@ -65,7 +65,7 @@ def axis_keys() -> tuple[str, ...]:
 
 def stack_keys() -> tuple[str, ...]:
     """Every key that an item under `stacks:` may have."""
-    return (*_axes(), *_SINGLES, "packages", "env", "template", "extras")
+    return (*_axes(), *_SINGLES, "packages", "env", "template", "extras", "from_source")
 
 
 def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
@@ -173,6 +173,9 @@ def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
             result[key] = tuple(sorted({parsed(item, key, values.extra) for item in value.one_or_more()}))
         elif key == "template":
             result[key] = file_beside(value, key)
+        elif key == "from_source":
+            names = (parsed(item, key, values.requirement) for item in value.sequence(key))
+            result[key] = tuple(sorted(set(map(values.package_name, names))))
         elif key == "packages":
             result[key] = _packages(value)
         else:
@@ -300,7 +303,9 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
         words += [*stack.extras] + [stack.role] * (stack.role != "both")
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
-            words.append(digest(stack.packages, stack.env, template, stack.wheels_only)[:6])
+            words.append(
+                digest(stack.packages, stack.env, template, stack.from_source or stack.wheels_only)[:6]
+            )
     whole = "-".join(words)
     return replace(stack, id=whole if len(whole) <= 100 else f"{whole[:91]}-{digest(whole)[:8]}")
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stackshake.reports.text import Text
 
 _MOST = 5000
+CONDAS_OWN = "they are conda's own, and the same name may be another project on an index"
 _NAME = r"[A-Za-z](?:[A-Za-z0-9._-]{0,80}[A-Za-z0-9])?"
-_VERSION = (
+VERSION = (
     r"\d{1,14}(?:\.\d{1,14}){0,5}(?:\.?(?:a|b|rc|post|dev)\d{1,14}){0,3}"
     r"(?:\+[A-Za-z0-9]+(?:\.[A-Za-z0-9]+)*)?"
 )
@@ -16,7 +17,7 @@ _ROW = re.compile(
     r"(?<!\S)(?P<filtered>\[(?:pip3?|conda)\] )?(?:"
     rf"(?:-e|--editable) (?:\S{{0,500}}?#egg=(?P<egg>{_NAME})\S*|(?P<path>\S+))"
     rf"|(?P<linked>{_NAME}) @ \S+"
-    rf"|(?P<name>{_NAME})(?:\[[\w,-]{{1,60}}\])?(?P<gap>==| {{1,80}})v?(?P<version>{_VERSION})"
+    rf"|(?P<name>{_NAME})(?:\[[\w,-]{{1,60}}\])?(?P<gap>==| {{1,80}})v?(?P<version>{VERSION})"
     r"(?: +(?P<location>/\S+|[A-Z]:\\\S+)| +(?P<build><pip>|pypi_0 +pypi|<develop>|dev_0 +<develop>"
     r"|[\w.]{0,40}(?:h[0-9a-f]{7}|py)[\w.]{0,40}_\d+(?: +(?:conda-forge|defaults|pytorch|nvidia|anaconda"
     r"|http\S+))?))?"
@@ -25,7 +26,7 @@ _ROW = re.compile(
 )
 _HEADER = re.compile(r"Package +Version[\w ]{0,200}\s+[- ]{5,400}\s*$|Version +Build +Channel\s*$")
 # Words that people write before a version, and that are not the name of that package on an index.
-_NOT_PACKAGES = frozenset(
+NOT_PACKAGES = frozenset(
     [
         "python",
         "cuda",
@@ -67,6 +68,8 @@ class Listing:
     packages: dict[str, str]
     skipped: tuple[str, ...]
     whole: bool
+    loose: tuple[str, ...] = ()  # requirements that give a range, an extra or no version
+    left_out: dict[str, str] = field(default_factory=dict)  # pins that are not to be installed, with why
 
 
 def find_listings(text: Text) -> Iterator[Listing]:
@@ -83,7 +86,7 @@ def find_listings(text: Text) -> Iterator[Listing]:
 
 def _adjacent(between: str) -> bool:
     """Rows stay one list across comments and a few rows that cannot be read."""
-    return len(between) < 400 and len(re.sub(r"#[^\n]*", "", between).split()) <= (
+    return len(between) < 20_000 and len(re.sub(r"#[^\n]*", "", between).split()) <= (
         6 if "\n" in between else 0
     )
 
@@ -92,18 +95,20 @@ def _listing(text: Text, rows: list[re.Match[str]]) -> Iterator[Listing]:
     if not rows:
         return
     headed = len(rows) >= 15 or _HEADER.search(text.body[max(0, rows[0].start() - 700) : rows[0].start()])
-    packages, skipped = {}, []
+    packages, skipped, left_out = {}, [], {}
     for row in rows:
         own_line = not text.before(row.start(), 20).strip() and not text.after(row.end(), 20).strip()
         name = re.sub(r"[-_.]+", "-", row["name"] or row["egg"] or row["linked"] or "").lower()
         build = row["build"] or ""
-        if not name or name in _NOT_PACKAGES:
+        if not name or name in NOT_PACKAGES:
             continue
         if row["egg"] or row["linked"] or (row["location"] and (headed or own_line)) or "develop" in build:
             skipped.append(name)
         elif build:
-            if "py" in build or build == "<pip>":  # the rest are conda's own libraries
+            if "py" in build or build == "<pip>":
                 packages[name] = row["version"]
+            else:
+                left_out[f"{name}=={row['version']}"] = CONDAS_OWN
         elif row["gap"] == "==":
             if own_line or row["filtered"] or len(rows) >= 3:
                 packages[name] = row["version"]
@@ -111,9 +116,11 @@ def _listing(text: Text, rows: list[re.Match[str]]) -> Iterator[Listing]:
             len(row["gap"]) > 2 and len(rows) > 1 and "." in row["version"]
         ):
             packages[name] = row["version"]
-    if packages or skipped:
+    if packages or skipped or left_out:
         whole = len(_PLUMBING & {*packages, *skipped}) >= 4 and not any(row["filtered"] for row in rows)
-        yield Listing(start=rows[0].start(), packages=packages, skipped=tuple(skipped), whole=whole)
+        yield Listing(
+            start=rows[0].start(), packages=packages, skipped=tuple(skipped), whole=whole, left_out=left_out
+        )
 
 
 def _has_lines(text: Text, rows: list[re.Match[str]]) -> bool:

@@ -72,6 +72,11 @@ class Reading:
     packages: Mapping[str, str] = field(default_factory=dict)
     role_packages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     skipped_packages: tuple[str, ...] = ()  # given only as a URL, a path or an editable install
+    loose_packages: tuple[str, ...] = ()  # requirements that give a range, an extra or no version
+    unused_packages: Mapping[str, str] = field(
+        default_factory=dict
+    )  # pins that are not in `packages`, with why
+    allowed_python: str | None = None  # the likeliest of those that a project's file allows
     full_freeze: bool = False
     conflicts: tuple[VersionDisagreement, ...] = ()
     failures: tuple[NamedFailure, ...] = ()

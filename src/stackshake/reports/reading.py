@@ -10,6 +10,7 @@ from stackshake.reports import machine, source
 from stackshake.reports.advice import fitted
 from stackshake.reports.choose import choose
 from stackshake.reports.env_settings import find_settings
+from stackshake.reports.environment_files import allowed_python, environment_only, without_hashes
 from stackshake.reports.failing_or_working import Claim, weigh, worked_sections
 from stackshake.reports.failures import name_failures
 from stackshake.reports.fingerprint import find_clues
@@ -21,6 +22,7 @@ from stackshake.reports.mentions import Mention, find_mentions
 from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreement
 from stackshake.reports.next_steps import find_symptom, next_steps
 from stackshake.reports.sides import Sides
+from stackshake.reports.stated_packages import as_mentions, find_stated
 from stackshake.reports.text import Text
 from stackshake.reports.ties import settle
 from stackshake.reports.tracebacks import traceback_packages
@@ -29,7 +31,7 @@ from stackshake.util.versions import agree
 
 def read_report(argument: str) -> Reading:
     """Read a file, standard input (`-`) or the argument itself."""
-    reading = _read(excerpt_large_log(source.read_input(argument)))
+    reading = _read(excerpt_large_log(without_hashes(source.read_input(argument), source.CHUNK)))
     if source.is_bare_word(argument) and not (reading.versions or reading.failures or "=" in argument):
         raise source.no_such_file(argument)
     return reading
@@ -37,16 +39,17 @@ def read_report(argument: str) -> Reading:
 
 def read_text(text: str) -> Reading:
     """Read `text` itself, even if a file has that name."""
-    return _read(
-        excerpt_large_log(text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK))
-    )
+    chunks = (text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK))
+    return _read(excerpt_large_log(without_hashes(chunks, source.CHUNK)))
 
 
 def _read(pieces: Sequence[Piece]) -> Reading:
-    text = Text(pieces)
+    whole = Text(pieces)
+    text, foreign = environment_only(whole)
+    named = find_stated(text, traceback_packages(whole))
     lower, sides = fold(text.body), Sides(text)
     good = worked_sections(text)
-    claims = weigh(text, find_mentions(text), good)
+    claims = weigh(text, as_mentions(named, find_mentions(text)), good)
     placed = [
         (sides.of_claim(claim.mentions[0].start, claim.before, claim.after), mention)
         for claim in claims
@@ -79,7 +82,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
 
     unexported = list(find_unexported(text))
     env = _settings(text, sides if paired else None, unexported)
-    failures, notes = name_failures(text, sides, roles, env, [mention for _, mention in placed], unexported)
+    failures, notes = name_failures(whole, sides, roles, env, [mention for _, mention in placed], unexported)
     if accelerator == "ascend":  # where a healthy vLLM warns that its CUDA kernels do not load
         failures = tuple(each for each in failures if not (each.weak and "vllm._C" in each.evidence))
     accelerator = accelerator or next(filter(None, (lookup(f.id).accelerator for f in failures)), None)
@@ -89,7 +92,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         )
     listings = [
         (sides.at(listing.start) if paired else None, listing)
-        for listing in find_listings(text)
+        for listing in (*find_listings(text), *(each.listing() for each in named))
         if not any(start <= listing.start < end for start, end in good)
     ]
     main = _listings_of(listings, "trainer") or _listings_of(listings, "server")
@@ -106,14 +109,17 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         packages=packages,
         role_packages={side: _packages(_listings_of(listings, side)) for side in roles},
         skipped_packages=tuple(sorted({name for each in main for name in each.skipped} - set(packages))),
+        loose_packages=tuple(sorted({wanted for _, each in listings for wanted in each.loose})),
+        unused_packages=foreign | _unused(listings),
+        allowed_python=allowed_python(text),
         full_freeze=any(listing.whole for listing in main),
         conflicts=tuple(dict.fromkeys(conflicts)),
         failures=failures,
         notes=tuple(notes),
-        traceback_packages=traceback_packages(text),
+        traceback_packages=traceback_packages(whole),
     )
     reading = replace(reading, failures=tuple(fitted(failure, reading) for failure in failures))
-    reading = replace(reading, symptom=find_symptom(text, reading))
+    reading = replace(reading, symptom=find_symptom(whole, reading))
     return replace(reading, next=tuple(dict.fromkeys(next_steps(reading))))
 
 
@@ -184,8 +190,24 @@ def _listings_of(listings: Sequence[tuple[str | None, Listing]], side: str) -> l
     ]
 
 
+def _unused(listings: Sequence[tuple[str | None, Listing]]) -> dict[str, str]:
+    """The pins that neither side takes."""
+    taken = [_packages(_listings_of(listings, side)) for side in SIDES]
+    unused = {}
+    for _, listing in listings:
+        others = {
+            f"{name}=={version}": "another version is stated too"
+            for name, version in listing.packages.items()
+        }
+        for pin, why in (others | listing.left_out).items():
+            name, _, version = pin.partition("==")
+            if not any(name in each and agree(each[name], version) for each in taken):
+                unused[pin] = why
+    return unused
+
+
 def _packages(listings: Sequence[Listing]) -> dict[str, str]:
     packages: dict[str, str] = {}
     for listing in sorted(listings, key=lambda listing: not listing.whole):
-        packages = listing.packages | packages
+        packages |= {name: version for name, version in listing.packages.items() if name not in packages}
     return dict(sorted(packages.items()))

@@ -17,6 +17,17 @@ from stackshake.util.versions import numbers
 
 BY_HAND = "given with --set"
 _MACHINE = {"accelerator": values.accelerator, "arch": values.arch, "chip": values.chip}
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+")
+
+
+def is_correction(setting: str) -> bool:
+    """Whether this KEY=VALUE is about the report, and so no setting of a runtime."""
+    name = setting.partition("=")[0].strip()
+    return (
+        "." in name
+        or name.lower().replace("-", "_") in (*COMPONENTS, *_MACHINE)
+        or bool(_VARIABLE.fullmatch(name))
+    )
 
 
 def corrected(reading: Reading, corrections: Sequence[str]) -> Reading:
@@ -58,7 +69,7 @@ def _apply(reading: Reading, name: str, value: str) -> Reading:
         roles = {side: _with_version(reading.roles[side] or reading.versions, key, value) for side in sides}
         versions = reading.versions if scope in SIDES else _with_version(reading.versions, key, value)
         return replace(reading, versions=versions, roles={**reading.roles, **roles})
-    if scope != "worked" and re.fullmatch(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+", rest):
+    if scope != "worked" and _VARIABLE.fullmatch(rest):
         if redact_env({rest: values.env_value(value)})[rest] != value:
             raise ValueError("that looks like a credential, and the folder is meant to be shared")
         role_env = {side: _put(reading.role_env.get(side, {}), rest, value) for side in sides}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import zip_longest
 
 from packaging.version import Version
@@ -14,25 +15,40 @@ from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Target
 from stackshake.locking.resolver import Release, Request, Resolver
 from stackshake.matrix.stacks import DEFAULT_PYTHON
-from stackshake.matrix.values import OLDEST_PYTHON
+from stackshake.matrix.values import OLDEST_PYTHON, package_name
 from stackshake.util.versions import numbers, specifier
 
 
 @dataclass(frozen=True)
 class IndexLookup:
-    """The wheels for one Python and architecture. Nothing is built to answer."""
+    """The wheels for one Python and architecture, and some sources. Nothing is built to answer."""
 
     indexes: Indexes
     python: str
     arch: str
+    sources: frozenset[str] = frozenset()  # the packages for which a source will do
 
     @property
     def _resolver(self) -> Resolver:
         return Resolver(self.indexes, Target(python=".".join(self.python.split(".")[:2]), arch=self.arch))
 
-    def newest(self, requirement: str) -> Release | None:
+    def _resolve(self, requirements: Sequence[str], cutoff: datetime | None = None) -> dict[str, Release]:
+        names = frozenset(map(package_name, requirements))
+        unread = dict.fromkeys(sorted(names & self.sources), ())
+        wheels = names - self.sources if unread else None
+        return self._resolver.resolve(
+            Request(
+                requirements=tuple(requirements),
+                dependencies=False,
+                wheels=wheels,
+                metadata=unread,
+                cutoff=cutoff,
+            )
+        )
+
+    def newest(self, requirement: str, cutoff: datetime | None = None) -> Release | None:
         try:
-            return self._resolver.release(requirement)
+            return next(iter(self._resolve([requirement], cutoff).values()))
         except Conflict:
             return None
 
@@ -67,17 +83,24 @@ class IndexLookup:
         return []
 
     def absent(self, requirements: Sequence[str]) -> list[str]:
-        """By halving, so that a long list with few gaps takes few questions."""
-        if not requirements:
-            return []
-        try:
-            self._resolver.resolve(Request(requirements=tuple(requirements), dependencies=False))
-        except Conflict:
-            if len(requirements) == 1:
-                return list(requirements)
-            half = len(requirements) // 2
-            return self.absent(requirements[:half]) + self.absent(requirements[half:])
-        return []
+        return self.look_up(requirements)[1]
+
+    def look_up(self, requirements: Sequence[str]) -> tuple[dict[str, Release], list[str]]:
+        """What the index has, and what it lacks. A gap takes one question if uv names it; else, halving."""
+        rest, gaps = list(requirements), list[str]()
+        while rest:
+            try:
+                return self._resolve(rest), gaps
+            except Conflict as conflict:
+                named = [each for each in rest if [package_name(each)] == conflict.reason.names[:1]]
+                if len(rest) > 1 and not (
+                    named and conflict.reason.kind in ("not-on-index", "no-wheel", "python")
+                ):
+                    first, second = self.look_up(rest[: len(rest) // 2]), self.look_up(rest[len(rest) // 2 :])
+                    return first[0] | second[0], gaps + first[1] + second[1]
+                gaps += named or rest
+                rest = [each for each in rest if each not in gaps]
+        return {}, gaps
 
 
 def pythons_to_try(versions: Mapping[str, str]) -> list[str]:

@@ -1,26 +1,36 @@
 """From a request to a stack that locks, as near to the report as the index allows. Each change is noted."""
 
 import re
+import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import timedelta
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, releases
-from stackshake.errors import RunnerError, StackshakeError, Unbuildable
+from stackshake.errors import RunnerError, StackshakeError, Unbuildable, Untestable
 from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
 from stackshake.locking.indexes import user_indexes
+from stackshake.locking.lenient import always_wheels
 from stackshake.locking.lockfile import Lock
+from stackshake.locking.resolver import TORCH_FAMILY, Release
+from stackshake.locking.sources import needing_toolkit, toolkit_note
 from stackshake.locking.store import LockStore, target_of
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
 from stackshake.pipeline.obstacles import FAULTS, Obstacle
+from stackshake.repro.differences import differing, unexplained
 from stackshake.repro.index_lookup import IndexLookup, pythons_to_try
 from stackshake.repro.stack_requests import StackRequest, known_add_ons
 from stackshake.util.progress import Progress
 from stackshake.util.versions import numbers, specifier
+
+# They belong to one build of torch.
+_OF_A_BUILD = re.compile(r"nvidia-(?!ml-py).*|cuda-(bindings|toolkit)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +42,7 @@ class LockedRequest:
     obstacle: Obstacle | None = None  # why there is no lock
     notes: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # the report's packages that are not installed
+    changed: tuple[str, ...] = ()  # the names of those that are installed in another release or build
 
 
 def lock_nearest(name: str, wish: StackRequest, locks: LockStore, progress: Progress) -> LockedRequest:
@@ -52,14 +63,22 @@ class _NearestLock:
         self._as_of: str | None = None
         self._notes: list[str] = []
         self._missing: list[str] = []
+        self._changed: set[str] = set()
+        self._trusted = known_add_ons()  # the known frameworks and what they depend on
+        self._sources: set[str] = set()  # those of them that have no wheel
 
     def result(self) -> LockedRequest:
         lock = obstacle = None
         try:
             with self._progress.task(f"look up the versions of {self._name}"):
                 self._choose_core()
-                self._choose_packages()
+                self._choose_add_ons()
+            if self._request.extras:
+                self._trust_dependencies()
+                with self._progress.task(f"look up the other packages of {self._name}"):
+                    self._choose_extras()
             lock = self._with_nccl(self._lock())
+            self._account_for(lock)
         except FAULTS as error:
             obstacle = Obstacle.of(error)
         return LockedRequest(
@@ -68,9 +87,24 @@ class _NearestLock:
             obstacle=obstacle,
             notes=tuple(self._notes),
             missing=tuple(self._missing),
+            changed=tuple(sorted(self._changed)),
         )
 
+    def _account_for(self, lock: Lock) -> None:
+        """Whatever became of a stated version on the way, a note says so."""
+        self._notes += lock.notes
+        self._notes += unexplained(self._request, lock, [*self._request.notes, *self._notes])
+        # A dependency may have brought back what was left out.
+        self._missing = [each for each in self._missing if values.package_name(each) not in lock.packages]
+        listed = set(map(values.package_name, self._missing))
+        for name, version in differing(self._request, lock).items():
+            if name in lock.packages:
+                self._changed.add(name)
+            elif name not in listed and (name in self._request.packages or name in always_wheels()):
+                self._missing.append(f"{name}=={version}")
+
     def _stack(self) -> Stack:
+        wheels_only = bool(set(self._packages) - known_add_ons())
         return Stack(
             id=self._name,
             accelerator=self._request.accelerator,
@@ -85,11 +119,13 @@ class _NearestLock:
             env=self._request.env,
             force=self._force,
             as_of=self._as_of,
-            wheels_only=bool(set(self._packages) - known_add_ons()),
+            wheels_only=wheels_only,
+            from_source=tuple(sorted(self._sources)) if wheels_only else (),
         )
 
     def _index(self, python: str | None = None) -> IndexLookup:
-        return IndexLookup(user_indexes(), python or self._versions["python"], self._request.arch)
+        sources = frozenset(self._trusted - always_wheels())
+        return IndexLookup(user_indexes(), python or self._versions["python"], self._request.arch, sources)
 
     def _choose_core(self) -> None:
         """Choose a Python that has the core's releases, and the nearest release for one that no index has."""
@@ -128,24 +164,78 @@ class _NearestLock:
                 f"these versions have no wheels for Python {asked}; {python} is the nearest that has"
             )
 
-    def _choose_packages(self) -> None:
-        index, absent = self._index(), []
-        for requirement in index.absent(_requirements(self._packages)):
-            name = values.package_name(requirement)
+    def _choose_add_ons(self) -> None:
+        index = self._index()
+        wanted = {name: version for name, version in self._packages.items() if name in known_add_ons()}
+        for requirement in self._request.loose:
+            if wanted.get(name := values.package_name(requirement)) == "latest":
+                self._packages[name] = wanted[name] = self._of_the_time(requirement) or "latest"
+        found, absent = index.look_up(_requirements(wanted))
+        for name in map(values.package_name, absent):
             version = self._packages.pop(name)
-            if name in known_add_ons() and version != "latest" and (nearest := index.nearest(name, version)):
-                self._packages[name] = nearest
+            nearest = index.nearest(name, version) if version != "latest" else None
+            if nearest and (release := index.newest(f"{name}=={nearest}")):
+                self._packages[name], found[name] = nearest, release
                 self._notes.append(f"no index has {name} {version}; the nearest release is used, {nearest}")
             else:
-                absent.append(f"{name}=={version}")
-        if absent:
-            self._missing += absent
-            self._notes.append(f"left out, as no index has a wheel for them: {', '.join(absent)}")
-        if all(self._versions.get(key, "latest") == "latest" for key in components.core()):
-            known = {name: version for name, version in self._packages.items() if name in known_add_ons()}
-            found = filter(None, map(index.newest, _requirements(known)))
-            if dates := [release.uploaded for release in found if release.uploaded]:
-                self._as_of = (max(dates) + timedelta(days=2)).date().isoformat()
+                self._leave_out([f"{name}=={version}"], "no index has them")
+        self._note_sources(found)
+        dates = [release.uploaded for release in found.values() if release.uploaded]
+        if dates and all(self._versions.get(key, "latest") == "latest" for key in components.core()):
+            self._as_of = (max(dates) + timedelta(days=2)).date().isoformat()
+
+    def _of_the_time(self, requirement: str) -> str | None:
+        """The release that a range meant when the report's newest framework or torch came out."""
+        index, core = self._index(), {distribution(key): self._versions.get(key) for key in components.core()}
+        pins = [
+            specifier(name, version)
+            for name, version in (core | self._packages).items()
+            if version and version != "latest" and (name in core or name in known_add_ons())
+        ]
+        dates = (each.uploaded for each in index.look_up(pins)[0].values())
+        newest: datetime | None = max(filter(None, dates), default=None)
+        release = index.newest(requirement, newest and newest + timedelta(days=2)) or index.newest(
+            requirement
+        )
+        if release:
+            self._changed.add(release.pin.name)
+            self._notes.append(f"the report has only {requirement}, so {release.pin.version} is a guess")
+        return release.pin.version if release else None
+
+    def _trust_dependencies(self) -> None:
+        """Lock the known frameworks alone. What they depend on may be built from source."""
+        known = {name: version for name, version in self._packages.items() if name in known_add_ons()}
+        if not known and not {"vllm", "vllm_ascend"} & set(self._versions):
+            return
+        with tempfile.TemporaryDirectory(prefix="stackshake-") as folder, suppress(Unbuildable, Untestable):
+            request = replace(self._request, packages=known, build_by_hand=False)
+            alone = _NearestLock(f"{self._name}-frameworks", request, LockStore(Path(folder)), self._progress)
+            alone._versions, alone._as_of = dict(self._versions), self._as_of
+            lock = alone._lock()
+            self._trusted |= set(lock.packages)
+            self._sources |= {pin.name for pin in lock.pins if pin.is_source}
+
+    def _choose_extras(self) -> None:
+        wanted = {name: version for name, version in self._packages.items() if name not in known_add_ons()}
+        found, absent = self._index().look_up(_requirements(wanted))
+        for requirement in absent:
+            del self._packages[values.package_name(requirement)]
+        self._leave_out(absent, "no index has a wheel for them")
+        self._sources -= set(found)
+        self._note_sources(found)
+
+    def _note_sources(self, found: Mapping[str, Release]) -> None:
+        """One that needs a CUDA toolkit is left out, as it would keep the whole stack from being built."""
+        pins = [each.pin for each in found.values()]
+        for pin in needing_toolkit(pins):
+            self._missing.append(f"{pin.name}=={self._packages.pop(pin.name)}")
+            self._notes.append(f"{self._missing[-1]} is left out: {toolkit_note(pin)}")
+        self._sources |= {pin.name for pin in pins if pin.is_source and pin.name in self._packages}
+
+    def _leave_out(self, requirements: list[str], why: str) -> None:
+        if requirements:
+            self._missing += requirements
+            self._notes.append(f"left out, as {why}: {', '.join(requirements)}")
 
     def _lock(self) -> Lock:
         while True:
@@ -155,22 +245,46 @@ class _NearestLock:
             except (Unbuildable, RunnerError) as error:
                 if not self._give_way(error):
                     raise
+            except Untestable as error:
+                if not self._take_usual_build(error):
+                    raise
+
+    def _take_usual_build(self, error: Untestable) -> bool:
+        """Where the reported build of torch is out of reach, and the caller did not insist on it."""
+        release, _, build = self._versions.get("torch", "").partition("+")
+        if not build or self._request.build_by_hand or f"+{build} cannot be had" not in str(error):
+            return False
+        self._versions["torch"] = release
+        self._changed.update(TORCH_FAMILY)
+        self._notes.append(f"torch's usual build is used: {error}")
+        if gone := [
+            f"{name}=={self._packages.pop(name)}"
+            for name in list(self._packages)
+            if _OF_A_BUILD.fullmatch(name)
+        ]:
+            self._notes.append(f"left out, as they belong to torch's {build} build: {', '.join(gone)}")
+        return True
 
     def _give_way(self, error: StackshakeError) -> bool:
         """Change the stack so that it may lock. False where nothing is left to change."""
         reason = error.reason if isinstance(error, Conflict) else None
-        culprit = next((name for name in _suspects(error) if name in self._packages), None)
+        # Any other package goes before a framework does.
+        suspects = [name for name in _suspects(error) if name in self._packages]
+        culprit = min(suspects, key=lambda name: name in known_add_ons(), default=None)
         no_wheel = isinstance(error, NoWheel) or (reason and reason.kind == "no-wheel")
         lacking = no_wheel or (reason and reason.kind == "not-on-index")
         extras = sorted(set(self._packages) - known_add_ons())
-        if isinstance(error, Unbuildable) and not self._force and not lacking:
+        if isinstance(error, Conflict) and (needed := self._trusted_sources(error)):
+            self._trusted |= needed
+            self._sources |= needed
+        elif isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
             self._notes.append(f"the resolver rejects this combination, so it is forced as reported: {error}")
         elif isinstance(error, Conflict) and (
             self._replace_withdrawn(error) or self._force_one_of_clash(error)
         ):
             self._force = True
-        elif culprit:
+        elif culprit and not (culprit in known_add_ons() and extras and no_wheel):
             self._missing.append(f"{culprit}=={self._packages.pop(culprit)}")
             self._notes.append(f"{self._missing[-1]} is left out: {error}")
         elif extras and no_wheel:
@@ -181,6 +295,18 @@ class _NearestLock:
         else:
             return False
         return True
+
+    def _trusted_sources(self, conflict: Conflict) -> set[str]:
+        """What has no wheel, and is needed by the reported release of a framework's dependency."""
+        reason = conflict.reason
+        if reason.kind != "no-wheel" or not reason.package or not self._stack().wheels_only:
+            return set()
+        needed = any(need.by.name in self._trusted for need in reason.needs)
+        return (
+            ({reason.package.name} & conflict.source_only) - always_wheels() - self._sources
+            if needed
+            else set()
+        )
 
     def _replace_withdrawn(self, conflict: Conflict) -> bool:
         """Force the nearest release in place of one that a core package pins, and that no index has."""

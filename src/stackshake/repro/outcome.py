@@ -1,19 +1,26 @@
 """What a run says of the reported failure. A clean run counts only where it could have failed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.signatures import traits
+from stackshake.frameworks import FRAMEWORKS
 from stackshake.reports.model import NamedFailure, Reading
-from stackshake.results.model import Cell, Hardware
+from stackshake.results.model import Cell, Hardware, ProbeResult
 
 Name = Literal["reproduced", "different-failure", "not-reproduced", "needs-hardware", "not-covered"]
 
 _IDLE = ("unbuildable", "untested", "error")
 _SETTING = "its cause is a setting of the reporter's machine or launch, which a rebuild does not carry over"
+# The probes name a failed import by its cause where they can tell it, and a report often cannot.
+_OF_IMPORTS = {"api-mismatch", "import-error"}
+_MISSING_NAME = re.compile(r"(?:import name|attribute|argument|module named) '?([\w.]+)")
+# The names on an index of what is imported by another.
+_IMPORTED_AS = {"yaml": "pyyaml", "zmq": "pyzmq", "pil": "pillow", "google": "protobuf", "grpc": "grpcio"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class ReproCheck:
     accelerator: str
     hardware: Hardware
     left_out: tuple[str, ...] = ()
+    installed: Collection[str] | None = None  # the names in the locks, once there are locks
+    changed: Collection[str] = ()  # those of them that are not the reporter's release or build
 
     def forecast(self) -> ReproOutcome | None:
         """What a clean run will amount to, where it is known beforehand that it will not clear the stack."""
@@ -59,6 +68,8 @@ class ReproCheck:
             return ReproOutcome(
                 "not-covered", f"{failure.id} may come from {self.left_out[0]}, which is not rebuilt."
             )
+        if unlike := self._unlike_traceback():
+            return ReproOutcome("not-covered", f"the report's traceback passes through {unlike}.")
         if traits(failure.id).between_sides and not self.reading.roles:
             return ReproOutcome(
                 "not-covered",
@@ -77,15 +88,55 @@ class ReproCheck:
             return ReproOutcome(None, f"The input shows no failure that stackshake knows. {found}")
         first, *others = self.reading.failures
         reported = {first.id, *(other.id for other in others if not other.weak and not other.follows)}
+        reported |= _OF_IMPORTS if reported & _OF_IMPORTS else set()
         for (_, probe), text in zip(failed, seen, strict=True):
-            if probe.failure in reported:
+            if probe.failure in reported and self._is_same_name(probe):
                 return ReproOutcome("reproduced", f"{probe.failure}, as reported. {text}")
         if failed:
             named = failed[0][1].failure or "another failure"
+            named = f"{named} over another name" if named in reported else named
             return ReproOutcome(
                 "different-failure", f"the report shows {first.id}, and this is {named}. {seen[0]}"
             )
         return self.forecast() or self._without_failure(first, cells)
+
+    def _is_same_name(self, probe: ProbeResult) -> bool:
+        """Many imports can fail in one stack. Where the report says what is missing, the probe must agree."""
+        if probe.failure not in _OF_IMPORTS:
+            return True
+        said = " ".join(each.evidence for each in self.reading.failures if each.id in _OF_IMPORTS)
+        names = [name.rstrip(".") for name in _MISSING_NAME.findall(said)]
+        return not names or any(name in probe.detail + probe.log for name in names)
+
+    def _unlike_traceback(self) -> str:
+        """The first package of the report's tracebacks that is not installed as the reporter had it."""
+        for name in self.reading.traceback_packages if self.installed is not None else ():
+            name = _IMPORTED_AS.get(name, name)
+            key = name.replace("-", "_") if name.replace("-", "_") in COMPONENTS else f"packages.{name}"
+            if name not in (self.installed or ()):
+                return f"{name}, which is not installed (see the notes, or add --set {key}=VERSION)"
+            if name in self.changed or name in self.reading.skipped_packages:
+                return f"{name}, of which another release or build is installed"
+            if (
+                (version := self.reading.versions.get(key))
+                and version.origin != "stated"
+                and version.candidates
+            ):
+                return f"{name}, whose version is a guess (--set {key}=VERSION settles it)"
+        return ""
+
+    def _probes_for(self, failure: NamedFailure, ran: Collection[str]) -> list[str] | None:
+        """The probes on CPU that must pass to clear this failure. None where no probe makes such a call."""
+        probes = list(traits(failure.id).cpu_probes or ())
+        if failure.id not in _OF_IMPORTS:
+            return probes
+        if "tokenizer" in failure.evidence.lower() and "import" not in failure.evidence.lower():
+            return [*probes, "tokenizer"]
+        if not re.search(r"import|No module named", failure.evidence, re.IGNORECASE):
+            return None
+        trainers = {distribution(key) for key, each in FRAMEWORKS.items() if each.entry_points}
+        through = "framework" in ran or trainers & set(self.reading.traceback_packages)
+        return [*probes, *["framework"] * bool(through)]
 
     def _without_failure(self, failure: NamedFailure, cells: Sequence[Cell]) -> ReproOutcome:
         if idle := next((cell for cell in cells if not cell.probes), None):
@@ -101,7 +152,11 @@ class ReproCheck:
             return ReproOutcome(name, f"{failure.id} was not fully tested in {short.id}: {short.detail}")
         # A pair's cell comes last, and its result is the one that counts for the rungs that it has.
         status = {probe.name: probe.status for cell in cells for probe in cell.probes}
-        if unmet := [name for name in traits(failure.id).cpu_probes or () if status.get(name) != "pass"]:
+        if (probes := self._probes_for(failure, status)) is None:
+            return ReproOutcome(
+                "not-covered", f"{failure.id} was raised by a call that the probes may not make."
+            )
+        if unmet := [name for name in probes if status.get(name) != "pass"]:
             return ReproOutcome("not-covered", f"{failure.id} would show in {unmet[0]}, which did not run.")
         rest = " Some other probes could not run here." if short else ""
         return ReproOutcome(

@@ -1,5 +1,6 @@
 """The environments of one report: the one that failed and, if it names one, the one that worked."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,7 +81,7 @@ def rebuild(
             if not side:
                 side = lock_nearest(single if alike else prefix + role, request, locks, progress)
                 done.append((without_notes(request), side))
-            for note in (*request.notes, *side.notes):
+            for note in (part for each in (*request.notes, *side.notes) for part in _parts(each)):
                 if (text := f"{side.stack.id}: {note}") not in notes:
                     notes.append(text)
                     progress.say(f"note: {text}")
@@ -98,6 +99,11 @@ def rebuild(
         else:
             worked = locked(good, "worked", "worked-")
     return Rebuild(reported=reported, worked=worked, notes=tuple(notes))
+
+
+def _parts(note: str) -> list[str]:
+    """A long list goes on in further notes, as every place that shows one cuts it at some length."""
+    return textwrap.wrap(note, 1500, subsequent_indent="and ", break_on_hyphens=False)
 
 
 def worked_versions(reading: Reading) -> str:

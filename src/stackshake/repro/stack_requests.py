@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from packaging.requirements import Requirement
 from packaging.version import InvalidVersion
 from packaging.version import Version as Parsed
 
@@ -20,6 +21,7 @@ from stackshake.repro.corrections import BY_HAND
 from stackshake.util.versions import numbers
 
 _OTHER_HARDWARE = re.compile(r"rocm|corex|maca|metax|musa|das|dtk|ppu|xpu|hpu|gaudi|mlu|tpu|neuron")
+_OTHER_VENDORS = {"rocm": "an AMD machine with ROCm"}
 _INTERFACE = re.compile(r"\w+_SOCKET_IFNAME")
 
 
@@ -36,6 +38,9 @@ class StackRequest:
     env: Mapping[str, str]
     notes: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # the parts of the stack itself that have no equivalent
+    loose: tuple[str, ...] = ()  # requirements that give a range, an extra or no version
+    stated: Mapping[str, str] = field(default_factory=dict)  # every version as the report has it, by name
+    build_by_hand: bool = False  # the caller, not the report, chose torch's build
 
     @property
     def extras(self) -> dict[str, str]:
@@ -50,12 +55,19 @@ def known_add_ons() -> set[str]:
 
 def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, StackRequest]:
     """A report's stacks, by role. With `worked`, those that it says were fine."""
+    if reading.accelerator and reading.accelerator not in ACCELERATORS:
+        machine = _OTHER_VENDORS.get(reading.accelerator, reading.accelerator)
+        raise InputError(
+            f"the report is from {machine}, for which nothing can be built."
+            f" To try its versions on other cards, add --set accelerator={DEFAULT.name}."
+        )
     sides = {role: _versions_of(reading, role) for role in ("trainer", "server") if reading.roles}
     sides = sides or {"stack": dict(reading.versions)}
     found = {}
     for role, versions in sides.items():
         packages = reading.role_packages.get(role) or reading.packages
         notes = []
+        _refuse_ties(versions, role, reading)
         if role != "stack" and not _names_a_stack(reading.roles[role]):
             notes.append(f"the report gives no versions for the {role}, so it has those of the other side")
         if worked:
@@ -64,6 +76,22 @@ def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, St
             packages = {} if set(good) & {*components.core(), "python"} else packages
         found[role] = _request(reading, role, versions, packages, notes)
     return found
+
+
+def _refuse_ties(versions: Mapping[str, Version], role: str, reading: Reading) -> None:
+    """Raises InputError where the report leaves open which release of a package failed."""
+    asks = []
+    for key in (*components.packages(), "nccl"):
+        if (version := versions.get(key)) and version.ambiguous:
+            shared = role == "stack" or all(
+                side.get(key, version) == version for side in reading.roles.values()
+            )
+            name = key if shared else f"{role}.{key}"
+            asks.append(" or ".join(f"--set {name}={each}" for each in (version.value, *version.candidates)))
+    if asks:
+        raise InputError(
+            f"the report leaves open which version failed. Choose with {'; and with '.join(asks)}"
+        )
 
 
 def _names_a_stack(versions: Mapping[str, Version]) -> bool:
@@ -103,6 +131,10 @@ def _request(
     reading: Reading, role: str, read: Mapping[str, Version], listed: Mapping[str, str], notes: list[str]
 ) -> StackRequest:
     accelerator = ACCELERATORS.get(reading.accelerator or "") or implied_by(read) or DEFAULT
+    stated = {name: version for name, version in listed.items() if name.replace("-", "_") not in read}
+    stated |= {
+        distribution(key): version.value for key, version in read.items() if version.origin == "stated"
+    }
     read = {
         key: version for key, version in read.items() if key not in components.foreign_to(accelerator.name)
     }
@@ -130,6 +162,15 @@ def _request(
             )
         elif versions["vllm"] == "latest":
             versions[plugin] = versions.pop("vllm")
+        elif nearest := _plugin_before(plugin, versions["vllm"]):
+            versions[plugin] = nearest
+            versions["vllm"] = ".".join(map(str, numbers(nearest))) + "".join(
+                versions["vllm"].partition("+")[1:]
+            )
+            remarks["vllm"] = [
+                f"vllm {read['vllm'].value} has no {name} release; the nearest that has is used,"
+                f" {versions['vllm']}, with {name} {nearest}"
+            ]
         else:
             del versions["vllm"]
             left_out.append(f"vllm {read['vllm'].value}")
@@ -139,6 +180,13 @@ def _request(
     nccl = nccl if nccl and read["nccl"].origin == "stated" else None
     packages = _packages(listed, nccl, reading.full_freeze, notes)
     packages |= {distribution(key): versions.pop(key) for key in components.add_ons() if key in versions}
+    packages |= dict.fromkeys(
+        _unpinned_add_ons(reading.loose_packages, packages, "vllm" in versions), "latest"
+    )
+    if "python" not in versions and reading.allowed_python:
+        versions["python"] = reading.allowed_python
+        notes.append(f"the report gives a range of Pythons, of which {reading.allowed_python} is used")
+    _take_listed_build(versions, listed.get("torch", ""), read, accelerator)
     _fill_in(versions, nccl, packages, accelerator, notes)
     _choose_build(versions, read.get("cuda"), notes)
     guessed = {key for key, version in read.items() if version.origin != "stated"}
@@ -148,6 +196,7 @@ def _request(
         notes.append(f"inferred, not stated: {', '.join(shown)}")
     if reading.skipped_packages:
         notes.append(f"given only as a URL or path, and left out: {', '.join(reading.skipped_packages)}")
+    notes += _not_taken(reading)
     env = dict(_settings(reading, role, notes))
     return StackRequest(
         accelerator=accelerator.name,
@@ -159,7 +208,42 @@ def _request(
         env=env,
         notes=tuple(notes),
         left_out=tuple(left_out),
+        loose=reading.loose_packages,
+        stated=stated,
+        build_by_hand=any(read[key].evidence == BY_HAND for key in ("torch", "cuda") if key in read),
     )
+
+
+def _plugin_before(plugin: str, vllm: str) -> str | None:
+    """The plugin for a vLLM between two of its releases. None for a fork from before the plugin."""
+    older = [name for name in releases(plugin) if numbers(name)[:3] <= numbers(vllm)[:3]]
+    return older[-1] if older else next(iter(releases(plugin))) if vllm.endswith("+empty") else None
+
+
+def _unpinned_add_ons(loose: Sequence[str], packages: Mapping[str, str], has_vllm: bool) -> set[str]:
+    """The frameworks that the report installs with no one version. Most bring transformers along."""
+    names = ({Requirement(each).name for each in loose} & known_add_ons()) - set(packages)
+    others = (names | (set(packages) & known_add_ons())) - {"transformers"}
+    return names - {"transformers"} if has_vllm or others else names
+
+
+def _take_listed_build(
+    versions: dict[str, str], listed: str, read: Mapping[str, Version], accelerator: Accelerator
+) -> None:
+    """The build that an install command's index names."""
+    if accelerator.fixed_torch_build or "torch" not in versions or read["torch"].evidence == BY_HAND:
+        return
+    if re.fullmatch(rf"{re.escape(versions['torch'])}\+(cpu|cu1\d\d)", listed):
+        versions["torch"] = listed
+
+
+def _not_taken(reading: Reading) -> Iterator[str]:
+    reasons = defaultdict[str, list[str]](list)
+    for pin, why in reading.unused_packages.items():
+        reasons[why].append(pin)
+    yield from (f"left out, as {why}: {', '.join(pins)}" for why, pins in reasons.items())
+    yield from (each.detail for each in reading.conflicts)
+    yield from (note for note in reading.notes if note.startswith("The log is large"))
 
 
 def _release(key: str, text: str, accelerator: Accelerator, notes: list[str]) -> str:
@@ -298,4 +382,4 @@ def _settings(reading: Reading, role: str, notes: list[str]) -> Iterator[tuple[s
 
 def without_notes(wish: StackRequest) -> StackRequest:
     """The request as it is compared: equal for two sides that need one stack."""
-    return replace(wish, notes=())
+    return replace(wish, notes=(), stated={}, build_by_hand=False)

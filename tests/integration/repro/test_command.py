@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from local_index import LocalIndex
+from local_index import LocalIndex, make_source
 from small_stacks import MISSING_SYMBOL, add_real_torch, add_torch
 from stackshake.catalogue.components import version_string
 from stackshake.matrix.load import load_matrix
@@ -69,6 +69,13 @@ def test_doctors_string_gives_the_same_versions_back(repro, index):
     assert result["cells"][0]["versions"] == seen
     assert result["cells"][0]["sides"]["stack"]["entry"]["arch"] == "aarch64"
     assert result["outcome"] is None
+
+
+def test_set_takes_corrections_beside_the_settings_of_a_runtime(repro):
+    for more in ([], ["--runtime", "slurm", "--set", "partition=gpu"]):
+        result, _ = repro("torch 2.8.0", "--dry-run", "--set", "torch=2.7.1", *more)
+        assert result["cells"][0]["versions"]["torch"] == "2.7.1"
+    assert "did you mean" in repro("torch 2.8.0", "--dry-run", "--set", "troch=2.7.1", code=2)[1]
 
 
 def test_a_rejected_combination_is_built_as_reported(repro):
@@ -148,6 +155,41 @@ def test_a_freeze_is_kept_whole_and_nothing_in_it_is_followed(repro, index, tmp_
     assert token not in written + progress + json.dumps(result)
     assert "LD_PRELOAD" not in written
     assert "<img" not in written
+
+
+def test_an_extra_pin_does_not_cost_a_framework_its_sources(repro, index, tmp_path):
+    index.add("ms-swift", "3.12.6", requires=["storage"])
+    index.add("einops", "0.8.0")
+    index.add("uses-source", "1.0", requires=["strangers"])
+    ran = tmp_path / "ran"
+    for name, version in (("storage", "1.0"), ("storage", "2.0"), ("deepspeed", "0.16.4")):
+        index.add_file(make_source(name, version))
+    for name, version in (("strangers", "1.0"), ("flash-attn", "2.8.3")):
+        index.add_file(make_source(name, version, first=f"open({str(ran)!r}, 'w')"))
+    pins = ["torch==2.8.0", "ms-swift==3.12.6", "deepspeed==0.16.4", "einops==0.8.0", "storage==1.0"]
+    lost = ["flash-attn==2.8.3", "strangers==1.0", "uses-source==1.0"]
+    error = f"ImportError: /venv/site-packages/flash_attn_2_cuda.so: {MISSING_SYMBOL}"
+    for tool in ("setuptools", "wheel", "packaging"):
+        index.add(tool, "1.0")
+    result, _ = repro("\n".join([*pins, *lost, error]), "--dry-run")
+    locked = result["cells"][0]["sides"]["stack"]["packages"]
+    assert {f"{name}=={version}" for name, version in locked.items()} >= set(pins)
+    assert result["missing_packages"] == lost
+    assert not ran.exists()
+    assert (result["outcome"], "flash-attn" in result["reason"]) == ("not-covered", True)
+    assert load_matrix(tmp_path / "out/matrix.yaml").stacks[0].from_source == ("deepspeed", "storage")
+
+
+def test_each_pin_is_in_the_lock_or_in_a_note(repro, index):
+    index.add("ray", "2.49.0")
+    elsewhere = [f"only-for-windows-{number}==1.0" for number in range(200)]
+    lines = ["torch==2.8.0+cu129", "ray[default]==2.49.0", "nvidia-nccl-cu13==2.27.7", "einops>=0.8"]
+    lines += ["nvidia-nccl-cu12==2.27.3", *(f"{pin} ; sys_platform == 'win32'" for pin in elsewhere)]
+    result, _ = repro("\n".join(lines), "--dry-run", "--set", "nccl=2.27.3")
+    assert result["cells"][0]["sides"]["stack"]["packages"]["ray"] == "2.49.0"
+    notes = " ".join(result["notes"])
+    for said in (*elsewhere, "2.8.0+cu129", "ray[default]", "einops>=0.8", "nvidia-nccl-cu13"):
+        assert said in notes
 
 
 def test_a_reproduced_failure_beside_what_worked(repro, index):

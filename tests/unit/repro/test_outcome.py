@@ -1,7 +1,7 @@
 import pytest
 
 from stackshake.catalogue import signatures
-from stackshake.reports.model import NamedFailure, Reading
+from stackshake.reports.model import NamedFailure, Reading, Version
 from stackshake.repro.outcome import ReproCheck
 from stackshake.results.model import Cell, Hardware, ProbeResult
 
@@ -47,6 +47,49 @@ def test_nothing_is_cleared_by_what_did_not_run(failure):
     assert outcome(failure, "pass", GPUS, left_out=("a fork",)) in ("needs-hardware", "not-covered")
     unrun = (ProbeResult(name="versions", status="pass"),)
     assert outcome(failure, "partial", probes=unrun) in ("needs-hardware", "not-covered")
+
+
+def answer(evidence, probes, failure="api-mismatch", through=(), versions=None, **locks):
+    texts = dict.fromkeys(("cause", "fix", "source", "check"), "")
+    named = NamedFailure(id=failure, setting=False, evidence=evidence, **texts)
+    reading = Reading(failures=(named,), traceback_packages=through, versions=versions or {})
+    check = ReproCheck(reading=reading, accelerator="cuda", hardware=LAPTOP, **locks)
+    return check.answer([Cell(kind="stack", id="reported", verdict="partial", probes=probes)]).name
+
+
+IMPORT = "ImportError: cannot import name 'Guide' from 'vllm.params'"
+LOADS = (*CPU_RUNGS, ProbeResult(name="framework", status="pass"))
+GUESS = {"vllm": Version(value="0.11.0", origin="inferred", evidence="", candidates=("0.10.2",))}
+
+
+@pytest.mark.parametrize(
+    ("evidence", "probes", "known", "expected"),
+    [
+        (IMPORT, LOADS, {"installed": {"trl", "vllm"}}, "not-reproduced"),
+        (IMPORT, LOADS, {"installed": {"vllm"}}, "not-covered"),
+        (IMPORT, LOADS, {"installed": {"trl", "vllm"}, "changed": {"trl"}}, "not-covered"),
+        (IMPORT, LOADS, {"installed": {"trl", "vllm"}, "versions": GUESS}, "not-covered"),
+        (IMPORT, CPU_RUNGS, {}, "not-covered"),
+        ("TypeError: step() got an unexpected keyword argument 'x'", LOADS, {}, "not-covered"),
+        ("AttributeError: Qwen2Tokenizer has no attribute x", LOADS, {}, "not-covered"),
+    ],
+)
+def test_a_failure_is_cleared_only_where_its_cause_was_tested(evidence, probes, known, expected):
+    assert answer(evidence, probes, through=("trl", "vllm"), **known) == expected
+
+
+@pytest.mark.parametrize(
+    ("reported", "found", "detail", "expected"),
+    [
+        ("api-mismatch", "api-mismatch", "vllm has no Guide", "reproduced"),
+        ("import-error", "api-mismatch", "vllm has no Guide", "reproduced"),
+        ("api-mismatch", "api-mismatch", "vllm has no get_open_port", "different-failure"),
+        ("protocol-mismatch", "protocol-mismatch", "404", "reproduced"),
+    ],
+)
+def test_what_the_framework_probes_show_on_cpu(reported, found, detail, expected):
+    probes = (ProbeResult(name="framework", status="fail", failure=found, detail=detail),)
+    assert answer(IMPORT, probes, reported) == expected
 
 
 def test_only_the_reported_failure_is_reproduced():

@@ -22,9 +22,12 @@ def wish(text, *corrections, role="stack", worked=False):
         ("vllm==0.1.dev1+g1234abc torch==2.7.0", {"vllm": "0.9.2", "torch": "2.7.0"}, "inferred"),
         ("python 3.8.19, torch 2.4.0", {"python": "3.9", "torch": "2.4.0"}, "Python 3.9 or later"),
         ("torch 2.5.1, CUDA 12.3", {"torch": "2.5.1"}, "--set cuda=12.3"),
-        ("torch==2.6.0+rocm6.2", {"torch": "2.6.0"}, "other hardware"),
+        ("torch==2.6.0+corex.4.3", {"torch": "2.6.0"}, "other hardware"),
         ("Ascend 910B, vllm 0.9.1", {"vllm": "0.9.1", "vllm_ascend": "0.9.1"}, ""),
         ("Ascend 910B, vllm 0.4.2, torch 2.1.0", {"torch": "2.1.0"}, "vendor's fork"),
+        ("CANN 8.2.RC1, vllm 0.10.3.dev4+g12345ab.empty", {"vllm": "0.10.2+empty"}, "the nearest that has"),
+        ("pip install torch==2.8.0 -i https://x.example/whl/cu129", {"torch": "2.8.0+cu129"}, ""),
+        ('requires-python = ">=3.12"\n"torch==2.8.0"', {"python": "3.12"}, "range of Pythons"),
         ("CANN 8.3.RC1", {"torch_npu": "2.8.0", "cann": "8.3.RC1"}, "a guess"),
     ],
 )
@@ -44,6 +47,19 @@ def test_what_follows_from_a_pin_is_left_to_the_resolver():
         {},
         "x86_64",
     )
+
+
+def test_rocm_is_refused_unless_the_caller_names_other_cards():
+    with pytest.raises(InputError, match="ROCm"):
+        wish("torch==2.6.0+rocm6.2")
+    assert wish("torch==2.6.0+rocm6.2", "accelerator=cuda").left_out == ("torch 2.6.0+rocm6.2",)
+
+
+def test_a_tie_is_for_the_caller_to_settle():
+    text = "We have trl 0.18.2 and torch 2.8.0. We have trl 0.19.1."
+    with pytest.raises(InputError, match=r"--set trl=0\.18\.2 or --set trl=0\.19\.1"):
+        wish(text)
+    assert wish(text, "trl=0.19.1").packages == {"trl": "0.19.1"}
 
 
 def test_python_gives_way_to_the_torch_that_vllm_pins():
