@@ -80,8 +80,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     roles = read if paired else {}
     versions = _joined(read["trainer"], read["server"]) if paired else read[""]
 
-    unexported = list(find_unexported(text))
-    env = _settings(text, sides if paired else None, unexported)
+    unexported = list(find_unexported(whole))
+    env = _settings(whole, sides if paired else None, unexported)
     failures, notes = name_failures(whole, sides, roles, env, [mention for _, mention in placed], unexported)
     if accelerator == "ascend":  # where a healthy vLLM warns that its CUDA kernels do not load
         failures = tuple(each for each in failures if not (each.weak and "vllm._C" in each.evidence))

@@ -29,6 +29,7 @@ from stackshake.repro.stack_requests import StackRequest, known_add_ons
 from stackshake.util.progress import Progress
 from stackshake.util.versions import numbers, specifier
 
+_FORCED = "the resolver rejects this combination, so it is forced as reported"
 # They belong to one build of torch.
 _OF_A_BUILD = re.compile(r"nvidia-(?!ml-py).*|cuda-(bindings|toolkit)")
 
@@ -212,6 +213,9 @@ class _NearestLock:
             alone = _NearestLock(f"{self._name}-frameworks", request, LockStore(Path(folder)), self._progress)
             alone._versions, alone._as_of = dict(self._versions), self._as_of
             lock = alone._lock()
+            if alone._force:  # more pins cannot end that conflict
+                self._force = True
+                self._notes += [note for note in alone._notes if note.startswith(_FORCED)]
             self._trusted |= set(lock.packages)
             self._sources |= {pin.name for pin in lock.pins if pin.is_source}
 
@@ -279,7 +283,7 @@ class _NearestLock:
             self._sources |= needed
         elif isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
-            self._notes.append(f"the resolver rejects this combination, so it is forced as reported: {error}")
+            self._notes.append(f"{_FORCED}: {error}")
         elif isinstance(error, Conflict) and (
             self._replace_withdrawn(error) or self._force_one_of_clash(error)
         ):
