@@ -31,7 +31,8 @@ _NEIGHBOURS = frozenset(
     tokenizers torch-memory-saver torchao torchaudio torchdata torchvision transformer-engine triton
     triton-ascend unsloth unsloth-zoo uvicorn uvloop wandb xformers xgrammar axolotl llamafactory""".split()  # noqa: SIM905
 )
-_ON_INDEX = {"flashinfer": "flashinfer-python", "pytorch": "torch", "mcore": "megatron-core"}
+_ON_INDEX = {"flashinfer": "flashinfer-python", "pytorch": "torch", "mcore": "megatron-core", "zmq": "pyzmq"}
+_A_LABEL = "a tool printed them, and its names need not be those on an index"
 _ONLY_TALKED_OF = "the report only speaks of them"
 
 _REQUIREMENT = re.compile(
@@ -50,6 +51,9 @@ _CONDA = re.compile(
     r"(?:(?<=- )|(?<=::)|^)(?P<name>[\w.-]{1,80})=(?P<version>\d[\w.]{0,40})"
     r"(?:=(?P<build>[\w.+]{1,80}))?(?!\S)",
     re.M,
+)
+_LABELLED = re.compile(
+    rf"^[-* ]{{0,8}}(?P<name>{NAME})(?: [Vv]ersion)? *: +v?(?P<version>(?=\d+\.\d){VERSION}) *$", re.M
 )
 _SHOWN = re.compile(rf"\bName: (?P<name>{NAME})\s{{1,8}}Version: (?P<version>{VERSION})")
 _FILE = re.compile(
@@ -98,11 +102,20 @@ class Stated:
 def find_stated(text: Text, in_tracebacks: Collection[str]) -> list[Stated]:
     """The firmest first. One place gives one."""
     known = {*_NEIGHBOURS, *in_tracebacks}
-    readers = (_records(text), _conda(text), _commands(text), _requirements(text, known), _prose(text, known))
+    readers = (
+        _records(text),
+        _conda(text),
+        _commands(text),
+        _requirements(text, known),
+        _prose(text, known),
+        _blocks(text, known),
+    )
     found: dict[tuple[str, int], Stated] = {}
     for each in (each for reader in readers for each in itertools.islice(reader, _MOST)):
         if each.name not in NOT_PACKAGES:
-            found.setdefault((each.name, each.start), _with_build(text, _unless_talked_of(text, each)))
+            found.setdefault((each.name, each.start), _unless_talked_of(text, each))
+    for place in [place for place in found if place[0] == "torch"][:20]:
+        found[place] = _with_build(text, found[place])
     return list(found.values())
 
 
@@ -229,7 +242,24 @@ def _prose(text: Text, known: Collection[str]) -> Iterator[Stated]:
     for found in _PROSE.finditer(text.body):
         if (pin := _pin(found, Source.PROSE)).name in known and pin.name.replace("-", "_") not in COMPONENTS:
             yield pin
-    yield from (_pin(found, Source.PROSE) for found in _FILE.finditer(text.body))
+    for found in _FILE.finditer(text.body):
+        by_url = "://" in text.before(found.start(), 500).rpartition(" ")[2]
+        yield replace(_pin(found, Source.PROSE), by_url=by_url)
+
+
+def _blocks(text: Text, known: Collection[str]) -> Iterator[Stated]:
+    """The other rows of a block of `name: version` that has known packages in it."""
+    blocks: list[list[Stated]] = []
+    for row in map(_pin, itertools.islice(_LABELLED.finditer(text.body), _MOST)):
+        if not blocks or row.start - blocks[-1][-1].end > 120:
+            blocks.append([])
+        blocks[-1].append(row)
+    for block in blocks:
+        others = [
+            row for row in block if row.name not in known and row.name.replace("-", "_") not in COMPONENTS
+        ]
+        if len(block) - len(others) >= 3:
+            yield from (replace(row, left_out=_A_LABEL) for row in others)
 
 
 def _unless_talked_of(text: Text, stated: Stated) -> Stated:
@@ -246,7 +276,7 @@ def _unless_talked_of(text: Text, stated: Stated) -> Stated:
 
 def _with_build(text: Text, stated: Stated) -> Stated:
     """An index of torch's own names a build in its last part. The index itself is never asked."""
-    if stated.name != "torch" or not stated.version or "+" in stated.version or not _BUILD.search(text.body):
+    if not stated.version or "+" in stated.version or not _BUILD.search(text.body):
         return stated
     command = next(
         (each for each in _INSTALL.finditer(text.body) if each.start() < stated.start < each.end()), None

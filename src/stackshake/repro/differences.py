@@ -32,6 +32,7 @@ def differing(request: StackRequest, lock: Lock) -> dict[str, str]:
 def unexplained(request: StackRequest, lock: Lock, notes: Sequence[str]) -> list[str]:
     """A note for each reason that something stated is not in the lock, unless `notes` name it already."""
     locked, said = _locked(lock), "\n".join(notes).replace("_", "-").lower()
+    said += re.sub(COMPONENTS["nccl"].wheels or "", " nccl", said)
     reasons = defaultdict[str, list[str]](list)
     for name, version in differing(request, lock).items():
         if not re.search(rf"(?<![\w-]){re.escape(name)}(?: |==){re.escape(version.lower())}(?!\.?\w)", said):

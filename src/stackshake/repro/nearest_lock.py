@@ -13,6 +13,7 @@ from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, releases
 from stackshake.errors import RunnerError, StackshakeError, Unbuildable, Untestable
+from stackshake.frameworks import FRAMEWORKS
 from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lenient import always_wheels
@@ -30,6 +31,7 @@ from stackshake.util.progress import Progress
 from stackshake.util.versions import numbers, specifier
 
 _FORCED = "the resolver rejects this combination, so it is forced as reported"
+_TAKES_NUMPY_2 = (2, 3)  # an older torch breaks with the NumPy of a later date
 # They belong to one build of torch.
 _OF_A_BUILD = re.compile(r"nvidia-(?!ml-py).*|cuda-(bindings|toolkit)")
 
@@ -181,9 +183,25 @@ class _NearestLock:
             else:
                 self._leave_out([f"{name}=={version}"], "no index has them")
         self._note_sources(found)
-        dates = [release.uploaded for release in found.values() if release.uploaded]
-        if dates and all(self._versions.get(key, "latest") == "latest" for key in components.core()):
-            self._as_of = (max(dates) + timedelta(days=2)).date().isoformat()
+        if date := self._date_of(found):
+            self._as_of = (date + timedelta(days=2)).date().isoformat()
+
+    def _date_of(self, add_ons: Mapping[str, Release]) -> datetime | None:
+        """When the stack was installed at the earliest, where its vLLM or torch does not tell."""
+        core = {
+            key: value
+            for key in components.core()
+            if (value := self._versions.get(key, "latest")) != "latest"
+        }
+        dates = {name: release.uploaded for name, release in add_ons.items() if release.uploaded}
+        if not core:
+            return max(dates.values(), default=None)
+        # A framework's dependencies are as new as it is, and at torch's date each would be a clash.
+        newest = max((dates[name] for name in map(distribution, FRAMEWORKS) if name in dates), default=None)
+        if not newest or set(core) != {"torch"} or numbers(core["torch"]) < _TAKES_NUMPY_2:
+            return None
+        torch = self._index().newest(specifier("torch", core["torch"]))
+        return newest if torch and torch.uploaded and torch.uploaded < newest else None
 
     def _of_the_time(self, requirement: str) -> str | None:
         """The release that a range meant when the report's newest framework or torch came out."""
@@ -260,7 +278,7 @@ class _NearestLock:
             return False
         self._versions["torch"] = release
         self._changed.update(TORCH_FAMILY)
-        self._notes.append(f"torch's usual build is used: {error}")
+        self._notes.append(f"torch's usual build is used: {str(error).partition(' cause: ')[0]}")
         if gone := [
             f"{name}=={self._packages.pop(name)}"
             for name in list(self._packages)

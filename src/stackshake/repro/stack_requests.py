@@ -18,7 +18,7 @@ from stackshake.errors import InputError
 from stackshake.matrix import values
 from stackshake.reports.model import ASK, Reading, Version
 from stackshake.repro.corrections import BY_HAND
-from stackshake.util.versions import numbers
+from stackshake.util.versions import agree, numbers
 
 _OTHER_HARDWARE = re.compile(r"rocm|corex|maca|metax|musa|das|dtk|ppu|xpu|hpu|gaudi|mlu|tpu|neuron")
 _OTHER_VENDORS = {"rocm": "an AMD machine with ROCm"}
@@ -192,10 +192,18 @@ def _request(
     guessed = {key for key, version in read.items() if version.origin != "stated"}
     if "cann" in guessed and "vllm_ascend" in versions:  # its recipe knows better
         versions.pop("cann", None)
+    if plugin and plugin in versions and plugin not in read and accelerator.torch_plugin in guessed:
+        # The plugin that was added pins its own, unless the report has another torch.
+        own = pinned(plugin, versions[plugin], "torch")
+        if own and agree(own, versions.get("torch", own)):
+            versions.pop(accelerator.torch_plugin or "", None)
     if shown := [f"{key} {versions[key]}" for key in versions if key in guessed]:
         notes.append(f"inferred, not stated: {', '.join(shown)}")
-    if reading.skipped_packages:
-        notes.append(f"given only as a URL or path, and left out: {', '.join(reading.skipped_packages)}")
+    replaced = {*packages, *map(distribution, versions)} & set(reading.skipped_packages)
+    if replaced:
+        notes.append(f"given as a URL or path, and sought on the index: {', '.join(sorted(replaced))}")
+    if skipped := [name for name in reading.skipped_packages if name not in replaced]:
+        notes.append(f"given only as a URL or path, and left out: {', '.join(skipped)}")
     notes += _not_taken(reading)
     env = dict(_settings(reading, role, notes))
     return StackRequest(

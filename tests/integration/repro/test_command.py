@@ -72,9 +72,10 @@ def test_doctors_string_gives_the_same_versions_back(repro, index):
 
 
 def test_set_takes_corrections_beside_the_settings_of_a_runtime(repro):
-    for more in ([], ["--runtime", "slurm", "--set", "partition=gpu"]):
-        result, _ = repro("torch 2.8.0", "--dry-run", "--set", "torch=2.7.1", *more)
-        assert result["cells"][0]["versions"]["torch"] == "2.7.1"
+    result, _ = repro(
+        "torch 2.8.0", "--dry-run", "--runtime=slurm", "--set=torch=2.7.1", "--set=partition=gpu"
+    )
+    assert result["cells"][0]["versions"]["torch"] == "2.7.1"
     assert "did you mean" in repro("torch 2.8.0", "--dry-run", "--set", "troch=2.7.1", code=2)[1]
 
 
@@ -178,6 +179,14 @@ def test_an_extra_pin_does_not_cost_a_framework_its_sources(repro, index, tmp_pa
     assert not ran.exists()
     assert (result["outcome"], "flash-attn" in result["reason"]) == ("not-covered", True)
     assert load_matrix(tmp_path / "out/matrix.yaml").stacks[0].from_source == ("deepspeed", "storage")
+
+
+def test_a_framework_dates_a_stack_that_has_no_vllm(repro, index):
+    index.add("trl", "0.23.0", requires=["datasets"], uploaded="2026-01-10")
+    for version, day in (("1.0", "2019-01-01"), ("2.0", "2026-01-01"), ("3.0", "2026-06-01")):
+        index.add("datasets", version, uploaded=day)
+    result, _ = repro("torch 2.8.0, trl 0.23.0", "--dry-run")
+    assert result["cells"][0]["sides"]["stack"]["packages"]["datasets"] == "2.0"
 
 
 def test_each_pin_is_in_the_lock_or_in_a_note(repro, index):

@@ -54,6 +54,17 @@ def test_what_is_not_taken_is_named():
     assert (reading.loose_packages, reading.skipped_packages) == (("einops", "trl>=0.20"), ("kernels",))
 
 
+def test_a_wheel_at_a_url_is_not_taken_for_the_indexs():
+    reading = read_text("kernels @ https://files.example/kernels-1.4-py3-none-any.whl")
+    assert (reading.packages, reading.skipped_packages) == ({}, ("kernels",))
+
+
+def test_a_tools_unknown_rows_are_named_and_not_installed():
+    reading = read_text("sglang: 0.5.5\nzmq: 26.2.1\nnumpy: 1.26.4\nmultipart: 0.0.20\n")
+    assert reading.packages == {"numpy": "1.26.4", "pyzmq": "26.2.1"}
+    assert list(reading.unused_packages) == ["multipart==0.0.20"]
+
+
 def test_markers_follow_the_reports_own_machine():
     reading = read_text("Python 3.12.3 on aarch64\n\n" + FORMS["markers"])
     assert reading.packages == {"ray": "2.50.0", "torch": "2.9.0"}
