@@ -70,7 +70,8 @@ _FILLER = (
 _NAMED = re.compile(
     rf"{_START}(?:{_NAME})(?P<gap>(?:{_SEPARATOR}{{1,80}}(?!{_SEPARATOR})|\.(?=_|ver)|\.{{4,60}}(?!\.)"
     rf"|{_FILLER}){{0,8}}?"
-    rf"(?:(?:(?<=version)|(?<=version__)|(?<=:)|(?<=版本))\s{{1,12}}'?)?)[\[]?v?\.?(?P<value>{VERSION})",
+    rf"(?:(?:(?<=version)|(?<=version__)|(?<=:)|(?<=版本))\s{{1,12}}'?)?)[\[]?(?:de)?v?\.?"
+    rf"(?P<value>{VERSION})",
     re.I,
 )
 _BEFORE_NAME = re.compile(

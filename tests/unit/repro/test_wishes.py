@@ -28,6 +28,7 @@ def wish(text, *corrections, role="stack", worked=False):
         ("CANN 8.2.RC1, vllm 0.10.3.dev4+g12345ab.empty", {"vllm": "0.10.2+empty"}, "the nearest that has"),
         ("pip install torch==2.8.0 -i https://x.example/whl/cu129", {"torch": "2.8.0+cu129"}, ""),
         ('requires-python = ">=3.12"\n"torch==2.8.0"', {"python": "3.12"}, "range of Pythons"),
+        ("torch dev2.8.0", {"torch": "2.8.0"}, ""),
         ("CANN 8.3.RC1", {"torch_npu": "2.8.0", "cann": "8.3.RC1"}, "a guess"),
     ],
 )
