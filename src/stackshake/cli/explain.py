@@ -1,3 +1,5 @@
+"""The `explain` command."""
+
 import json
 import sys
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""The `repro` command."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -54,6 +54,8 @@ _REMEDY = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
+    """An environment variable that a report sets."""
+
     name: str
     value: str
     offset: int

@@ -25,7 +25,10 @@ class Claim:
 
 
 def weigh(text: Text, mentions: Sequence[Mention], good: Sequence[tuple[int, int]]) -> list[Claim]:
-    """`good` holds the stretches of the text that describe a working set-up."""
+    """Whether each mention is of the failing set-up or of one that worked.
+
+    `good` holds the stretches of the text that describe a working set-up.
+    """
     everything = sorted([*mentions, *_bare_versions(text, mentions)], key=lambda mention: mention.start)
     runs: list[list[Mention]] = []
     for mention in everything:

@@ -34,6 +34,8 @@ _ANONYMOUS = ("<lambda>", "<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
 
 @dataclass(frozen=True, kw_only=True)
 class Clue:
+    """One frame, log line or symbol, and the releases that it fits."""
+
     package: str
     offset: int
     label: str
@@ -43,6 +45,8 @@ class Clue:
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
+    """The releases of a package that best fit a report's clues."""
+
     releases: tuple[str, ...]  # oldest first
     evidence: str
     clues: tuple[Clue, ...]

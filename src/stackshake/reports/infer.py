@@ -104,8 +104,11 @@ def pins_of(package: str, target: str) -> dict[str, list[str]]:
 def infer(
     stated: Mapping[str, Version], clues: Sequence[Clue], accelerator: str | None, used: set[str], date: str
 ) -> tuple[dict[str, Version], list[VersionDisagreement]]:
-    """`stated` with what follows from it. `used` holds the packages that the report shows to be there,
-    and `date` is the last day in its logs, if they have one."""
+    """The stated versions, and those that follow from their pins.
+
+    `stated` with what follows from it. `used` holds the packages that the report shows to be there,
+    and `date` is the last day in its logs, if they have one.
+    """
     state, conflicts = _Inference(stated, date), []
     for key in INDEXED:
         match = best_match(key, clues)

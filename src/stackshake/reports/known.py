@@ -21,6 +21,8 @@ _MEANING = {
 
 @dataclass(frozen=True, kw_only=True)
 class Known:
+    """A recorded cell that matches a report's versions."""
+
     id: str
     kind: str
     verdict: str

@@ -48,6 +48,8 @@ _PATTERNS = {
 
 @dataclass(frozen=True)
 class Piece:
+    """An excerpt of a large log, with its first line's number."""
+
     line: int  # of its first character, in the whole input
     text: str
 

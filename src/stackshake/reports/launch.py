@@ -42,6 +42,8 @@ _OTHER_HOST = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Unexported:
+    """Variables that a script sets without exporting them."""
+
     names: tuple[str, ...]
     start: int
     end: int
@@ -50,6 +52,8 @@ class Unexported:
 
 @dataclass(frozen=True, kw_only=True)
 class SharedCard:
+    """A sign that the trainer and the server were given the same card."""
+
     evidence: str
     offset: int
     certain: bool

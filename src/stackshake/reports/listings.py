@@ -64,6 +64,8 @@ _PLUMBING = frozenset(
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
+    """A list of packages in a report, such as pip's."""
+
     start: int
     packages: dict[str, str]
     skipped: tuple[str, ...]

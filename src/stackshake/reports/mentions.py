@@ -21,6 +21,8 @@ _MOST_ALIKE = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Mention:
+    """One place in a report that gives a component's version."""
+
     key: str
     value: str
     source: Source
@@ -131,7 +133,10 @@ def plausible(key: str, value: str) -> bool:
 
 
 def find_mentions(text: Text) -> list[Mention]:
-    """In the order of the text. One place gives one mention, from the most exact reader that fits it."""
+    """Every mention of a version.
+
+    In the order of the text. One place gives one mention, from the most exact reader that fits it.
+    """
     body = _URL.sub(_without_address, text.body)
     taken: set[tuple[str, int]] = set()
     alike: Counter[tuple[str, str, Source]] = Counter()

@@ -11,6 +11,8 @@ SIDES = ("server", "trainer")
 
 @dataclass(frozen=True, kw_only=True)
 class Version:
+    """A component's version as read from a report, with its evidence."""
+
     value: str
     origin: Literal["stated", "inferred", "default"]
     evidence: str
@@ -20,6 +22,8 @@ class Version:
 
 @dataclass(frozen=True, kw_only=True)
 class VersionDisagreement:
+    """Two versions that a report gives for one component."""
+
     key: str
     chosen: str
     other: str
@@ -28,6 +32,8 @@ class VersionDisagreement:
 
 @dataclass(frozen=True, kw_only=True)
 class NamedFailure:
+    """A failure that a report shows, with the catalogue's advice."""
+
     id: str
     evidence: str
     cause: str
@@ -59,6 +65,8 @@ class Symptom:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """All that was read from one report."""
+
     accelerator: str | None = None  # cuda, ascend, or rocm, for which nothing can be built
     arch: str | None = None
     chip: str | None = None

@@ -38,6 +38,8 @@ _NOT_A_SIDE = re.compile(r"(?:api|ubuntu|linux|gpu|cloud|web|http|internal|\d) $
 
 
 class Sides:
+    """Which stretches of a report describe the trainer, and which the server."""
+
     def __init__(self, text: Text) -> None:
         self._text = text
         labels = [found for found in _LABEL.finditer(text.body) if self._is_label(found)]

@@ -11,6 +11,8 @@ _CELL = re.compile(r"[^|]+")
 
 @dataclass(frozen=True, kw_only=True)
 class TableCell:
+    """One cell of a table in a report."""
+
     column: str  # its header
     row: str  # the first cell of its row
     start: int

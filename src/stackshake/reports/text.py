@@ -41,6 +41,8 @@ _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#39|#x27);")
 
 
 class Text:
+    """A report's text, with the means to say where a place in it is."""
+
     def __init__(self, pieces: Iterable[Piece]) -> None:
         lines: list[str] = []
         self._numbers: list[int] = []

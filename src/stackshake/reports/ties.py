@@ -22,7 +22,7 @@ _PINNED = (
 def settle(
     stated: Mapping[str, Version], clues: Sequence[Clue], accelerator: str | None
 ) -> dict[str, Version]:
-    """`stated`, where a tie that the evidence leaves one version of is replaced by that version."""
+    """The stated versions, with each tie resolved that the evidence decides."""
     versions = dict(stated)
     ties = [key for key, version in stated.items() if version.ambiguous]
     # Twice, as one settled tie can settle another.

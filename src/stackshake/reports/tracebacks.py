@@ -47,7 +47,10 @@ def first_exception(text: Text, wrappers: bool = False) -> int | None:
 
 
 def traceback_packages(text: Text) -> tuple[str, ...]:
-    """By their names on an index, or else by the name that is imported; in the order of the text."""
+    """The packages that a report's tracebacks pass through.
+
+    By their names on an index, or else by the name that is imported; in the order of the text.
+    """
     matches = [
         found
         for pattern in (_FRAME, _IN_ERROR)

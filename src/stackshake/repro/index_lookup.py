@@ -83,6 +83,7 @@ class IndexLookup:
         return []
 
     def absent(self, requirements: Sequence[str]) -> list[str]:
+        """Those of some releases that the index lacks."""
         return self.look_up(requirements)[1]
 
     def look_up(self, requirements: Sequence[str]) -> tuple[dict[str, Release], list[str]]:

@@ -150,7 +150,7 @@ class ReproCheck:
         if short and (self._takes_cards(failure) or short.verdict != "partial"):
             name = "needs-hardware" if short.verdict == "partial" else "not-covered"
             return ReproOutcome(name, f"{failure.id} was not fully tested in {short.id}: {short.detail}")
-        # A pair's cell comes last, and its result is the one that counts for the rungs that it has.
+        # A pair's cell comes last, and its result is the one that counts for the probes that it has.
         status = {probe.name: probe.status for cell in cells for probe in cell.probes}
         if (probes := self._probes_for(failure, status)) is None:
             return ReproOutcome(

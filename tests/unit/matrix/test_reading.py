@@ -65,7 +65,9 @@ def test_a_file_with_every_part(load):
     assert [known.probe for known in matrix.known_failures] == ["abi", "stateless-group"]
 
 
-def test_the_example_in_the_manual_reads(load):
+def test_the_example_in_the_manual_reads(load, tmp_path):
+    (tmp_path / "envs").mkdir()
+    (tmp_path / "envs/train.txt").write_text("torch==2.8.0")
     page = (ROOT / "docs/matrix.md").read_text()
     assert "newer-nccl" in ids(load(page.split("```yaml\n")[1].split("```")[0]).stacks)
 

@@ -7,10 +7,10 @@ from stackshake.results.model import Cell, Hardware, ProbeResult
 
 LAPTOP = Hardware(arch="x86_64")
 GPUS = Hardware(arch="x86_64", accelerator="cuda", count=2)
-CPU_RUNGS = tuple(ProbeResult(name=name, status="pass") for name in ("imports", "abi", "store", "gloo"))
+CPU_PROBES = tuple(ProbeResult(name=name, status="pass") for name in ("imports", "abi", "store", "gloo"))
 
 
-def outcome(failure, verdict, hardware=LAPTOP, probes=CPU_RUNGS, accelerator="cuda", **question):
+def outcome(failure, verdict, hardware=LAPTOP, probes=CPU_PROBES, accelerator="cuda", **question):
     texts = dict.fromkeys(("evidence", "cause", "fix", "source", "check"), "")
     named = (
         (NamedFailure(id=failure, setting=signatures.lookup(failure).setting, **texts),) if failure else ()
@@ -58,7 +58,7 @@ def answer(evidence, probes, failure="api-mismatch", through=(), versions=None, 
 
 
 IMPORT = "ImportError: cannot import name 'Guide' from 'vllm.params'"
-LOADS = (*CPU_RUNGS, ProbeResult(name="framework", status="pass"))
+LOADS = (*CPU_PROBES, ProbeResult(name="framework", status="pass"))
 GUESS = {"vllm": Version(value="0.11.0", origin="inferred", evidence="", candidates=("0.10.2",))}
 
 
@@ -69,7 +69,7 @@ GUESS = {"vllm": Version(value="0.11.0", origin="inferred", evidence="", candida
         (IMPORT, LOADS, {"installed": {"vllm"}}, "not-covered"),
         (IMPORT, LOADS, {"installed": {"trl", "vllm"}, "changed": {"trl"}}, "not-covered"),
         (IMPORT, LOADS, {"installed": {"trl", "vllm"}, "versions": GUESS}, "not-covered"),
-        (IMPORT, CPU_RUNGS, {}, "not-covered"),
+        (IMPORT, CPU_PROBES, {}, "not-covered"),
         ("TypeError: step() got an unexpected keyword argument 'x'", LOADS, {}, "not-covered"),
         ("AttributeError: Qwen2Tokenizer has no attribute x", LOADS, {}, "not-covered"),
     ],
