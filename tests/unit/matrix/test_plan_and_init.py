@@ -14,6 +14,7 @@ def test_init_writes_a_matrix_that_plans(cli, tmp_path):
         "id": "production",
         "accelerator": "cuda",
         "versions": {"python": "3.11", "vllm": "0.8.5.post1", "trl": "0.18.2"},
+        "role": "trainer",
     }
     assert plan["pairs"] == [{"trainer": name, "server": "server"} for name in ("production", "candidate")]
 

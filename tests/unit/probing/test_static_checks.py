@@ -167,7 +167,7 @@ def test_unequal_nccl_and_cumem_are_predicted_with_the_entries_that_align_them(t
     sets_cumem = VLLM | {"vllm/__init__.py": "import os; os.environ['NCCL_CUMEM_ENABLE'] = '0'"}
     old = small_stack(tmp_path / "old", nccl=22105, files=sets_cumem, entry={"name": "old", "vllm": "0.8.5"})
     new = small_stack(tmp_path / "new", nccl=22703, files=VLLM, entry={"name": "new", "vllm": "0.11.0"})
-    with Prober(Hardware(), ProbeOptions(only=("nccl", "weight-sync"))) as prober:
+    with Prober(Hardware(), ProbeOptions(only=("nccl", "weight-sync"), topology="one-host")) as prober:
         outcome, alike = prober.pair(old, new), prober.pair(new, new)
     assert outcome.verdict == "untested"
     assert {each.failure: yaml.safe_load(each.fix) for each in outcome.predictions} == {
