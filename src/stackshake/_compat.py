@@ -242,7 +242,16 @@ class _RemovedModule(ModuleType):
         if name.startswith("__") or f"{self.__name__}.{name}" in sys.modules:
             super().__setattr__(name, value)
         else:
-            setattr(*_home(self.__name__, name), value)
+            home = _home(self.__name__, name)
+            vars(self).setdefault("__replaced__", {}).setdefault(name, []).append(getattr(*home, None))
+            setattr(*home, value)
+
+    def __delattr__(self, name: str) -> None:
+        """Undo the last assignment, as `mock.patch` expects of a name that a module does not hold."""
+        if earlier := vars(self).get("__replaced__", {}).get(name):
+            setattr(*_home(self.__name__, name), earlier.pop())
+        else:
+            super().__delattr__(name)
 
 
 class _Loader:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stackshake.errors import RunnerError
+from stackshake.locking import wheel_cache
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.util.progress import Progress
@@ -83,6 +84,18 @@ def test_a_refused_file_is_the_runners_fault(index, fetch, status):
     index.file_status = status
     with pytest.raises(RunnerError, match=f"answered {status}"):
         fetch()
+
+
+def test_a_stalled_download_ends_by_itself_within_three_minutes(index, wheel, fetch, monkeypatch):
+    assert wheel_cache._TIMEOUT[1] * wheel_cache._ATTEMPTS <= 180
+    monkeypatch.setattr(wheel_cache, "_TIMEOUT", (20, 0.2))
+    index.ranges = False
+    index.stall(wheel)
+    try:
+        with pytest.raises(RunnerError, match="timed out"):
+            fetch()
+    finally:
+        index.release()
 
 
 def test_a_stalled_download_can_be_stopped(index, wheel, fetch, cache):

@@ -3,6 +3,7 @@
 import importlib
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -70,3 +71,13 @@ def test_every_released_option_means_what_it_meant(command):
     old, new = RELEASED[f"stackshake {command}"], surface.options(command)
     assert {name: new.get(name) for name in old} == old
     assert [name for name, traits in new.items() if traits["required"] and name not in old] == []
+
+
+def test_a_moved_name_can_be_patched_and_restored():
+    from stackshake.accelerators import pool
+
+    before = pool.SETTLING
+    importlib.import_module("stackshake.probing.cards")
+    with mock.patch("stackshake.probing.cards.SETTLING", 0):
+        assert pool.SETTLING == 0
+    assert pool.SETTLING == before != 0
