@@ -49,18 +49,24 @@ def unexplained(request: StackRequest, lock: Lock, notes: Sequence[str]) -> list
     return [f"not kept, as {why}: {', '.join(items)}" for why, items in reasons.items()]
 
 
+def _is_toolkit(name: str) -> bool:
+    """Whether this is a toolkit that comes with torch's wheels, in the release that torch was built for."""
+    return name in COMPONENTS and bool(COMPONENTS[name].wheels) and not COMPONENTS[name].replaceable
+
+
 def _why(name: str, lock: Lock) -> str:
-    if name == "cuda":
+    if _is_toolkit(name):
         return "torch's build decides, and the version may be the host's toolkit"
-    if name == "nccl" or COMPONENTS["nccl"].wheels_among([name]):
-        return "a stack has one NCCL, and only on CUDA"
+    for each in COMPONENTS.values():
+        if each.replaceable and (name == each.key or each.wheels_among([name])):
+            return f"a stack has one {each.key.upper()}, and only on {(each.accelerator or '').upper()}"
     return "the recipe for this accelerator decides" if lock.cann else "the report's other versions decide"
 
 
 def _locked(lock: Lock) -> Mapping[str, str]:
     found = {**lock.packages, "python": lock.target.python} | ({"cann": lock.cann} if lock.cann else {})
-    for key in ("nccl", "cuda"):
-        if wheel := max(COMPONENTS[key].wheels_among(lock.packages), default=None):
+    for key, each in COMPONENTS.items():
+        if wheel := max(each.wheels_among(lock.packages), default=None):
             found[key] = lock.packages[wheel]
     return found
 
@@ -70,7 +76,7 @@ def _is_kept(name: str, stated: str, locked: str | None) -> bool:
     if locked is None or stated == "latest":
         return locked is not None
     stated, locked = stated.partition("+")[0], locked.partition("+")[0]
-    if name == "cuda":
+    if _is_toolkit(name):
         return numbers(stated)[:2] == numbers(locked)[:2]
     with suppress(InvalidVersion):
         if Version(stated) == Version(locked):
