@@ -138,6 +138,10 @@ COMPONENTS = {
 }
 
 
+# The packages that are built for one release of torch, and so move with it.
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+
+
 def distribution(key: str) -> str:
     """The name on a package index of the component with this key."""
     return key.replace("_", "-")

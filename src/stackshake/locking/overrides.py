@@ -1,12 +1,10 @@
 """Which packages of a lock may go against what others declare, because the stack or a recipe says so."""
 
 from stackshake.catalogue import components, recipes
-from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.components import COMPONENTS, TORCH_FAMILY, distribution
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
-
-_TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 
 
 def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
@@ -27,5 +25,5 @@ def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
         names.update(map(package_name, recipe.overrides if recipe else ()))
         names.update(recipes.dropped_on_ascend(), map(distribution, components.core()))
     if "torch" in names or lock.torch_build:
-        names.update(_TORCH_FAMILY)
+        names.update(TORCH_FAMILY)
     return tuple(sorted(names))

@@ -17,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
+from stackshake.catalogue.components import TORCH_FAMILY as TORCH_FAMILY
 from stackshake.errors import RunnerError
 from stackshake.locking.conflicts import Conflict, NoWheel, is_conflict
 from stackshake.locking.indexes import Indexes
@@ -30,7 +31,6 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
 _STATUS_EVERY = 5  # seconds

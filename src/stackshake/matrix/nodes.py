@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from stackshake.errors import InputError
+from stackshake.util.files import read_limited
 
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 50_000
@@ -58,13 +59,7 @@ class Node:
 
 
 def read_tree(path: Path, if_empty: str = "; `stackshake init` writes a starter") -> Node:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of 1 MiB")
+    data = read_limited(path, MAX_BYTES)
     try:
         events = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return _Builder(path, events, if_empty).document()

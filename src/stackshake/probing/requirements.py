@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stackshake.util.text import normalised_name
+
 # A framework declares the range of these in an extra, which an install beside it ignores.
 _ENGINES = ("vllm", "sglang")
 # Working images leave these out, or hold other builds of them under other names or versions.
@@ -71,7 +73,7 @@ def _unmet(
 ) -> Unmet | None:
     # A pin such as torch==2.8.0+cpu names a build, which an installed package's metadata need not tell.
     requirement = parser().Requirement(re.sub(r"(== *[\w.]+)\+[\w.]+", r"\1", line))
-    target = re.sub(r"[-_.]+", "-", requirement.name).lower()
+    target = normalised_name(requirement.name)
     if requirement.marker and not requirement.marker.evaluate({**markers, "extra": extra}):
         return None
     version = versions.get(target, "")

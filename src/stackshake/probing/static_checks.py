@@ -14,7 +14,7 @@ from stackshake.probing.fork_server import ForkServer
 from stackshake.probing.single_rank import combined, run_alone, side_by_side
 from stackshake.results.model import Hardware, ProbeResult
 from stackshake.util.redact import redact_env
-from stackshake.util.text import line
+from stackshake.util.text import line, normalised_name
 from stackshake.util.versions import numbers
 
 
@@ -139,7 +139,7 @@ def _off_the_entry(side: ForkServer) -> list[str]:
         if isinstance(listed, list)
         else ()
     )
-    asked = {re.sub(r"[-_.]+", "-", pin[1]).lower(): pin[2] for pin in pins if pin}
+    asked = {normalised_name(pin[1]): pin[2] for pin in pins if pin}
     asked |= {distribution(key): str(entry[key]) for key in components.packages() if key in entry}
     there = side.inventory["installed"] | {distribution(key): each for key, each in side.versions.items()}
     return [

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stackshake.reports.text import Text
+from stackshake.util.text import normalised_name
 
 _MOST = 5000
 CONDAS_OWN = "they are conda's own, and the same name may be another project on an index"
@@ -100,7 +101,7 @@ def _listing(text: Text, rows: list[re.Match[str]]) -> Iterator[Listing]:
     packages, skipped, left_out = {}, [], {}
     for row in rows:
         own_line = not text.before(row.start(), 20).strip() and not text.after(row.end(), 20).strip()
-        name = re.sub(r"[-_.]+", "-", row["name"] or row["egg"] or row["linked"] or "").lower()
+        name = normalised_name(row["name"] or row["egg"] or row["linked"] or "")
         build = row["build"] or ""
         if not name or name in NOT_PACKAGES:
             continue

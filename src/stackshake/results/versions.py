@@ -8,6 +8,7 @@ from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.results.facts import headline_first, seen_versions
 from stackshake.results.model import Cell
+from stackshake.util.text import normalised_name
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
 # For stacks that nothing else tells apart: how many of the packages that they did not name are shown.
@@ -16,7 +17,7 @@ _UNNAMED = 3
 
 def package_key(name: str) -> str:
     """The one spelling of a package's name: a component's key, else its name on an index."""
-    dashed = re.sub(r"[-_.]+", "-", name.strip().lower())
+    dashed = normalised_name(name.strip())
     return key if (key := dashed.replace("-", "_")) in COMPONENTS else dashed
 
 

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and naming content by its hash."""
+"""Reading files within a limit, writing them whole or not at all, and naming content by its hash."""
 
 import hashlib
 import json
@@ -6,6 +6,20 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+
+from stackshake.errors import InputError
+
+
+def read_limited(path: Path, limit: int, asked_at: str = "") -> bytes:
+    """A user's file of at most `limit` bytes. `asked_at` is the place that names it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{asked_at}{asked_at and ': '}cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"{path} is over the limit of {limit >> 20} MiB")
+    return data
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

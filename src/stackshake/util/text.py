@@ -28,6 +28,11 @@ def markdown(text: str, limit: int = 400) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", line(text, limit)).translate(_ENTITIES)
 
 
+def normalised_name(name: str) -> str:
+    """A package's name in its one spelling. `doctor` may lack the library that has this."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 

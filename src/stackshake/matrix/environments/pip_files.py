@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.errors import InputError
 from stackshake.matrix.environments.model import VARIABLE, EnvironmentFile, IndexOptions, Listed
+from stackshake.util.files import read_limited
 from stackshake.util.redact import redact
 from stackshake.util.text import line as one_line
 
@@ -28,13 +29,7 @@ _FREEZE = 25
 
 
 def read_text(path: Path, asked_at: str = "") -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{asked_at}{asked_at and ': '}cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of 32 MiB")
+    data = read_limited(path, MAX_BYTES, asked_at)
     # PowerShell writes UTF-16. Text in any other encoding belongs in comments, where it does no harm.
     return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
