@@ -12,6 +12,9 @@ LABEL = "org.stackshake"
 OWNER_LABEL = "org.stackshake.owner"
 REPOSITORY = "stackshake"
 BASE_REPOSITORY = "stackshake-base"
+# Docker sends a name to Docker Hub unless its first part looks like a host, so the host must be given.
+_HOST = r"(?:localhost(?::\d{1,5})?|[\w-]+(?:\.[\w-]+)+(?::\d{1,5})?|[\w-]+:\d{1,5})"
+REMOTE_REPOSITORY = rf"(?a:(?!-){_HOST}(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)+)"
 
 
 def bootstrapped_base(python: str) -> str:

@@ -45,6 +45,7 @@ class Installation:
     image: str | None = None
     launcher: CardSource | None = None  # leases its cards
     idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
+    name: str | None = None  # by which a person can run the image
 
 
 class Store(Protocol):
@@ -138,6 +139,14 @@ class Runtime:
     def free_space(self) -> int:
         return self._store.free_space()
 
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        """False where the store can have the stack without building it, as from a registry."""
+        return bool(plan.lock) and getattr(self._store, "needs_wheels", bool)(plan)
+
+    def needs_space(self, plan: InstallPlan) -> bool:
+        """False where installing the stack stores nothing here."""
+        return bool(plan.layers) and getattr(self._store, "needs_space", bool)(plan)
+
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
         if plan.stack.interpreter and self.interpreters:
             # This machine's cards have one pool, whatever starts the sandboxes.
@@ -145,8 +154,17 @@ class Runtime:
             return Installation(environment=self.interpreters.environment(plan, None), launcher=cards)
         image = self._store.install(plan, missing, wheels)
         return Installation(
-            environment=self._launcher.environment(plan, image), image=image, launcher=self._launcher
+            environment=self._launcher.environment(plan, image),
+            image=image,
+            launcher=self._launcher,
+            name=image and self._name_of(plan, image),
         )
+
+    def _name_of(self, plan: InstallPlan, image: str) -> str:
+        if "@" in image:
+            return image
+        own: str | None = getattr(self._store, "name_of", lambda plan: None)(plan)
+        return own or plan.stack.image or plan.name
 
     def release(self, plan: InstallPlan) -> None:
         if not plan.stack.interpreter:

@@ -27,19 +27,19 @@ class DiskBudget:
         """The layers that are not stored yet, each once."""
         stored = self._runtime.stored()
         present = self._runtime.ledger.layers(stored)
-        layers = {
-            key: layer for plan in plans if plan.name not in stored for key, layer in plan.layers.items()
-        }
+        wanted = [plan for plan in plans if plan.name not in stored and self._runtime.needs_space(plan)]
+        layers = {key: layer for plan in wanted for key, layer in plan.layers.items()}
         return [layer for key, layer in layers.items() if key not in present]
 
-    def _downloads(self, layers: Sequence[Layer]) -> list[Pin]:
-        return self._wheels.missing(
-            list({pin.sha256: pin for layer in layers for pin in layer.pins}.values())
-        )
+    def _downloads(self, plans: Sequence[InstallPlan], layers: Sequence[Layer]) -> list[Pin]:
+        pins = {pin.sha256: pin for layer in layers for pin in layer.pins}
+        built = [plan for plan in plans if pins and self._runtime.needs_wheels(plan)]
+        needed = {pin.sha256 for plan in built for layer in plan.layers.values() for pin in layer.pins}
+        return self._wheels.missing([pin for key, pin in pins.items() if key in needed])
 
     def forecast(self, plans: Sequence[InstallPlan]) -> str:
         layers = self.missing(plans)
-        download = sum(pin.size for pin in self._downloads(layers))
+        download = sum(pin.size for pin in self._downloads(plans, layers))
         budget = max(0, self._runtime.free_space() + self._used() - _RESERVE)
         store = sum(layer.size for layer in layers)
         return (
@@ -58,7 +58,7 @@ class DiskBudget:
             return 0, 0
         sizes = [layer.size for layer in layers]
         # The largest layer exists twice while the engine commits it.
-        need = sum(sizes) + max(sizes) + sum(pin.size for pin in self._downloads(layers))
+        need = sum(sizes) + max(sizes) + sum(pin.size for pin in self._downloads(plans, layers))
         on_disk = need + min(_RESERVE, need) - self._runtime.free_space()
         return max(0, on_disk), max(0, self._used() + sum(sizes) - self._budget) if self._budget else 0
 
@@ -87,7 +87,7 @@ class DiskBudget:
 
     def download(self, plan: InstallPlan, layers: Sequence[Layer]) -> None:
         if plan.lock:
-            self._wheels.download(plan.stack.id, plan.lock, self._downloads(layers))
+            self._wheels.download(plan.stack.id, plan.lock, self._downloads([plan], layers))
 
     def evict(self, name: str) -> None:
         if self._runtime.evict(name):

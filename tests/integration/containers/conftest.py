@@ -1,6 +1,7 @@
 import pytest
 
 from local_index import LocalIndex
+from registry import OwnRegistry
 from small_runs import Project
 
 
@@ -18,3 +19,16 @@ def project(engine, tmp_path):
         project = Project(tmp_path, index, engine)
         yield project
         project.end()
+
+
+@pytest.fixture(scope="session")
+def own_registry(engine):
+    with OwnRegistry(*([engine.name] if engine.url else [])) as registry:
+        yield registry
+
+
+@pytest.fixture
+def registry(own_registry, project):
+    """One in which the project's user is logged in."""
+    project.env |= own_registry.env
+    return own_registry

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from stackshake.errors import RunnerError
-from stackshake.runtimes.docker.engine import Engine
+from stackshake.runtimes.docker.engine import Engine, error_in
 from stackshake.runtimes.install_errors import install_failure
 from stackshake.util.progress import Task
 from stackshake.util.redact import redact
@@ -48,9 +48,9 @@ def run_build(
                 task.update(step, always=True)
             output.append(text[-2000:])
             finished = finished or "ID" in event.get("aux", {})
-            if "error" in event:
+            if error := error_in(event):
                 # The engine repeats the command, whose pins would crowd out the cause.
-                error = re.sub(r"The command '.*' returned", "The step returned", event["error"])
+                error = re.sub(r"The command '.*' returned", "The step returned", error)
                 raise blame("".join(output) + "\n" + error, f"build {tag}")
     if not finished:
         raise RunnerError(f"the Docker engine at {engine.endpoint} went away while building {tag}")

@@ -25,6 +25,7 @@ from stackshake.util.progress import Progress
 
 ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+NO_PULLS = "STACKSHAKE_REGISTRY is none"
 # Removing or committing a large layer can keep an engine silent for minutes.
 _TIMEOUT = 900
 
@@ -49,8 +50,11 @@ class Engine:
             self.api = client.api
             self.info: dict[str, Any] = self.api.info()
         except (*ENGINE_ERRORS, OSError) as error:
-            raise RunnerError(f"no Docker engine answers at {self.endpoint}: {_reason(error)}") from None
+            raise RunnerError(f"no Docker engine answers at {self.endpoint}: {reason_of(error)}") from None
         self.api.timeout = _TIMEOUT
+        # For each build the SDK would ask every credential helper about every registry, and stop at one
+        # that fails. A build needs no login, as its bases are pulled beforehand.
+        self.api._set_auth_headers = lambda headers: None
         self._networks: dict[bool, str] = {}
         self._lock = threading.Lock()
 
@@ -77,10 +81,10 @@ class Engine:
         try:
             yield
         except docker.errors.APIError as error:
-            raise RunnerError(f"the Docker engine could not {doing}: {_reason(error)}") from None
+            raise RunnerError(f"the Docker engine could not {doing}: {reason_of(error)}") from None
         except (*ENGINE_ERRORS, ConnectionError) as error:
             raise RunnerError(
-                f"the Docker engine at {self.endpoint} went away while trying to {doing}: {_reason(error)}"
+                f"the Docker engine at {self.endpoint} went away while trying to {doing}: {reason_of(error)}"
             ) from None
 
     def image(self, name: str) -> dict[str, Any] | None:
@@ -116,20 +120,23 @@ class Engine:
             self.api.prune_images({"label": LABEL, "dangling": True})
 
     def pull(self, name: str, arch: str, progress: Progress) -> str | None:
-        """Pull an image. Returns why it cannot be had, or None once it is here."""
+        """Pull a base or a user's image. Returns why it cannot be had, or None once it is here."""
+        from stackshake.runtimes.docker import transfers
+
         if not may_pull():
-            return "STACKSHAKE_REGISTRY is none"
-        with progress.task(f"pull {name}") as task, self.errors(f"pull {name}"):
-            try:
-                for event in self.api.pull(name, stream=True, decode=True, platform=PLATFORMS[arch]):
-                    if "no space left" in event.get("error", "").lower():
-                        raise RunnerError(f"the disk is full: {event['error']}")
-                    if "error" in event:
-                        return str(event["error"])
-                    task.update(f"{event.get('status', '')} {event.get('progress', '')}")
-            except docker.errors.APIError as error:
-                return _reason(error)
+            return NO_PULLS
+        try:
+            transfers.pull(self, name, arch, progress)
+        except transfers.Refused as refusal:
+            return str(refusal)
         return None
+
+    def rename(self, name: str, tag: str) -> None:
+        """Give an image `tag` in place of `name`."""
+        with self.errors(f"tag {name}"):
+            self.api.tag(name, *tag.split(":"))
+            with suppress(docker.errors.APIError):
+                self.api.remove_image(name, noprune=True)
 
     def create(self, image: str, role: str, host: dict[str, Any] | None = None, **options: Any) -> str:
         """A labelled container with a name of its own, which takes no proxy settings from the client."""
@@ -201,7 +208,12 @@ def _context_host(name: str | None) -> str:
     return str(context.Host)
 
 
-def _reason(error: BaseException) -> str:
+def error_in(event: dict[str, Any]) -> str:
+    """The error in one event of a build, a pull or a push. Engine 29 has deprecated the field `error`."""
+    return str((event.get("errorDetail") or {}).get("message") or event.get("error") or "")
+
+
+def reason_of(error: BaseException) -> str:
     text = str(getattr(error, "explanation", None) or error)
     innermost = re.findall(r"(?:Error\(\d+, '|\[Errno -?\d+\] )([^'\")]+)", text)
     return " ".join((innermost[-1] if innermost else text).split())[:400]

@@ -149,10 +149,13 @@ class DockerStore:
                 self._build(
                     plan, plan.lock, [pin for each in plan.layers.values() for pin in each.pins], wheels
                 )
-        # The engine refuses to remove an image that has a container, even one that never starts.
-        holder = self.engine.create(plan.name, "hold", {"network_mode": "none"}, entrypoint=["true"])
-        self._holders[plan.stack.id, plan.name] = holder
+        self.hold(plan, plan.name)
         return str((self.engine.image(plan.name) or {}).get("Id", plan.name))
+
+    def hold(self, plan: InstallPlan, image: str) -> None:
+        """Keep an image until `release`. The engine removes none that has a container, started or not."""
+        holder = self.engine.create(image, "hold", {"network_mode": "none"}, entrypoint=["true"])
+        self._holders[plan.stack.id, plan.name] = holder
 
     def _build(self, plan: InstallPlan, lock: Lock, pins: Sequence[Pin], wheels: "WheelCache") -> None:
         from stackshake.runtimes.docker import wheel_server

@@ -1,0 +1,131 @@
+"""Pulling and pushing through an engine, and asking a registry what it has."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from docker.errors import APIError
+from docker.utils import parse_repository_tag
+
+from stackshake.errors import RunnerError
+from stackshake.runtimes.docker.engine import PLATFORMS, Engine, error_in, reason_of
+from stackshake.runtimes.docker.logins import Login, login_for, registry_of
+from stackshake.util.progress import Progress, Task
+
+_PAUSES = (2, 8)  # seconds before each further try
+_PASSING = re.compile(
+    r"toomanyrequests|too many requests|(status|error)[ :]+(code )?(429|50[0234])\b|\b50[234] (bad|service|gateway)"
+    r"|connection reset|unexpected EOF|TLS handshake timeout",
+    re.I,
+)
+_UNREACHABLE = re.compile(
+    r"no such host|dial (tcp|udp)|network is unreachable|no route to host|connection refused|proxyconnect"
+    r"|waiting for connection|deadline exceeded|failure in name resolution|server misbehaving",
+    re.I,
+)
+_DIGEST = re.compile(r"\bdigest: (sha256:[0-9a-f]{64})")
+
+
+class Refused(RunnerError):
+    """A registry did not give or take an image."""
+
+
+def is_unreachable(refusal: str) -> bool:
+    """Whether no registry answered at all."""
+    return bool(_UNREACHABLE.search(refusal))
+
+
+def pull(engine: Engine, name: str, arch: str, progress: Progress) -> None:
+    """Pull an image, or raise Refused."""
+
+    def start(login: Login) -> Any:
+        fields = dict(login.fields)
+        return engine.api.pull(name, stream=True, decode=True, platform=PLATFORMS[arch], auth_config=fields)
+
+    with progress.task(f"pull {name}") as task, engine.errors(f"pull {name}"):
+        login = login_for(name)
+        try:
+            _transfer(start, login, task)
+        except Refused as refusal:
+            if not (login.fields and re.search("unauthorized|denied|401|403", str(refusal), re.I)):
+                raise
+            try:  # a login that has expired is refused even for a public image
+                _transfer(start, Login(), task)
+            except Refused:
+                raise refusal from None
+
+
+def push(engine: Engine, image: str, reference: str, progress: Progress) -> str:
+    """Push an image under a name that the engine does not keep. Returns `REPOSITORY@sha256:...`."""
+    repository, tag = parse_repository_tag(reference)
+
+    def start(login: Login) -> Any:
+        return engine.api.push(repository, tag, stream=True, decode=True, auth_config=dict(login.fields))
+
+    with progress.task(f"push {reference}") as task, engine.errors(f"push {reference}"):
+        before = engine.image(reference)
+        engine.api.tag(image, repository, tag)
+        try:
+            said = _transfer(start, login_for(reference), task)
+        except Refused as refusal:
+            raise Refused(f"cannot push {reference}: {refusal}{_advice(reference, refusal)}") from None
+        finally:
+            with suppress(APIError):
+                if before:
+                    engine.api.tag(before["Id"], repository, tag)
+                else:
+                    engine.api.remove_image(reference, noprune=True)
+    if not (found := _DIGEST.search(said)):
+        raise RunnerError(f"the Docker engine at {engine.endpoint} went away while pushing {reference}")
+    return f"{repository}@{found[1]}"
+
+
+def look_up(engine: Engine, reference: str) -> str | None:
+    """`REPOSITORY@sha256:...` of a tag that the registry has."""
+    login = login_for(reference)
+    with engine.errors(f"look up {reference}"):
+        try:
+            found = engine.api.inspect_distribution(reference, auth_config=dict(login.fields))
+        except APIError as error:
+            # Some registries answer for a repository that is not there yet as they do for a wrong password.
+            if is_unreachable(refusal := login.explained(reason_of(error))):
+                raise Refused(f"the registry {registry_of(reference)} does not answer: {refusal}") from None
+            return None
+    return f"{parse_repository_tag(reference)[0]}@{found['Descriptor']['digest']}"
+
+
+def _advice(reference: str, refusal: Refused) -> str:
+    wanted = re.search("unauthorized|denied|no basic auth|401|403", str(refusal), re.I)
+    return f"; `docker login {registry_of(reference)}` stores a login" if wanted else ""
+
+
+def _transfer(start: Callable[[Login], Iterable[dict[str, Any]]], login: Login, task: Task) -> str:
+    """What the engine said of a transfer, which is tried again after a fault that may pass."""
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            return _follow(start(login), task)
+        except (APIError, Refused) as error:
+            reason = login.explained(reason_of(error))
+        if "no space left" in reason.lower():
+            raise RunnerError(f"the disk is full: {reason}")
+        if not (pauses and _PASSING.search(reason)):
+            raise Refused(reason)
+        task.update(f"trying again after: {reason}", always=True)
+        time.sleep(pauses.pop(0))
+
+
+def _follow(events: Iterable[dict[str, Any]], task: Task) -> str:
+    said, done = [], dict[object, int]()
+    for event in events:
+        if error := error_in(event):
+            raise Refused(error)
+        current = (event.get("progressDetail") or {}).get("current")
+        if current and event.get("status") in ("Downloading", "Pushing"):
+            task.advance(current - done.get(event.get("id"), 0))
+            done[event.get("id")] = current
+        elif "id" not in event:
+            said.append(str(event.get("status", "")))
+    return "\n".join(said)

@@ -1,0 +1,176 @@
+"""Stores for `--set registry=`: each image is built once, pushed, and run by its digest everywhere."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from stackshake.dockerfiles import names
+from stackshake.dockerfiles.layers import Layer
+from stackshake.errors import InputError, RunnerError
+from stackshake.locking.lockfile import Lock, Target
+from stackshake.matrix.model import Stack
+from stackshake.results.model import Hardware
+from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.docker import transfers
+from stackshake.runtimes.docker.contents import contents_of
+from stackshake.runtimes.docker.store import DockerStore
+from stackshake.util.progress import Progress
+
+if TYPE_CHECKING:
+    from stackshake.locking.wheel_cache import WheelCache
+
+KEY = "registry"
+
+
+def repository_of(settings: Mapping[str, str]) -> str | None:
+    """The repository that `--set registry=` names, if it is set."""
+    text = settings.get(KEY)
+    if text is not None and not re.fullmatch(names.REMOTE_REPOSITORY, text.rstrip("/")):
+        raise InputError(
+            f"--set {KEY} takes HOST/REPOSITORY in lower case with no tag, as registry.example/team/stacks,"
+            f" not {text!r}"
+        )
+    return text and text.rstrip("/")
+
+
+class RegistryStore:
+    """Images in a registry, for nodes that pull them. `builder` makes those that it lacks."""
+
+    def __init__(self, builder: DockerStore, repository: str, progress: Progress) -> None:
+        self.arch, self.ledger = builder.arch, builder.ledger
+        self.builder = builder
+        self.repository = repository
+        self._progress = progress
+        self._published: dict[str, str | None] = {}
+
+    def target(self, stack: Stack) -> Target:
+        return self.builder.target(stack)
+
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        return self.builder.plan(stack, lock, hardware)
+
+    def turn(self) -> AbstractContextManager[object]:
+        return self.builder.turn()
+
+    def stored(self) -> list[str]:
+        return self.builder.stored()
+
+    def free_space(self) -> int:
+        return self.builder.free_space()
+
+    def tag_of(self, plan: InstallPlan) -> str:
+        """The image's name in the registry. As on an engine, equal names hold equal things."""
+        kind, _, rest = plan.name.partition(":")
+        return f"{self.repository}:{rest if kind == names.REPOSITORY else f'{plan.stack.id}-{rest[:12]}'}"
+
+    def published(self, plan: InstallPlan) -> str | None:
+        """`REPOSITORY@sha256:...` if the registry has the image. It is asked once."""
+        if (tag := self.tag_of(plan)) not in self._published:
+            self._published[tag] = transfers.look_up(self.builder.engine, tag)
+        return self._published[tag]
+
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        return not self.published(plan)
+
+    needs_space = needs_wheels
+
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str:
+        """Build and push the image unless the registry has it. Returns `REPOSITORY@sha256:...`."""
+        self._published.pop(self.tag_of(plan), None)  # another machine may have pushed it since
+        if reference := self.published(plan):
+            return reference
+        image = self.builder.install(plan, missing, wheels)
+        try:
+            self.builder.ledger.record(plan.name, {key: layer.size for key, layer in plan.layers.items()})
+            reference = transfers.push(self.builder.engine, image, self.tag_of(plan), self._progress)
+        finally:
+            self.builder.release(plan)
+        self._published[self.tag_of(plan)] = reference
+        return reference
+
+    def python_of(self, plan: InstallPlan, image: str | None) -> str:
+        """The Python of an installed stack. Only the built image can say where a Dockerfile has put it."""
+        if not (plan.stack.dockerfile and image):
+            return plan.python
+        engine, named = self.builder.engine, plan.stack.env.get("STACKSHAKE_PYTHON")
+        here = fetch(self.builder, plan, image, self._progress)
+        return contents_of(engine, plan.stack.dockerfile.name, here, named).python
+
+    def release(self, plan: InstallPlan) -> None:
+        """Nothing is held, as the nodes need only the registry."""
+
+    def evict(self, name: str) -> bool:
+        """From the builder. Nothing is ever removed from the registry."""
+        return self.builder.evict(name)
+
+    def close(self) -> None:
+        self.builder.close()
+
+
+class PullingStore:
+    """The images of an engine that runs what a RegistryStore holds. It may be that store's builder."""
+
+    def __init__(self, source: RegistryStore, own: DockerStore, progress: Progress) -> None:
+        self.arch, self.ledger = own.arch, own.ledger
+        self._source = source
+        self._own = own
+        self._progress = progress
+
+    def target(self, stack: Stack) -> Target:
+        return self._source.target(stack)
+
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        plan = self._source.plan(stack, lock, hardware)
+        return plan if self._own.engine.is_local else replace(plan, host_folders=())
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        # In one order, so that two runs with the engines swapped cannot wait for each other.
+        stores = {store.engine.identity: store for store in (self._own, self._source.builder)}
+        with ExitStack() as turns:
+            for identity in sorted(stores):
+                turns.enter_context(stores[identity].turn())
+            yield
+
+    def stored(self) -> list[str]:
+        return self._own.stored()
+
+    def free_space(self) -> int:
+        return self._own.free_space()
+
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        return self._source.needs_wheels(plan)
+
+    def name_of(self, plan: InstallPlan) -> str | None:
+        return self._source.published(plan)
+
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str:
+        reference = self._source.install(plan, missing, wheels)
+        image = fetch(self._own, plan, reference, self._progress)
+        self._own.hold(plan, image)
+        return image
+
+    def release(self, plan: InstallPlan) -> None:
+        self._own.release(plan)
+
+    def evict(self, name: str) -> bool:
+        return self._own.evict(name)
+
+    def close(self) -> None:
+        self._own.close()
+
+
+def fetch(store: DockerStore, plan: InstallPlan, reference: str, progress: Progress) -> str:
+    """Pull an image by its digest, and return its id. One that we built gets the name that eviction knows."""
+    engine = store.engine
+    try:
+        transfers.pull(engine, reference, plan.stack.arch or store.arch, progress)
+    except transfers.Refused as refusal:
+        raise RunnerError(f"the engine at {engine.endpoint} cannot pull {reference}: {refusal}") from None
+    if not (found := engine.image(reference)):
+        raise RunnerError(f"the engine at {engine.endpoint} went away while pulling {reference}")
+    if plan.name.startswith(f"{names.REPOSITORY}:"):
+        engine.rename(reference, plan.name)
+    return str(found["Id"])
