@@ -38,14 +38,15 @@ def loader_command(python: str) -> list[str]:
 
 
 def run_briefly(
-    command: Sequence[str], env: Mapping[str, str], seconds: float
+    command: Sequence[str], env: Mapping[str, str], seconds: float, given: str = "", holds: Sequence[int] = ()
 ) -> "subprocess.CompletedProcess[str]":
-    """Run a command that takes no input to its end, which comes within `seconds`."""
+    """Run a command to its end, which comes within `seconds`. It reads `given`, and inherits `holds`."""
     try:
         return subprocess.run(
             command,
             env=env,
-            stdin=subprocess.DEVNULL,
+            input=given,
+            pass_fds=holds,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -86,17 +87,31 @@ class Machine:
 class Watchdog:
     """A command that runs if this process ends, even by SIGKILL, before `dismiss` is called."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', "sh", *command],
+            env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
 
+    @property
+    def descriptor(self) -> int:
+        """If a child inherits this, the command waits for that child's end too."""
+        assert self._process.stdin
+        return self._process.stdin.fileno()
+
     def dismiss(self) -> None:
         self._process.communicate(b"\n")
+
+    def fire(self, seconds: float) -> None:
+        """Run the command now. After `seconds` it is left to finish by itself."""
+        assert self._process.stdin
+        self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
 
 
 class CommandSandbox(HostSandbox):
@@ -162,15 +177,21 @@ class CommandSandbox(HostSandbox):
         self.node = self.node_name(machine)
         return machine
 
+    def run(
+        self, command: list[str], variables: Mapping[str, str], stopped: threading.Event
+    ) -> dict[str, Any]:
+        """The exit `code` and the `output` of a command there. The code is None for an unknown program."""
+        return self._within(
+            lambda: self._ask(op="run", command=command, variables=dict(variables)), 90, stopped
+        )
+
     def list_cards(self, stopped: threading.Event) -> list[Card]:
         """The cards that the vendor's tool lists there, whichever variables may hide some."""
         answers: dict[tuple[str, ...], Mapping[str, Any]] = {}
 
         def run(command: list[str], access: DeviceAccess) -> str:
             if tuple(command) not in answers:
-                answers[tuple(command)] = self._within(
-                    lambda: self._ask(op="run", command=command, variables=dict(access.env)), 90, stopped
-                )
+                answers[tuple(command)] = self.run(command, access.env, stopped)
             if (answer := answers[tuple(command)])["code"] != 0:
                 raise RunnerError(answer["output"])
             return str(answer["output"])

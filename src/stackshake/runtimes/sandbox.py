@@ -55,6 +55,11 @@ def cards_of(sandbox: Sandbox) -> tuple[Device, ...]:
     return getattr(sandbox, "devices", ())
 
 
+def why_silent(sandbox: Sandbox) -> str:
+    """A scheduler's reason for an agent that has stopped answering. It may take a while to come."""
+    return str(getattr(sandbox, "why_silent", str)())
+
+
 class Environment(Protocol):
     """An installed stack."""
 

@@ -111,6 +111,10 @@ class ScheduledLauncher(ABC):
         """What the agent gets on top of the variables that reached the loader."""
         return dict(plan.stack.env)
 
+    def check_network(self, sandbox: CommandSandbox, placement: Placement) -> None:
+        """Raise RunnerError if the sandbox, whose agent has not started yet, cannot reach its peer."""
+        return
+
     def start(self, plan: "InstallPlan", image: str | None, placement: Placement) -> CommandSandbox:
         """A running agent. Raises RunnerError if it is not where, or has not what, was asked for."""
         sandbox = self.launch(plan, image, placement)
@@ -120,6 +124,7 @@ class ScheduledLauncher(ABC):
             variables = self.variables(plan, image, machine) | dict(placement.env)
             variables |= self._take_cards(sandbox, machine, placement)
             sandbox.address = machine.address(variables)
+            self.check_network(sandbox, placement)
             arguments = ACCELERATORS[plan.stack.accelerator].python_arguments() if image else ()
             sandbox.start_agent(placement.probe_files, variables, arguments)
         except BaseException:

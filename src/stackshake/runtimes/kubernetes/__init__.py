@@ -1,0 +1,1 @@
+"""The `kubernetes` runtime: one pod for each sandbox, through kubectl."""
