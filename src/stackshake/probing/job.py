@@ -15,6 +15,7 @@ from stackshake.probing.connection import AgentConnection, Inbox
 from stackshake.probing.fingerprint import extension_sources
 from stackshake.probing.messages import Event, Message, Operation, RankSpec
 from stackshake.probing.runner_faults import runner_fault
+from stackshake.runtimes.sandbox import why_silent
 from stackshake.settings import CORES
 
 # However many phases a probe enters, it ends after this many deadlines.
@@ -286,7 +287,9 @@ class _JobRun:
         while not all(trace.end or answered(trace) for trace in ranks):
             if time.monotonic() > due:
                 if op == "kill":
-                    raise RunnerError("the probes' agent has stopped answering")
+                    silent = next(trace.seat.link for trace in ranks if not trace.end)
+                    said = ["the probes' agent has stopped answering", why_silent(silent.sandbox)]
+                    raise RunnerError("; ".join(filter(None, said)))
                 return
             self._hear(due - time.monotonic(), frozen=True)
 
