@@ -26,7 +26,7 @@ RuntimeName = Annotated[
     typer.Option(
         "--runtime",
         metavar="NAME",
-        help="auto, docker, venv, apptainer or slurm. auto says what it takes, and why.",
+        help="auto, docker, venv, apptainer, slurm or kubernetes. auto says what it takes, and why.",
     ),
 ]
 RuntimeSettings = Annotated[

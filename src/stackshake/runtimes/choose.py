@@ -16,6 +16,8 @@ from stackshake.runtimes.docker.launcher import DockerLauncher
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.host import LocalLauncher
 from stackshake.runtimes.image_files import ImageFileStore, compression_of
+from stackshake.runtimes.kubernetes import settings as kubernetes
+from stackshake.runtimes.kubernetes.opening import kubernetes_runtime
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.venv import VenvStore
@@ -135,10 +137,15 @@ def _open_slurm(request: RuntimeRequest) -> Runtime:
     return Runtime("slurm", store, launcher, launcher)
 
 
+def _open_kubernetes(request: RuntimeRequest) -> Runtime:
+    return kubernetes_runtime(request.where.settings, request.stacks, request.progress)
+
+
 _WITHOUT_ENGINE: dict[str, RuntimeKind] = {
     "venv": RuntimeKind(_open_venv),
     "apptainer": RuntimeKind(_open_apptainer, ("compression",)),
     "slurm": RuntimeKind(_open_slurm, slurm.KEYS, picks_cards=True),
+    "kubernetes": RuntimeKind(_open_kubernetes, kubernetes.KEYS, picks_cards=True),
 }
 
 
