@@ -1,0 +1,192 @@
+"""A client of Podman that answers as the client of a Docker engine does.
+
+Most calls go to Podman's compatible API as they are. The methods here are those that differ.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from docker import auth
+from docker.utils import parse_repository_tag
+
+from stackshake.dockerfiles import names
+from stackshake.runtimes.podman.spec import spec_of
+
+_LOCAL = "localhost/"
+_OURS = re.compile(rf"({names.REPOSITORY}|{names.BASE_REPOSITORY})(:|$)")
+# The OCI format has no place for a Dockerfile's SHELL.
+_DOCKER_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
+_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP (\d+/\d+): (.*)", re.DOTALL)
+_FAILED_STEP = re.compile(r'(?:error )?building at STEP "(\w+) .*": (.*)', re.DOTALL)
+_EXIT = re.compile(r"(?:error )?while running runtime: exit status (\d+)")
+
+
+class PodmanApi:
+    """Wraps a `docker.APIClient` that is connected to Podman."""
+
+    def __init__(self, client: Any, rootless: bool, building: Path | None = None) -> None:
+        """The file `building` lists others' build containers, for as long as a build of ours may run."""
+        self._client = client
+        self._building = building
+        self._rootless = rootless
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+    def libpod(self, method: str, path: str, **options: Any) -> Any:
+        """The response of Podman's own API."""
+        return self._request(method, f"{self._client.base_url}/v4.0.0/libpod/{path}", **options)
+
+    def _request(self, method: str, url: str, **options: Any) -> Any:
+        response = self._client.request(method, url, **{"timeout": self._client.timeout, **options})
+        self._client._raise_for_status(response)
+        return response
+
+    def create_container(
+        self, image: str, command: list[str] | None = None, *, name: str | None = None, **options: Any
+    ) -> dict[str, Any]:
+        options.pop("use_config_proxy", None)
+        config = self._client.create_container_config(image, command, **options)
+        spec = spec_of(name, config, self._rootless)
+        return dict(self.libpod("POST", "containers/create", json=spec).json())
+
+    def containers(self, filters: Mapping[str, Any] | None = None, **options: Any) -> list[dict[str, Any]]:
+        """Podman's `ancestor` compares names as text, and so misses a container made from an id."""
+        others = dict(filters or {})
+        ancestor = others.pop("ancestor", None)
+        found = list(self._client.containers(filters=others, **options))
+        if ancestor is None:
+            return found
+        image = self._client.inspect_image(ancestor)["Id"].removeprefix("sha256:")
+        return [each for each in found if each["ImageID"].removeprefix("sha256:") == image]
+
+    def remove_container(self, container: str, **options: Any) -> None:
+        """At once, where Podman would wait ten seconds; and with those that share its namespaces."""
+        params = {"force": True, "v": options.get("v", False), "timeout": 0, "depend": True}
+        self.libpod("DELETE", f"containers/{container}", params=params)
+
+    def create_network(self, name: str, *, internal: bool, labels: Mapping[str, str], **_: Any) -> None:
+        """With no name server, which not every host has and which would answer on an internal network too."""
+        usual = self.libpod("GET", "networks/json", params={"filters": '{"name": ["^podman$"]}'}).json()
+        options = {"mtu": mtu for each in usual if (mtu := (each.get("options") or {}).get("mtu"))}
+        network = {"name": name, "driver": "bridge", "internal": internal, "dns_enabled": False}
+        self.libpod("POST", "networks/create", json={**network, "labels": labels, "options": options})
+
+    def images(self, *arguments: Any, **options: Any) -> list[dict[str, Any]]:
+        images = list(self._client.images(*arguments, **options))
+        for image in images:
+            image["RepoTags"] = [tag.removeprefix(_LOCAL) for tag in image.get("RepoTags") or ()]
+        return images
+
+    def tag(self, image: str, repository: str, tag: str | None = None) -> None:
+        self._client.tag(image, _stored_name(repository), tag)
+
+    def import_image_from_data(self, data: IO[bytes], repository: str, tag: str, changes: list[str]) -> str:
+        params = {"reference": _stored_name(f"{repository}:{tag}"), "changes": changes}
+        headers = {"Content-Type": "application/x-tar"}
+        return str(self.libpod("POST", "images/import", params=params, data=data, headers=headers).text)
+
+    def pull(self, name: str, *, platform: str, auth_config: Mapping[str, str], **_: Any) -> Any:
+        repository, tag = parse_repository_tag(name)
+        params = {"fromImage": repository, "tag": tag or "latest", "platform": platform}
+        return self._transfer(self._client._url("/images/create"), params, auth_config)
+
+    def push(self, repository: str, tag: str | None, *, auth_config: Mapping[str, str], **_: Any) -> Any:
+        return self._transfer(self._client._url("/images/{0}/push", repository), {"tag": tag}, auth_config)
+
+    def _transfer(self, url: str, params: Mapping[str, Any], login: Mapping[str, str]) -> Any:
+        """Only without the header does Podman use the logins of `podman login`."""
+        headers = {"X-Registry-Auth": auth.encode_header(dict(login))} if login else {}
+        return _events(self._request("POST", url, params=params, headers=headers, stream=True, timeout=None))
+
+    def build(
+        self,
+        *,
+        fileobj: IO[bytes],
+        tag: str,
+        dockerfile: str = "Dockerfile",
+        buildargs: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        platform: str | None = None,
+        network_mode: str | None = None,
+        **_: Any,
+    ) -> Iterator[dict[str, Any]]:
+        """The events of a build, in the words of Docker's classic builder."""
+        params = {
+            "t": _stored_name(tag),
+            "dockerfile": json.dumps([dockerfile]),
+            "buildargs": json.dumps(buildargs or {}),
+            "labels": json.dumps([f"{key}={value}" for key, value in (labels or {}).items()]),
+            "platform": platform,
+            "outputformat": _DOCKER_FORMAT,
+            "pullpolicy": "never",
+            **dict.fromkeys(("layers", "rm", "forcerm", "httpproxy"), True),
+            **self._build_network(network_mode),
+        }
+        headers = {"Content-Type": "application/x-tar"}
+        options = {"params": params, "data": fileobj, "headers": headers, "stream": True, "timeout": None}
+        if self._building and not self._building.exists():
+            self._building.write_text(" ".join(self.build_containers()))
+        with self.libpod("POST", "build", **options) as response:
+            for event in in_dockers_words(_events(response)):
+                if self._building and event.keys() & {"error", "aux"}:
+                    self._building.unlink(missing_ok=True)
+                yield event
+
+    def build_containers(self) -> set[str]:
+        """The ids of the containers in which builds run. They have no labels."""
+        listed = self.libpod("GET", "containers/json", params={"all": True, "external": True}).json()
+        return {each["Id"] for each in listed if each["State"] == "storage"}
+
+    def _build_network(self, mode: str | None) -> dict[str, Any]:
+        """Podman's builds join no network by name without root. They can share a container's, though."""
+        if mode is None:
+            return {}
+        if mode == "none":
+            return {"networkmode": 1, "nsoptions": json.dumps([{"Name": "network"}])}
+        members = (self._client.inspect_container(each["Id"]) for each in self.containers({"network": mode}))
+        network = next(each["NetworkSettings"] for each in members if "-wheels-" in each["Name"])
+        aliases = network["Networks"][mode]["Aliases"]
+        return {
+            "networkmode": 2,
+            "nsoptions": json.dumps([{"Name": "network", "Path": network["SandboxKey"]}]),
+            "extrahosts": json.dumps([f"{alias}:127.0.0.1" for alias in aliases]),
+        }
+
+
+def _stored_name(name: str) -> str:
+    """Ours get the prefix of `podman build`, and not Docker Hub's."""
+    return _LOCAL + name if _OURS.match(name) else name
+
+
+def _events(response: Any) -> Iterator[dict[str, Any]]:
+    return (json.loads(line) for line in response.iter_lines(chunk_size=None) if line.strip())
+
+
+def in_dockers_words(events: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A build's steps, its failure and its image's id, as Docker would report them."""
+    last = ""
+    for event in events:
+        text = event.get("stream", "")
+        if error := event.get("error") or (event.get("errorDetail") or {}).get("message"):
+            yield {"error": _failure(error.strip())}
+            return
+        if step := _STEP.match(text):
+            yield {"stream": f"Step {step[1]} : {step[2]}"}
+            yield {"stream": " ---> Running in Podman\n"}
+        elif not text.startswith("--> "):
+            yield event
+        last = text.strip() or last
+    if re.fullmatch("[0-9a-f]{64}", last):
+        yield {"aux": {"ID": f"sha256:{last}"}}
+
+
+def _failure(error: str) -> str:
+    if not (step := _FAILED_STEP.match(error)):
+        return error
+    if status := _EXIT.match(step[2]):
+        return f"The step returned a non-zero code: {status[1]}"
+    return f"{step[1]} failed: {step[2]}"
