@@ -54,3 +54,28 @@ def test_what_only_resembles_a_secret_stays():
     text = "http://host:8000/a@b train:v1@sha256:abc c10::foo@GLIBC_2.3 git@host:org/repo@v1 first_pass: 3"
     assert redact(text) == text
     assert redact("--api-key zq7x with vllm 0.11.0") == "--api-key *** with vllm 0.11.0"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "RuntimeError: CUDA out of memory",
+        "transformers 4.57.1",
+        "vllm==0.11.0",
+        "torch2.8+cu128",
+        "NCCL_DEBUG=INFO",
+        "Segmentation fault",
+        "crashes immediately on startup",
+        "启动后卡住",
+        "2>&1 | tee log",
+    ],
+)
+@pytest.mark.parametrize("keys", ["zq7x", "zq7x zq8y", "zq7x 'zq 8y' Zq9/a+b=="])
+def test_the_words_after_several_keys_stay(keys, rest):
+    assert redact(f"vllm serve m --api-key {keys} {rest}") == f"vllm serve m --api-key *** {rest}"
+
+
+@pytest.mark.parametrize("keys", ["zq7x zqb", "zqa zqb", "zqa zqb zqc", "zq7x zqb zq8y", "zq7x\tZQB"])
+@pytest.mark.parametrize("rest", ["", " --port 8000", " \\\n  --port 8000", " > log"])
+def test_a_further_key_may_be_a_plain_word(keys, rest):
+    assert redact(f"--api-key {keys}{rest}") == f"--api-key ***{rest}"

@@ -23,15 +23,21 @@ _SHORT = 6  # a shorter secret is masked only as a whole word
 _VALUE = r"""(?:\[[^\]\n]{1,4096}\]|"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
 # In a setting's value, all between a user's name and the last @ is a password, even if it looks like a port.
 _PASSWORD_IN_VALUE = re.compile(r"((?:^|://|\s)[^\s:/@]{0,100}:)(?!//)(\S{1,2048})(?=@(?!sha256:)[\w\[])")
+# vLLM's --api-key takes several keys. They end at the latest with a word that no key looks like.
+_NO_KEY = (
+    r"-|[./~]\S*/|[A-Z][A-Z_]+=[^\s=]|\w+(?:Error|Exception|Warning)\b|\S*:(?!\S)|\d?>"
+    r"|[A-Za-z_-]*[<>=:@]{0,2}v?\d{1,3}\.\d{1,3}(?:\b|rc)"
+    r"|(?i:an?|and|as|at|but|for|from|i|if|in|is|it|of|on|or|so|the|then|to|using|we|when|which|with)\b(?![\w-])"
+)
+_KEY = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s\\|&;>`,()\x80-\U0010ffff]+)"""
+_API_KEYS = re.compile(
+    rf"(--api[-_]keys?[ =] *)(?!-)({_KEY})((?:[ \t]+(?!{_NO_KEY}){_KEY}){{1,64}})( +-|[ \t]*[\\|&;>`])?"
+)
+_WORD = re.compile(r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{2,5}|vLLM)[.!?]?")
 _PATTERNS = (
     re.compile(r"(://)[^/\s]{1,2048}(?=@)"),
     re.compile(r"(://)[^\s:/@]{0,100}:(?!\d{1,5}/)\S{1,500}(?=@(?!sha256:)[\w\[])"),
     re.compile(r"((?<![\w./:@-])[\w.-]{1,100}:)(?![:/])[^\s\"']{1,200}(?=@(?!sha256:|[A-Z]+_\d)[\w\[])"),
-    # vLLM's --api-key takes several. A version, or a short plain word, is taken for the text going on.
-    re.compile(
-        r"(--api[-_]keys?[ =] *)[^\s-]\S*"
-        r"(?: +(?!-|v?\d+\.\d|[a-z]{1,8}\b(?![\w-])(?! +--))[^\s\\|&;>]+){1,16}"
-    ),
     re.compile(
         r"(\b(?:authorization[\"']?[:=] *[\"']?(?:basic |bearer |token )?|bearer ))[\w.~+/=-]{8,}", re.I
     ),
@@ -81,9 +87,21 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
             text = text.replace(secret, MASK)
         elif secret in text:
             text = re.sub(rf"(?<![^\W_])(?<!\d\.){re.escape(secret)}(?![^\W_]|\.\d)", MASK, text)
+    text = _API_KEYS.sub(_without_keys, text)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
+
+
+def _without_keys(found: re.Match[str]) -> str:
+    """Plain words are the text going on, unless the command does so after them or a key is such a word."""
+    option, first, more, goes_on = found.groups("")
+    words = list(re.finditer(_KEY, more))
+    at_line_end = found.string[found.end() : found.end() + 1] in ("", "\r", "\n")
+    if goes_on or _WORD.fullmatch(first) or (at_line_end and len(words) == 1):
+        return f"{option}{MASK}{goes_on}"
+    last = max((word.end() for word in words if not _WORD.fullmatch(word[0])), default=0)
+    return f"{option}{MASK}{more[last:]}"
 
 
 def redact_prose(text: str) -> str:
