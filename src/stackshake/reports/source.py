@@ -8,14 +8,11 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import charset_normalizer
-
 from stackshake.errors import InputError
+from stackshake.util.encoding import encoding_of
 
 LIMIT = 1 << 30
 CHUNK = 1 << 20
-# Left to choose among all that it knows, the library misreads short Chinese reports.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030"]
 _NOT_TEXT = {
     b"\x1f\x8b": "a gzip archive; pipe it through zcat to `-`",
     b"PK\x03\x04": "a zip archive; unpack it first",
@@ -89,9 +86,7 @@ def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:
     for magic, what in _NOT_TEXT.items():
         if block.startswith(magic):
             raise InputError(f"{name} is {what}")
-    plain = block.replace(b"\x1b", b" ")  # the library would count colour codes as noise
-    guess = charset_normalizer.from_bytes(plain, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    decoder = codecs.getincrementaldecoder(guess.encoding if guess else "utf_8")("replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(block))("replace")
     size, rest = 0, ""
     while block:
         size += len(block)

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.errors import InputError
 from stackshake.matrix.environments.model import VARIABLE, EnvironmentFile, IndexOptions, Listed
+from stackshake.util.encoding import encoding_of
 from stackshake.util.files import read_limited
 from stackshake.util.redact import redact
 from stackshake.util.text import line as one_line
@@ -30,8 +31,7 @@ _FREEZE = 25
 
 def read_text(path: Path, asked_at: str = "") -> str:
     data = read_limited(path, MAX_BYTES, asked_at)
-    # PowerShell writes UTF-16. Text in any other encoding belongs in comments, where it does no harm.
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
 
 
 class Collector:
