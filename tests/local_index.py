@@ -86,9 +86,13 @@ def source_tree(name, version, requires=(), first="", build_requires=()):
 
 def make_source(name, version, requires=(), **options):
     """A source archive of `source_tree`."""
+    return archive_of(name, version, source_tree(name, version, requires, **options))
+
+
+def archive_of(name, version, files):
     stem, buffer = f"{name.replace('-', '_')}-{version}", io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for path, data in source_tree(name, version, requires, **options).items():
+        for path, data in files.items():
             member = tarfile.TarInfo(f"{stem}/{path}")
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
@@ -98,7 +102,8 @@ def make_source(name, version, requires=(), **options):
 class LocalIndex:
     """Pages are at /simple/NAME/, files at /files/FILENAME, and builds of torch at /torch/BUILD/NAME/.
 
-    A version with a suffix such as +cpu or +cu126 is listed under /torch/ alone.
+    A version with a suffix such as +cpu or +cu126 is listed under /torch/ alone. With `relays`, the others
+    are listed there too, as on PyTorch's index.
 
     The switches: set `status` to answer it to everything, or `file_status` to files alone; and call
     `cut`, `stall` or `tamper` with a file that `add` returned.
@@ -110,6 +115,7 @@ class LocalIndex:
         self.hashes = hashes
         self.html_only = html_only
         self.ranges = True
+        self.relays = False
         self.status = None
         self.file_status = None
         self.requests = []  # paths
@@ -251,7 +257,8 @@ class _Handler(BaseHTTPRequestHandler):
                 **({"upload-time": index._uploaded[file.filename]} if index.dates else {}),
             }
             for file in list(index._files.values())
-            if re.sub(r"[-_.]+", "-", file.name).lower() == name and file.version.partition("+")[2] == build
+            if re.sub(r"[-_.]+", "-", file.name).lower() == name
+            and file.version.partition("+")[2] in (build, "" if index.relays else build)
         ]
         if not entries:
             self._send(404)

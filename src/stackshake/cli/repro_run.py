@@ -76,6 +76,10 @@ class Repro:
                 hardware = runtimes[0].hardware if runtimes else detect_hardware()
             except RunnerError as error:  # the folder is still worth having
                 hardware, idle = Hardware(arch=platform.machine()), idle if dry_run else Obstacle.of(error)
+            if runtimes and runtimes[0].name == "venv":
+                self._requests = {
+                    role: replace(each, sources="skip") for role, each in self._requests.items()
+                }
             check = self._announce(hardware)
             built = rebuild(self._reading, self._requests, self.folder, self._progress)
             check = _with_locks(check, built)
@@ -85,7 +89,7 @@ class Repro:
             if not runtimes:
                 return self._finish(check, built, built.unrun(hardware, options.again, idle), as_json)
             run = Run(matrix, runtimes, options, self._progress)
-            cells = run.execute(Selection(stacks=matrix.stacks, pairs=matrix.pairs))
+            cells = built.excused(run.execute(Selection(stacks=matrix.stacks, pairs=matrix.pairs)))
             if not visit:
                 return self._finish(check, built, cells, as_json)
 

@@ -18,6 +18,7 @@ from stackshake.catalogue.components import distribution
 from stackshake.errors import Untestable
 from stackshake.locking.conflicts import Conflict, NoWheel
 from stackshake.locking.resolver import (
+    NOT_RUN,
     TORCH_FAMILY,
     Release,
     Request,
@@ -83,9 +84,12 @@ class LenientResolver:
     def _without_running(self, request: Request, error: NoWheel) -> Request:
         """Another way past a source whose metadata cannot be built on the host."""
         name, release = error.package, f"{error.package}=={error.version}"
-        if error.version and release not in request.metadata and _NEEDS_STACK.search(error.log):
-            needs = declared_requirements(self._wheels.fetch(self.source_release(release)))
-            return replace(request, metadata={**request.metadata, release: needs})
+        declared, unread = self._resolver.declared, NOT_RUN in error.log or _NEEDS_STACK.search(error.log)
+        if error.version and release not in declared and unread:
+            declared[release] = declared_requirements(self._wheels.fetch(self.source_release(release)))
+            return request
+        if NOT_RUN in error.log:
+            raise Untestable(f"{name} cannot tell its dependencies without being run; name a wheel of it")
         if not error.version and _NEEDS_STACK.search(error.log):
             raise Untestable(
                 f"{name} cannot tell its dependencies without torch or a toolkit; name a wheel of it"

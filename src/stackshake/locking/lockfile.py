@@ -32,6 +32,8 @@ _FACT_FORMS = {
     "as_of": r"[\w:-]+",
     "resolver": r"[\w. ]+",
     "torch_build": r"cpu|cu\d+",
+    "from_torch_index": r"[a-z0-9][a-z0-9 -]*",
+    "left_out": r"[a-z0-9][a-z0-9 -]*",
     "cann": r"[\w.]+",
     "substitute": "true",
     "bare": r"[0-9a-f]+",
@@ -69,7 +71,7 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class Pin:
-    """One file of one package. Where it came from is not kept: any index that has it will do."""
+    """One file of one package. It names no index: any that has the file will do."""
 
     name: str
     version: str
@@ -111,6 +113,9 @@ class Lock:
     as_of: str  # a time, or "undated"
     resolver: str
     torch_build: str | None = None  # torch comes from this folder of the torch index
+    # The packages that come from there. Empty in an earlier release's lock, which does not tell.
+    from_torch_index: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # packages with no wheel, under `sources: skip`
     cann: str | None = None
     substitute: bool = False  # a CUDA build of torch stands in for +cpu
     notes: tuple[str, ...] = ()
@@ -136,6 +141,8 @@ class Lock:
             "as_of": self.as_of,
             "resolver": self.resolver,
             "torch_build": self.torch_build,
+            "from_torch_index": " ".join(self.from_torch_index),
+            "left_out": " ".join(self.left_out),
             "cann": self.cann,
             "substitute": self.substitute and "true",
         }
@@ -199,6 +206,8 @@ def read_lock(path: Path) -> Lock:
         as_of=facts["as_of"],
         resolver=facts.get("resolver", ""),
         torch_build=facts.get("torch_build"),
+        from_torch_index=tuple(facts.get("from_torch_index", "").split()),
+        left_out=tuple(facts.get("left_out", "").split()),
         cann=facts.get("cann"),
         substitute="substitute" in facts,
         notes=tuple(notes),

@@ -9,7 +9,7 @@ from stackshake.matrix.values import package_name
 
 def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
     """The distributions that were replaced or left out on purpose."""
-    names = set(recipes.withdrawn())
+    names = {*recipes.withdrawn(), *lock.left_out}
     for key in stack.versions.keys() & COMPONENTS.keys():
         if COMPONENTS[key].replaceable:
             names.update(COMPONENTS[key].wheels_among(lock.packages))

@@ -1,5 +1,6 @@
 """Asking uv: what a request resolves to on a target, and where the files are."""
 
+import html
 import json
 import os
 import re
@@ -7,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import venv
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -40,6 +42,14 @@ CACHE_ENTRIES = (
 )
 _CACHE_LIMIT = GB
 _OUTPUT = "pylock.toml"
+# What an earlier release may have taken from PyTorch's index besides TORCH_FAMILY, as uv sends them there.
+_ONCE_FROM_TORCH_INDEX = re.compile(r"torch(?!-npu).*|(pytorch-)?triton|xformers|fbgemm-gpu.*")
+NOT_RUN = "stackshake runs no build code on the host"
+# A .pth file's line runs before anything that Python is given. uv's question about the interpreter may pass.
+_REFUSAL = (
+    "import os, sys; (sys.flags.isolated and 'get_interpreter_info' in ' '.join(sys.orig_argv))"
+    f" or (os.write(2, b'{NOT_RUN}'), os._exit(1))\n"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +73,7 @@ class Request:
         default_factory=dict
     )  # of the files to take, if there are such
     prereleases: bool = False
+    only_torch_index: bool = False  # every requirement is sought in the folder of `torch_build` alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +111,14 @@ def trim_resolver_cache() -> None:
         subprocess.run(command, env={"UV_LOCK_TIMEOUT": "2"}, stdin=subprocess.DEVNULL, capture_output=True)
 
 
+def _python_that_cannot_build(folder: Path) -> str:
+    """An environment whose Python exits when uv starts it for a source's build hooks."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/python*/site-packages")
+    (site / "refusal.pth").write_text(_REFUSAL)
+    return str(folder / "bin/python")
+
+
 def _packages(output: Path) -> list[dict[str, Any]]:
     """The packages of uv's answer, with a URL for each file."""
     packages = list(tomllib.loads(output.read_text(encoding="utf-8")).get("packages", []))
@@ -117,6 +136,9 @@ class Resolver:
     indexes: Indexes
     target: Target
     on_status: Callable[[str], object] = field(default=id, compare=False)  # told what uv is busy with
+    runs_sources: bool = True  # if not, a source whose metadata takes a build raises NoWheel
+    # Dependencies that were read from a source's archive, by name==version. They hold for every request.
+    declared: dict[str, tuple[str, ...]] = field(default_factory=dict, compare=False, repr=False)
     _answers: dict[str, list[dict[str, Any]]] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
@@ -132,9 +154,28 @@ class Resolver:
         key = repr(request if request.cutoff else replace(request, exempt=frozenset(), later={}))
         if key not in self._answers:
             self._answers[key] = self._compile(request)
-        return {
+        found = {
             package["name"]: min(self._files(package, request), key=rank) for package in self._answers[key]
         }
+        # The usual index may have another file of the same name.
+        return found | {name: each for name, each in self._torch_builds(request).items() if name in found}
+
+    def _torch_builds(self, request: Request) -> dict[str, Release]:
+        """The request's torch, torchvision and torchaudio. Nothing else is taken from PyTorch's index.
+
+        It also holds copies of triton and others, with the usual names and other hashes.
+        """
+        if not request.torch_build or request.only_torch_index:
+            return {}
+        named = {package_name(each): each for each in (*request.requirements, *request.overrides)}
+        return self.resolve(
+            Request(
+                requirements=tuple(named[name] for name in TORCH_FAMILY if name in named),
+                dependencies=False,
+                torch_build=request.torch_build,
+                only_torch_index=True,
+            )
+        )
 
     def identify(self, url: str) -> tuple[str, str]:
         """The name and version of the source at a URL. Its build code may run."""
@@ -156,12 +197,33 @@ class Resolver:
             with suppress(Conflict):
                 Resolver(alone, self.target).release("torch==0")
 
-    def locate(self, pins: Iterable[Pin], torch_build: str | None = None) -> dict[str, str]:
-        """The URL of each pin's file, by its name."""
+    def locate(
+        self, pins: Iterable[Pin], torch_build: str | None = None, from_torch_index: Collection[str] = ()
+    ) -> dict[str, str]:
+        """The URL of each pin's file, by its name. The other arguments are those of the pins' lock."""
+
+        def is_torchs(pin: Pin) -> bool:
+            if from_torch_index or pin.name in TORCH_FAMILY:
+                return pin.name in (from_torch_index or TORCH_FAMILY)
+            return bool(_ONCE_FROM_TORCH_INDEX.fullmatch(pin.name)) and not self._has_file(pin)
+
         pins = list(pins)
+        torchs = [pin for pin in pins if torch_build and is_torchs(pin)]
+        files = self._locate(torchs, torch_build) | self._locate([pin for pin in pins if pin not in torchs])
+        return {filename: file.url for filename, file in files.items()}
+
+    def _has_file(self, pin: Pin) -> bool:
+        try:
+            return self._locate([pin])[pin.filename].pin.sha256 in ("", pin.sha256)
+        except RunnerError:
+            return False
+
+    def _locate(self, pins: list[Pin], torch_build: str | None = None) -> dict[str, Release]:
+        if not pins:
+            return {}
         first = list({pin.name: pin for pin in pins}.values())
         if others := [pin for pin in pins if pin not in first]:  # uv takes one release of a name at a time
-            return self.locate(first, torch_build) | self.locate(others, torch_build)
+            return self._locate(first, torch_build) | self._locate(others, torch_build)
         wanted = tuple(f"{pin.name}=={pin.version}" for pin in pins)
         request = Request(
             requirements=wanted,
@@ -169,6 +231,7 @@ class Resolver:
             sources=frozenset(pin.name for pin in pins if pin.is_source),
             metadata={f"{pin.name}=={pin.version}": () for pin in pins if pin.is_source},
             torch_build=torch_build,
+            only_torch_index=bool(torch_build),
         )
         try:
             packages = self._compile(request)
@@ -176,10 +239,10 @@ class Resolver:
             raise RunnerError(f"the index lacks a locked file: {conflict}") from None
         finally:
             trim_resolver_cache()
-        urls = {file.pin.filename: file.url for package in packages for file in self._files(package, request)}
-        if missing := [pin.filename for pin in pins if pin.filename not in urls]:
+        files = {file.pin.filename: file for package in packages for file in self._files(package, request)}
+        if missing := [pin.filename for pin in pins if pin.filename not in files]:
             raise RunnerError(f"the index lacks a locked file: {missing[0]}")
-        return urls
+        return files
 
     def _rank(self, pin: Pin) -> tuple[int, int, str]:
         if pin.is_source:
@@ -235,20 +298,29 @@ class Resolver:
             ended.set()
             thread.join()
 
-    def _compile(self, request: Request) -> list[dict[str, Any]]:
-        links: tuple[str, ...] = ()
+    def _torch_pages(self, request: Request, builds: Mapping[str, Release], scratch: Path) -> tuple[str, ...]:
+        """Flat pages that offer torch's builds. As an index, its old numpy and the like would win."""
         if request.torch_build and self.indexes.torch:
-            # Flat pages, not an index: it also holds old copies of numpy and the like, which must not win.
-            named = set(map(package_name, (*request.requirements, *request.overrides)))
             folder = f"{self.indexes.torch.rstrip('/')}/{request.torch_build}"
-            links = tuple(f"{folder}/{name}/" for name in TORCH_FAMILY if name in named)
-            request = replace(request, exempt=request.exempt | set(TORCH_FAMILY))
+            return tuple(f"{folder}/{name}/" for name in builds or map(package_name, request.requirements))
+        if not builds:
+            return ()
+        page = scratch / "torch.html"
+        page.write_text("".join(f'<a href="{html.escape(each.url)}"></a>\n' for each in builds.values()))
+        return (page.as_uri(),)
+
+    def _compile(self, request: Request) -> list[dict[str, Any]]:
+        builds = self._torch_builds(request)
+        request = replace(request, exempt=request.exempt | set(builds))
+        indexes = self.indexes
+        if request.only_torch_index:
+            indexes = replace(indexes, find_links=(), extra=())
         with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch, self._reporting(request):
             try:
                 done = subprocess.run(
                     self._command(request, Path(scratch)),
                     cwd=scratch,
-                    env=self.indexes.uv_environment(links),
+                    env=indexes.uv_environment(self._torch_pages(request, builds, Path(scratch))),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     encoding="utf-8",
@@ -279,14 +351,18 @@ class Resolver:
         config = [
             f'[[dependency-metadata]]\nname = "{name}"\nrequires-dist = {json.dumps(needs)}\n'
             + f'version = "{version}"' * bool(version)
-            for release, needs in request.metadata.items()
+            for release, needs in {**self.declared, **request.metadata}.items()
             for name, _, version in [release.partition("==")]
         ]
         glibc = int(self.target.glibc.partition(".")[2])
         known_to_uv = max(minor for minor in (17, 28, *range(31, 41)) if minor <= max(glibc, 17))
         command = [uv_program(), "pip", "compile", file("requirements.in", request.requirements)]
         command += ["--config-file", file("uv.toml", config), "--format", "pylock.toml", "--no-header"]
-        command += ["--quiet", "--color", "never", "--no-python-downloads", "--python", sys.executable]
+        command += ["--quiet", "--color", "never", "--no-python-downloads"]
+        if self.runs_sources:
+            command += ["--python", sys.executable]
+        else:
+            command += ["--no-build-isolation", "--python", _python_that_cannot_build(scratch / "python")]
         command += ["--cache-dir", str(cache_folder("resolver"))]
         # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
         command += ["--python-version", f"{self.target.python}.99"]
@@ -315,12 +391,12 @@ class Resolver:
             own = {name: time.strftime(TIME_FORMAT) for name, time in request.later.items()}
             own |= dict.fromkeys(request.exempt, "false")
             command += [f"--exclude-newer-package={name}={until}" for name, until in sorted(own.items())]
-        if request.torch_build and not self.indexes.torch:
-            command += ["--torch-backend", request.torch_build]
+        if request.torch_build and request.only_torch_index:
+            command += ["--no-index"] if self.indexes.torch else ["--torch-backend", request.torch_build]
+        elif self.indexes.no_index:
+            command.append("--no-index")
         if request.prereleases:
             command.append("--prerelease=allow")
         if not request.dependencies:
             command.append("--no-deps")
-        if self.indexes.no_index:
-            command.append("--no-index")
         return command

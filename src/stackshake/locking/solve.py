@@ -126,8 +126,11 @@ class _Solution:
                     raise
                 substitute = True
                 self._notes.append("a CUDA build of torch stands in for +cpu; it is never used on an NPU")
-        request, releases = self._lenient.with_build_tools(request, releases)
+        if self._stack.sources != "skip":
+            request, releases = self._lenient.with_build_tools(request, releases)
         releases = self._nearest_to_bare(request, releases)
+        left_out = self._left_out(releases)
+        releases = {name: each for name, each in releases.items() if name not in left_out}
         if "nccl" in self._versions:
             releases = self._with_nccl(releases)
         self._notes += map(toolkit_note, needing_toolkit(each.pin for each in releases.values()))
@@ -138,10 +141,21 @@ class _Solution:
             as_of=request.cutoff.strftime(TIME_FORMAT) if request.cutoff else "undated",
             resolver=f"uv {uv_version()}",
             torch_build=request.torch_build,
+            from_torch_index=tuple(name for name in TORCH_FAMILY if request.torch_build and name in releases),
+            left_out=left_out,
             cann=self._versions.get("cann"),
             substitute=substitute,
             notes=tuple(dict.fromkeys(self._notes)),
         )
+
+    def _left_out(self, releases: Mapping[str, Release]) -> tuple[str, ...]:
+        """The packages that `sources: skip` does without. There is no stack without its vLLM."""
+        pins = [releases[name].pin for name in sorted(releases.keys() - always_wheels())]
+        pins = [pin for pin in pins if pin.is_source and self._stack.sources == "skip"]
+        if pins:
+            listed = ", ".join(f"{pin.name} {pin.version}" for pin in pins)
+            self._notes.append(f"left out, as they have no wheel and no container builds them: {listed}")
+        return tuple(pin.name for pin in pins)
 
     def _request(self) -> Request:
         stack, versions = self._stack, self._versions

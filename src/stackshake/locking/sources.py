@@ -5,7 +5,7 @@ import re
 import sys
 import tarfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from stackshake.errors import Untestable
 from stackshake.locking.lockfile import Lock, Pin
+from stackshake.matrix.model import Stack
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -43,6 +44,12 @@ def check_needs_no_toolkit(lock: Lock, remedy: str) -> None:
         raise Untestable(f"{toolkit_note(pin)}; {remedy}, or name a prebuilt wheel in a `requirements` file")
 
 
+def check_builds_outside_containers(stack: Stack, lock: Lock) -> None:
+    """Stop an install on the host that would run a source which the stack keeps to containers."""
+    if stack.sources and (names := [pin.name for pin in lock.pins if pin.is_source]):
+        raise Untestable(f"{', '.join(names)} must be built from source in a container, which takes Docker")
+
+
 def build_requirements(archive: Path) -> list[str]:
     """What its pyproject.toml builds with. Versions are left out, as the stack's own torch is used."""
     try:
@@ -57,8 +64,19 @@ def build_requirements(archive: Path) -> list[str]:
 def declared_requirements(archive: Path) -> tuple[str, ...]:
     """Its dependencies as they were when the archive was made."""
     listed = email.message_from_string(_member(archive, "PKG-INFO")).get_all("Requires-Dist")
-    older = _member(archive, r"(src/)?[^/]+\.egg-info/requires\.txt").partition("\n[")[0].splitlines()
-    return tuple(map(str, _parsed(listed or older)))
+    older = _member(archive, r"([^/]+/)?[^/]+\.egg-info/requires\.txt")
+    return tuple(map(str, _parsed(listed or _egg_requirements(older))))
+
+
+def _egg_requirements(text: str) -> Iterator[str]:
+    """The lines of setuptools' requires.txt, whose sections are named [extra:marker]."""
+    conditions: list[str] = []
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+            conditions = [f"extra == '{extra}'"] * bool(extra) + [f"({marker})"] * bool(marker)
+        else:
+            yield f"{line}; {' and '.join(conditions)}" if conditions else line
 
 
 def _parsed(lines: Iterable[str]) -> list[Requirement]:

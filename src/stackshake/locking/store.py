@@ -29,7 +29,8 @@ def request_hash(stack: Stack, target: Target) -> str:
     asked = (stack.accelerator, versions, sorted(stack.packages), stack.force, stack.as_of, stack.wheels_only)
     file = [stack.requirements.digest] if stack.requirements else []
     sources = [stack.from_source] if stack.from_source else []
-    return digest(asked, target.python, target.arch, target.glibc, *file, *sources)[:16]
+    sources_policy = [stack.sources] if stack.sources else []
+    return digest(asked, target.python, target.arch, target.glibc, *file, *sources, *sources_policy)[:16]
 
 
 class LockStore:
@@ -38,6 +39,7 @@ class LockStore:
     def __init__(self, folder: Path) -> None:
         """`folder` is that of the matrix file."""
         self._folders = [folder / "locks"]
+        self.declared: dict[str, tuple[str, ...]] = {}  # see Resolver
         if folder == resources.ROOT and folder.name == "bundled":
             # An installed package is not written to: its new locks go to the cache, and are looked for first.
             self._folders.insert(0, cache_folder("locks"))
@@ -100,7 +102,9 @@ class LockStore:
         from stackshake.locking.wheel_cache import WheelCache
 
         indexes = user_indexes().with_file(stack.requirements)
-        wheels, resolver = WheelCache(indexes, progress), Resolver(indexes, target, task.update)
+        wheels = WheelCache(indexes, progress)
+        declared = self.declared if stack.sources else {}
+        resolver = Resolver(indexes, target, task.update, runs_sources=not stack.sources, declared=declared)
 
         def below(bare: Stack) -> BareStack | None:
             asked = request_hash(bare, target)
@@ -127,7 +131,7 @@ class LockStore:
         ):
             with suppress(InputError, OSError):
                 lock = read_lock(path)
-                if on_npu and lock.substitute:
+                if (on_npu and lock.substitute) or (lock.torch_build and not lock.from_torch_index):
                     continue
                 if lock.inputs == inputs:
                     return BareStack(inputs=inputs, pins=lock.pins)

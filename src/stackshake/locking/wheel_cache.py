@@ -16,12 +16,12 @@ import requests
 from filelock import FileLock, Timeout
 from requests.auth import HTTPBasicAuth
 
-from stackshake.errors import RunnerError, Unbuildable
+from stackshake.errors import InputError, RunnerError, Unbuildable
 from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
-from stackshake.matrix.environments.model import EnvironmentFile, IndexOptions
+from stackshake.matrix.environments.model import EnvironmentFile, IndexOptions, file_hash
 from stackshake.settings import GB, cache_folder, size_setting
 from stackshake.util import owners
 from stackshake.util.files import link_or_copy
@@ -70,11 +70,9 @@ class WheelCache:
         """Remove those of these files that no longer have their hash, and return their names."""
         dropped = []
         for pin in pins:
-            path, sha256 = self._folder / pin.sha256, hashlib.sha256()
-            with suppress(FileNotFoundError), path.open("rb") as file:
-                while chunk := file.read(_CHUNK):
-                    sha256.update(chunk)
-                if sha256.hexdigest() != pin.sha256:
+            path = self._folder / pin.sha256
+            with suppress(InputError, FileNotFoundError):  # it is not there
+                if file_hash(path) != pin.sha256:
                     path.unlink()
                     dropped.append(pin.filename)
         return dropped
@@ -146,7 +144,8 @@ class WheelCache:
                 if pin.origin
             }
             if on_index := [pin for pin in wanted if not pin.origin]:
-                urls |= Resolver(self._indexes, lock.target).locate(on_index, lock.torch_build)
+                resolver = Resolver(self._indexes, lock.target)
+                urls |= resolver.locate(on_index, lock.torch_build, lock.from_torch_index)
 
             def advance(size: int) -> None:
                 if failed.is_set():

@@ -30,6 +30,7 @@ class Stack:
     template: Path | None = None
     wheels_only: bool = False  # no source package is built, not even to read its metadata
     from_source: tuple[str, ...] = ()  # the exceptions to wheels_only
+    sources: str | None = None  # "container" or "skip": no build code of a source runs on the host
     role: StackRole = "both"
     requirements: EnvironmentFile | None = None
     extras: tuple[str, ...] = ()  # of a project under `requirements`
@@ -93,6 +94,7 @@ class Stack:
             "template": self.template and self.template.name,
             "wheels_only": self.wheels_only,
             "from_source": list(self.from_source),
+            "sources": self.sources,
             "role": self.role != "both" and self.role,
             "requirements": self.requirements and self.requirements.name,
             "extras": list(self.extras),

@@ -9,6 +9,7 @@ from stackshake.catalogue.probes import TOPOLOGIES, StackRole
 from stackshake.frameworks import probe_names
 from stackshake.matrix.load import FORMAT
 from stackshake.matrix.stacks import axis_keys, stack_keys
+from stackshake.matrix.values import SOURCES
 
 Schema = dict[str, Any]
 
@@ -32,6 +33,7 @@ _DESCRIPTIONS = {
     "force": "Let the stack's versions override the pins of its packages.",
     "wheels_only": "Build no source package.",
     "from_source": "The exceptions to wheels_only: packages that are built from their source.",
+    "sources": "Run no source package on the host: build them in a container, or skip them.",
     "env": "Variables for the stack's processes.",
     "template": "A Jinja file that extends the usual Dockerfile.",
 }
@@ -70,6 +72,7 @@ def _stack_key(key: str) -> Schema:
         "chip": _usually(chip for each in ACCELERATORS.values() for chip in each.chips),
         "force": _FLAG,
         "wheels_only": _FLAG,
+        "sources": {"enum": list(SOURCES)},
         "from_source": _list({"type": "string"}),
         "packages": _list({"type": "string"}),
         "env": {

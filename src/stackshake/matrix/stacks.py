@@ -41,9 +41,20 @@ _SINGLES: dict[str, Callable[[str], object]] = {
     "role": values.role,
     "force": values.flag,
     "wheels_only": values.flag,
+    "sources": values.sources,
     "context": values.relative_path,
 }
-_NOT_FOR_IMAGES = ("base", "as_of", "force", "packages", "template", "wheels_only", "requirements", "extras")
+_NOT_FOR_IMAGES = (
+    "base",
+    "as_of",
+    "force",
+    "packages",
+    "template",
+    "wheels_only",
+    "sources",
+    "requirements",
+    "extras",
+)
 # The keys of a stack that has no lock, each with what becomes of such a stack.
 _AS_IT_IS = {
     "image": "an image is probed",
@@ -301,6 +312,7 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
         shown += ("requirements", "dockerfile", "interpreter")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
         words += [*stack.extras] + [stack.role] * (stack.role != "both")
+        words += [f"sources-{stack.sources}"] * bool(stack.sources)
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
             words.append(

@@ -19,6 +19,7 @@ from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import StackRole
 from stackshake.util.text import did_you_mean
 
+SOURCES = ("container", "skip")
 OLDEST_PYTHON = 9
 _ARCHES = {
     "x86_64": "x86_64",
@@ -62,6 +63,10 @@ def chip(text: str) -> str:
 
 def role(text: str) -> str:
     return choice(text, {each: each for each in get_args(StackRole)})
+
+
+def sources(text: str) -> str:
+    return choice(text, {each: each for each in SOURCES})
 
 
 def flag(text: str) -> bool:

@@ -96,6 +96,7 @@ class _NearestLock:
     def _account_for(self, lock: Lock) -> None:
         """Whatever became of a stated version on the way, a note says so."""
         self._notes += lock.notes
+        self._missing += sorted(set(lock.left_out) - set(map(values.package_name, self._missing)))
         self._notes += unexplained(self._request, lock, [*self._request.notes, *self._notes])
         # A dependency may have brought back what was left out.
         self._missing = [each for each in self._missing if values.package_name(each) not in lock.packages]
@@ -124,6 +125,7 @@ class _NearestLock:
             as_of=self._as_of,
             wheels_only=wheels_only,
             from_source=tuple(sorted(self._sources)) if wheels_only else (),
+            sources=self._request.sources,
         )
 
     def _index(self, python: str | None = None) -> IndexLookup:
@@ -227,8 +229,10 @@ class _NearestLock:
         if not known and not {"vllm", "vllm_ascend"} & set(self._versions):
             return
         with tempfile.TemporaryDirectory(prefix="stackshake-") as folder, suppress(Unbuildable, Untestable):
-            request = replace(self._request, packages=known, build_by_hand=False)
-            alone = _NearestLock(f"{self._name}-frameworks", request, LockStore(Path(folder)), self._progress)
+            request = replace(self._request, packages=known, build_by_hand=False, sources="container")
+            locks = LockStore(Path(folder))
+            locks.declared = self._locks.declared
+            alone = _NearestLock(f"{self._name}-frameworks", request, locks, self._progress)
             alone._versions, alone._as_of = dict(self._versions), self._as_of
             lock = alone._lock()
             if alone._force:  # more pins cannot end that conflict
@@ -247,12 +251,16 @@ class _NearestLock:
         self._note_sources(found)
 
     def _note_sources(self, found: Mapping[str, Release]) -> None:
-        """One that needs a CUDA toolkit is left out, as it would keep the whole stack from being built."""
+        """One that cannot be built here is left out, as it would keep the whole stack from being built."""
         pins = [each.pin for each in found.values()]
         for pin in needing_toolkit(pins):
             self._missing.append(f"{pin.name}=={self._packages.pop(pin.name)}")
             self._notes.append(f"{self._missing[-1]} is left out: {toolkit_note(pin)}")
-        self._sources |= {pin.name for pin in pins if pin.is_source and pin.name in self._packages}
+        sources = sorted(pin.name for pin in pins if pin.is_source and pin.name in self._packages)
+        self._sources |= set(sources)
+        if self._request.sources == "skip":
+            gone = [f"{name}=={self._packages.pop(name)}" for name in sources]
+            self._leave_out(gone, "they have no wheel and no container builds them")
 
     def _leave_out(self, requirements: list[str], why: str) -> None:
         if requirements:

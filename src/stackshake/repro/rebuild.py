@@ -1,5 +1,6 @@
 """The environments of one report: the one that failed and, if it names one, the one that worked."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from stackshake.results.model import Cell, Hardware, Side
 from stackshake.util.progress import Progress
 
 STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worked-server")
+_NOT_INSTALLED = re.compile(r"No module named '\w+'|No package metadata was found|which is not installed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,31 @@ class Rebuild:
     def matrix(self, folder: Path) -> Matrix:
         pairs = [_pair(sides) for sides in (self.reported, self.worked) if "server" in sides]
         return Matrix(folder=folder, stacks=tuple(side.stack for side in self.sides), pairs=tuple(pairs))
+
+    def excused(self, cells: Sequence[Cell]) -> list[Cell]:
+        """The cells, with no failure counted that a package left out for want of a container may explain."""
+        skipped = {side.stack.id: side.lock.left_out for side in self.sides if side.lock}
+
+        def judged(cell: Cell) -> Cell:
+            names = dict.fromkeys(name for side in cell.id.split("+") for name in skipped.get(side, ()))
+            failed = [probe for probe in cell.probes if probe.status == "fail"]
+            lacking = [each for each in failed if _NOT_INSTALLED.search(f"{each.detail}\n{each.log}")]
+            if not names or not lacking:
+                return cell
+            why = (
+                f"{', '.join(names)} can be built only in a container, and {lacking[0].name} misses a package"
+            )
+            probes = tuple(
+                replace(each, status="untested", failure=None, detail=f"{why}: {each.detail}")
+                if each in lacking
+                else each
+                for each in cell.probes
+            )
+            if other := next((each for each in failed if each not in lacking), None):
+                return replace(cell, probes=probes, detail=f"{other.name}: {other.detail}")
+            return replace(cell, probes=probes, verdict="untested", detail=why)
+
+        return list(map(judged, cells))
 
     def unrun(self, hardware: Hardware, again: Sequence[str], why: Obstacle) -> list[Cell]:
         """The cells as they stand when nothing is probed. Their versions are the lock's."""
@@ -92,6 +119,7 @@ def rebuild(
     if reading.worked:
         try:
             good = requests_from_report(reading, worked=True)
+            good = {role: replace(each, sources=failing[role].sources) for role, each in good.items()}
         except InputError:
             good = dict(failing)
         if all(without_notes(good[role]) == without_notes(failing[role]) for role in good):

@@ -41,6 +41,7 @@ class StackRequest:
     loose: tuple[str, ...] = ()  # requirements that give a range, an extra or no version
     stated: Mapping[str, str] = field(default_factory=dict)  # every version as the report has it, by name
     build_by_hand: bool = False  # the caller, not the report, chose torch's build
+    sources: str = "container"  # as in a stack: "skip" where no container can build them
 
     @property
     def extras(self) -> dict[str, str]:

@@ -19,7 +19,7 @@ from packaging.utils import parse_wheel_filename
 from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target, requirements
-from stackshake.locking.sources import check_needs_no_toolkit
+from stackshake.locking.sources import check_builds_outside_containers, check_needs_no_toolkit
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
@@ -40,6 +40,8 @@ _BUILD_VARIABLES = ("CUDA_HOME", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
 class VenvStore:
     """The virtual environments in the cache folder."""
+
+    builds_on_host = True
 
     def __init__(self, arch: str, progress: Progress) -> None:
         self.arch = arch
@@ -62,6 +64,7 @@ class VenvStore:
         for pin in lock.pins:
             if not pin.is_source and not any(tag in here for tag in parse_wheel_filename(pin.filename)[3]):
                 raise Untestable(f"{pin.filename} needs a newer glibc than this machine's {glibc}")
+        check_builds_outside_containers(stack, lock)
         if not _has_toolkit():
             check_needs_no_toolkit(lock, "put nvcc on the PATH or set CUDA_HOME")
         name = digest(lock.hash, lock.target.python, glibc)[:16]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from local_index import LocalIndex, make_source
+from local_index import LocalIndex, archive_of, make_source
 from small_stacks import MISSING_SYMBOL, add_real_torch, add_torch
 from stackshake.catalogue.components import version_string
 from stackshake.matrix.load import load_matrix
@@ -163,10 +163,8 @@ def test_an_extra_pin_does_not_cost_a_framework_its_sources(repro, index, tmp_pa
     index.add("einops", "0.8.0")
     index.add("uses-source", "1.0", requires=["strangers"])
     ran = tmp_path / "ran"
-    for name, version in (("storage", "1.0"), ("storage", "2.0"), ("deepspeed", "0.16.4")):
-        index.add_file(make_source(name, version))
-    for name, version in (("strangers", "1.0"), ("flash-attn", "2.8.3")):
-        index.add_file(make_source(name, version, first=f"open({str(ran)!r}, 'w')"))
+    for release in ("storage 1.0", "storage 2.0", "deepspeed 0.16.4", "strangers 1.0", "flash-attn 2.8.3"):
+        index.add_file(make_source(*release.split(), first=f"open({str(ran)!r}, 'w')"))
     pins = ["torch==2.8.0", "ms-swift==3.12.6", "deepspeed==0.16.4", "einops==0.8.0", "storage==1.0"]
     lost = ["flash-attn==2.8.3", "strangers==1.0", "uses-source==1.0"]
     error = f"ImportError: /venv/site-packages/flash_attn_2_cuda.so: {MISSING_SYMBOL}"
@@ -179,6 +177,60 @@ def test_an_extra_pin_does_not_cost_a_framework_its_sources(repro, index, tmp_pa
     assert not ran.exists()
     assert (result["outcome"], "flash-attn" in result["reason"]) == ("not-covered", True)
     assert load_matrix(tmp_path / "out/matrix.yaml").stacks[0].from_source == ("deepspeed", "storage")
+
+
+def add_setup_py(index, name, version, mark, requires=""):
+    """A source as setuptools made them before PKG-INFO listed dependencies. Running it leaves `mark`."""
+    files = {
+        "setup.py": f"open({str(mark)!r}, 'w')\n",
+        "PKG-INFO": f"Metadata-Version: 1.1\nName: {name}\nVersion: {version}\n",
+        f"{name}.egg-info/requires.txt": requires,
+    }
+    index.add_file(archive_of(name, version, {path: text.encode() for path, text in files.items()}))
+
+
+@pytest.fixture
+def mark(index, tmp_path):
+    """What the sources below ms-swift leave if they are run. A stand-in for setuptools would run them."""
+    runs = "class __legacy__:\n get_requires_for_build_wheel = lambda *_, **__: exec(open('setup.py').read())"
+    index.add("setuptools", "80.0", files={"setuptools/__init__.py": "", "setuptools/build_meta.py": runs})
+    for name in ("wheel", "packaging", "einops", "linux-only", "storage"):
+        index.add(name, "1.0")
+    index.add("ms-swift", "3.12.6", ["storage"], files={"swift/__init__.py": "import storage"})
+    needs = "checksum\n\n[:sys_platform == 'linux']\nlinux-only\n\n[docs]\nnowhere\n"
+    add_setup_py(index, "storage", "2.0", tmp_path / "ran", needs)
+    add_setup_py(index, "checksum", "1.7", tmp_path / "ran")
+    add_setup_py(index, "deepspeed", "0.16.4", tmp_path / "ran")
+    return tmp_path / "ran"
+
+
+def test_no_setup_py_runs_on_the_host_while_locking(repro, cli, env, mark, tmp_path):
+    result, _ = repro("torch==2.8.0\nms-swift==3.12.6", "--dry-run")
+    wanted = {"ms-swift": "3.12.6", "storage": "2.0", "checksum": "1.7", "linux-only": "1.0"}
+    assert result["cells"][0]["sides"]["stack"]["packages"].items() >= wanted.items()
+    assert cli("lock", "-f", "out/matrix.yaml", "--upgrade", env=env).returncode == 0
+    assert not mark.exists()
+    matrix = tmp_path / "out/matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("sources: container", ""))
+    cli("lock", "-f", "out/matrix.yaml", env=env)
+    assert mark.exists()
+
+
+def test_without_containers_sources_are_left_out_and_blame_nothing(repro, cli, env, mark, tmp_path):
+    report = (
+        f"{HERE} torch=2.8.0 ms_swift=3.12.6 deepspeed=0.16.4\neinops==1.0\nImportError: {MISSING_SYMBOL}"
+    )
+    result, _ = repro(report, code=1)  # this torch has no store
+    (cell,) = result["cells"]
+    assert cell["sides"]["stack"]["packages"].keys() >= {"ms-swift", "einops"}
+    assert result["missing_packages"] == ["checksum", "deepspeed==0.16.4", "storage"]
+    assert "no container builds them: checksum 1.7, storage 2.0" in " ".join(result["notes"])
+    assert {probe["name"]: probe["status"] for probe in cell["probes"]}["imports"] == "untested"
+    assert cell["detail"].startswith("store: ")
+    repro(report, "--dry-run")
+    done = cli("matrix", "-f", "out/matrix.yaml", "--runtime=venv", "--json", env=env)
+    assert "from source in a container" in json.loads(done.stdout)["cells"][0]["detail"]
+    assert not mark.exists()
 
 
 def test_a_framework_dates_a_stack_that_has_no_vllm(repro, index):

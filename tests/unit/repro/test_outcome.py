@@ -1,8 +1,12 @@
 import pytest
 
 from stackshake.catalogue import signatures
+from stackshake.locking.lockfile import Lock, Target
+from stackshake.matrix.model import Stack
 from stackshake.reports.model import NamedFailure, Reading, Version
+from stackshake.repro.nearest_lock import LockedRequest
 from stackshake.repro.outcome import ReproCheck
+from stackshake.repro.rebuild import Rebuild
 from stackshake.results.model import Cell, Hardware, ProbeResult
 
 LAPTOP = Hardware(arch="x86_64")
@@ -97,3 +101,20 @@ def test_only_the_reported_failure_is_reproduced():
     assert outcome("abi-mismatch", "fail", probes=probes) == "reproduced"
     assert outcome("collective-timeout", "fail", probes=probes) == "different-failure"
     assert outcome(None, "fail", probes=probes) is None
+
+
+@pytest.mark.parametrize(("left_out", "verdict"), [((), "fail"), (("oss2",), "untested")])
+def test_a_source_that_no_container_built_is_no_failure_of_the_stack(left_out, verdict):
+    lock = Lock(
+        inputs="",
+        target=Target(python="3.11", arch="x86_64"),
+        pins=(),
+        as_of="",
+        resolver="",
+        left_out=left_out,
+    )
+    side = LockedRequest(stack=Stack(id="reported", accelerator="cuda", versions={}), lock=lock)
+    probe = ProbeResult(name="imports", status="fail", detail="ms-swift imports oss2, which is not installed")
+    cell = Cell(kind="stack", id="reported", verdict="fail", probes=(probe,))
+    (cell,) = Rebuild(reported={"stack": side}, worked={}, notes=()).excused([cell])
+    assert cell.verdict == cell.probes[0].status == verdict
