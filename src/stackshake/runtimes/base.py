@@ -106,6 +106,7 @@ class Runtime:
         self.identity: str = getattr(launcher, "identity", "")  # what else a result's reuse depends on
         self.parallel: int | None = getattr(launcher, "parallel", None)  # cells at a time, on other machines
         self.interpreters = interpreters
+        self.builds_on_host: bool = getattr(store, "builds_on_host", False)  # and not in a container
         self.arch = store.arch
         self.ledger = store.ledger
         self.hardware = launcher.hardware

@@ -76,6 +76,7 @@ class ImageFileStore:
         compression: Sequence[str],
     ) -> None:
         self.arch, self.ledger = builder.arch, builder.ledger
+        self.builds_on_host = isinstance(builder, VenvStore)
         self._builder = builder
         self._run = run
         self._progress = progress
