@@ -39,6 +39,7 @@ class Layer:
     name: str
     pins: tuple[Pin, ...]
     removed: tuple[str, ...] = ()  # packages of the layers below that are uninstalled first
+    kept_packed: bool = False  # the store keeps it compressed too, in about the space of its wheels
 
     @property
     def title(self) -> str:
@@ -54,7 +55,7 @@ class Layer:
     @property
     def size(self) -> int:
         """About what it takes on disk."""
-        return int(sum(pin.size for pin in self.pins) * _UNPACKED)
+        return int(sum(pin.size for pin in self.pins) * (_UNPACKED + self.kept_packed))
 
 
 def layers_of(stack: Stack, lock: Lock) -> list[Layer]:

@@ -1,7 +1,6 @@
 """A container that we talk to over its standard streams, and that ends when they close."""
 
 import io
-import socket
 import tarfile
 import threading
 import time
@@ -9,12 +8,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from docker.utils.socket import SocketError, frames_iter_no_tty
-
 from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.engine import ENGINE_ERRORS, Engine
+from stackshake.runtimes.docker.stream import STDOUT, Stream
 
-_STDOUT = 1
 _KEPT_ERRORS = 8192
 
 
@@ -51,7 +48,8 @@ class Attached:
                 if files:
                     api.put_archive(self.id, "/", archive_of(files))
                 self.socket = api.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-                self._frames: Any = frames_iter_no_tty(self.socket)
+                self.stream = Stream(self.socket)
+                self._frames = self.stream.frames()
                 api.start(self.id)
         except BaseException:
             self.close()
@@ -64,14 +62,14 @@ class Attached:
     def write(self, data: bytes) -> None:
         with self._writing:
             try:
-                getattr(self.socket, "_sock", self.socket).sendall(data)
+                self.stream.write(data)
             except (ValueError, AttributeError) as error:
                 raise BrokenPipeError from error
 
     def read(self) -> bytes:
-        with suppress(OSError, ValueError, AttributeError, SocketError):
+        with suppress(OSError, ValueError, AttributeError):
             for stream, data in self._frames:
-                if stream == _STDOUT:
+                if stream == STDOUT:
                     return bytes(data)
                 self._errors = (self._errors + data)[-_KEPT_ERRORS:]
         return b""
@@ -91,8 +89,8 @@ class Attached:
 
     def close(self) -> None:
         self.engine.remove(self.id)
-        with suppress(*ENGINE_ERRORS, OSError, AttributeError):
-            self.socket._sock.shutdown(socket.SHUT_RDWR)  # wakes a reader even if the engine is gone
+        with suppress(AttributeError):
+            self.stream.shutdown()
         with suppress(*ENGINE_ERRORS, OSError, AttributeError):
             self.socket._response.close()
             self.socket.close()

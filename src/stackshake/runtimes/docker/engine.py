@@ -1,23 +1,23 @@
 """One Docker engine: the connection, its errors as the runner's, and the labels on all that we make."""
 
-import os
 import re
 import threading
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-import docker
 import docker.errors
 import requests
 import urllib3
 from filelock import FileLock, Timeout
 
 from stackshake.dockerfiles.names import LABEL, OWNER_LABEL, may_pull
-from stackshake.errors import InputError, RunnerError
+from stackshake.errors import RunnerError
 from stackshake.matrix import values
+from stackshake.runtimes.docker.client import connect, locate
 from stackshake.settings import cache_folder
 from stackshake.util import owners
 from stackshake.util.files import digest
@@ -35,26 +35,13 @@ class Engine:
 
     def __init__(self, where: str | None = None) -> None:
         """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
-        self.endpoint = where or os.environ.get("DOCKER_HOST") or _context_host(None)
-        if "://" not in self.endpoint:
-            self.endpoint = _context_host(self.endpoint)
-        options: dict[str, Any] = {"timeout": 20, "max_pool_size": 32}
-        options["use_ssh_client"] = self.endpoint.startswith("ssh://")
+        self.endpoint, tls = locate(where)
         try:
-            if where and "://" not in where:
-                client = docker.DockerClient.from_context(where, **options)
-            else:
-                client = docker.from_env(
-                    environment={**os.environ, **({"DOCKER_HOST": where} if where else {})}, **options
-                )
-            self.api = client.api
+            self.api = connect(self.endpoint, tls)
             self.info: dict[str, Any] = self.api.info()
         except (*ENGINE_ERRORS, OSError) as error:
             raise RunnerError(f"no Docker engine answers at {self.endpoint}: {reason_of(error)}") from None
         self.api.timeout = _TIMEOUT
-        # For each build the SDK would ask every credential helper about every registry, and stop at one
-        # that fails. A build needs no login, as its bases are pulled beforehand.
-        self.api._set_auth_headers = lambda headers: None
         self._networks: dict[bool, str] = {}
         self._lock = threading.Lock()
 
@@ -75,6 +62,16 @@ class Engine:
     @property
     def is_local(self) -> bool:
         return self.endpoint.startswith(("unix:", "npipe:"))
+
+    @property
+    def has_containerd_store(self) -> bool:
+        """Whether images lie in containerd's own folder, as they do on new installs of Engine 29."""
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    @property
+    def in_desktop_vm(self) -> bool:
+        """Docker Desktop has a local socket, but the disk and the network of a virtual machine."""
+        return "Docker Desktop" in str(self.info.get("OperatingSystem"))
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
@@ -115,9 +112,16 @@ class Engine:
         return True
 
     def prune(self) -> None:
-        """Remove what our interrupted builds left."""
-        with self.errors("remove unused layers"), suppress(docker.errors.APIError):
-            self.api.prune_images({"label": LABEL, "dangling": True})
+        """Remove the steps of our builds that no image with a name descends from.
+
+        The engine's own pruning would take images that were pulled by digest and, on the containerd store,
+        every step of every image, which is all of the layer cache.
+        """
+        with self.errors("remove unused layers"):
+            images = {image["Id"]: image for image in self.api.images(all=True)}
+            for step in unused_steps(images):
+                with suppress(docker.errors.APIError):
+                    self.api.remove_image(step, noprune=True)
 
     def pull(self, name: str, arch: str, progress: Progress) -> str | None:
         """Pull a base or a user's image. Returns why it cannot be had, or None once it is here."""
@@ -196,16 +200,20 @@ class Engine:
         self.api.close()
 
 
-def _context_host(name: str | None) -> str:
-    try:
-        context = docker.ContextAPI.get_context(name or os.environ.get("DOCKER_CONTEXT"))
-    except docker.errors.DockerException as error:
-        raise RunnerError(f"cannot read Docker's contexts: {error}") from None
-    if context is None:
-        raise InputError(
-            f"{name or 'DOCKER_CONTEXT'!r} is neither a Docker context nor a URL such as ssh://user@host"
-        )
-    return str(context.Host)
+def unused_steps(images: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """The ids of our nameless images from which only such images descend, each before its parent."""
+
+    def is_step(key: str) -> bool:
+        image = images.get(key, {})
+        names = [*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ())]
+        nameless = all(name.startswith(("<none>", "moby-dangling")) for name in names)
+        return nameless and LABEL in (image.get("Labels") or {})
+
+    children = Counter(image.get("ParentId") for image in images.values())
+    for key in [key for key in images if not children[key]]:
+        while is_step(key) and not children[key]:
+            yield key
+            children[key := images[key].get("ParentId") or ""] -= 1
 
 
 def error_in(event: dict[str, Any]) -> str:

@@ -1,11 +1,13 @@
 """The launcher of the `docker` runtime: one container for each sandbox."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from stackshake.accelerators import detect_hardware, hardware_of
 from stackshake.accelerators.base import Card, Device
 from stackshake.accelerators.pool import DeviceLease, LeaseRequest, LocalCards, RemoteCards
+from stackshake.errors import RunnerError
 from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
@@ -13,6 +15,17 @@ from stackshake.runtimes.docker.container import ContainerEnvironment
 from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.shell import open_shell
+from stackshake.util.versions import numbers
+
+
+def why_no_host_network(info: Mapping[str, Any]) -> str:
+    """Why an engine's `host` network is not that of its host, which would look like a failed handshake."""
+    if "Docker Desktop" in str(info.get("OperatingSystem")):
+        return "Docker Desktop's host network is that of its virtual machine"
+    rootless = "rootless" in str(info.get("SecurityOptions")) and "BuildahVersion" not in info  # Podman's
+    if rootless and numbers(str(info.get("ServerVersion")))[:2] < (29, 5):
+        return "rootless Docker has the host's real network only from 29.5"
+    return ""
 
 
 class DockerLauncher:
@@ -26,6 +39,8 @@ class DockerLauncher:
         named_cards: tuple[int, ...] | None = None,
     ) -> None:
         """With `host_address`, containers use the host's network. `named_cards` are for a shell."""
+        if host_address and (why := why_no_host_network(engine.info)):
+            raise RunnerError(f"the engine at {engine.endpoint} cannot run a pair across two hosts: {why}")
         self.host_address = host_address
         self.named_cards = named_cards
         self._engine = engine

@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.accelerators.base import Card, Device, DeviceAccess
@@ -11,6 +10,7 @@ from stackshake.errors import InputError
 from stackshake.runtimes.docker.attached import output_of
 from stackshake.runtimes.docker.container import host_config
 from stackshake.runtimes.docker.engine import Engine
+from stackshake.runtimes.docker.ssh import host_name
 
 
 def cards(engine: Engine, image: str) -> list[Card]:
@@ -38,11 +38,11 @@ def address_of(engine: Engine, other: Engine, flag: str) -> str:
     """Where the host of `other` reaches the host of `engine`."""
     try:
         if not engine.is_local:
-            return socket.gethostbyname(urlsplit(engine.endpoint).hostname or "")
+            return socket.gethostbyname(host_name(engine.endpoint))
         if other.is_local:
             return "127.0.0.1"
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.connect((urlsplit(other.endpoint).hostname or "", 9))  # picks a route, and sends nothing
+            probe.connect((host_name(other.endpoint), 9))  # picks a route, and sends nothing
             return str(probe.getsockname()[0])
     except OSError as error:
         raise InputError(f"cannot tell the address of {engine.endpoint} ({error}); give {flag}") from None

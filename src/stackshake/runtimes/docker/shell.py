@@ -9,8 +9,6 @@ import tty
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from docker.utils.socket import frames_iter
-
 from stackshake.accelerators.base import Device
 from stackshake.accelerators.pool import LeaseRequest, LocalCards
 from stackshake.catalogue.probes import MOST_RANKS
@@ -49,7 +47,8 @@ def open_shell(environment: ContainerEnvironment, command: str | None, named: Se
             with _raw(terminal):
                 if command is None:
                     threading.Thread(target=forward_input, daemon=True).start()
-                for _, data in frames_iter(container.socket, terminal):  # type: ignore[no-untyped-call]
+                stream = container.stream
+                for data in stream.chunks() if terminal else (data for _, data in stream.frames()):
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
             with engine.errors("wait for a container"):

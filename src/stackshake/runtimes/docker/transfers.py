@@ -16,8 +16,8 @@ from stackshake.util.progress import Progress, Task
 
 _PAUSES = (2, 8)  # seconds before each further try
 _PASSING = re.compile(
-    r"toomanyrequests|too many requests|(status|error)[ :]+(code )?(429|50[0234])\b|\b50[234] (bad|service|gateway)"
-    r"|connection reset|unexpected EOF|TLS handshake timeout",
+    r"toomanyrequests|too many requests|(status|error)[ :]+(code )?(429|50[0234])\b"
+    r"|\b50[234] (bad|service|gateway)|connection reset|unexpected EOF|TLS handshake timeout",
     re.I,
 )
 _UNREACHABLE = re.compile(
