@@ -24,6 +24,15 @@ NPU_CONTROL = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 NPU_DRIVER = (f"{ASCEND}/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
 _DRIVER_VERSION = Path(f"{ASCEND}/driver/version.info")
 _TRITON_SINCE = (0, 13)  # the first vllm-ascend that requires triton-ascend
+# The Pythons of each CANN image for 910b and a3, and for other chips, in the publishing list of
+# Ascend/cann-container-image of 2026-07-07.
+_BASE_PYTHONS = {
+    "8.1.rc1": ("3.10 3.11", "3.10 3.11"),
+    **dict.fromkeys(("8.2.rc1", "8.2.rc2", "8.3.rc1", "8.3.rc2"), ("3.11", "3.11")),
+    **dict.fromkeys(("8.5.0", "8.5.2"), ("3.10 3.11", "3.11")),
+    "8.5.1": ("3.10 3.11 3.12", "3.11 3.12"),
+    **dict.fromkeys(("9.0.0", "9.0.1"), ("3.10 3.11 3.12", "3.10 3.11 3.12")),
+}
 _BUS_ID = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", re.I)
 _TOOLKIT_VARIABLES = re.compile(r"ASCEND_\w*(HOME|PATH)|ATB_HOME_PATH|TOOLCHAIN_HOME")
 _ask = partial(tools.ask, "npu-smi", nodes="davinci[0-9]*", broken="version mismatch|-8020")
@@ -112,6 +121,10 @@ class Ascend(Accelerator):
 
     def base_image(self, toolkit: str, chip: str | None, python: str) -> str | None:
         return f"ascendai/cann:{toolkit.lower()}-{chip or DEFAULT_CHIP}-ubuntu22.04-py{python}"
+
+    def base_pythons(self, toolkit: str, chip: str | None) -> tuple[str, ...]:
+        on_servers, on_others = _BASE_PYTHONS.get(toolkit.lower(), ("", ""))
+        return tuple((on_servers if (chip or DEFAULT_CHIP) in ("910b", "a3") else on_others).split())
 
     def copy_of_base(self, image: str) -> str | None:
         repository, _, tag = image.partition(":")

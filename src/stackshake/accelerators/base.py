@@ -150,6 +150,10 @@ class Accelerator(ABC):
         """The usual image that has this release of its toolkit, if no wheel brings that."""
         return None
 
+    def base_pythons(self, toolkit: str, chip: str | None) -> tuple[str, ...]:
+        """The Pythons for which `base_image` is published, where that is known."""
+        return ()
+
     def copy_of_base(self, image: str) -> str | None:
         """The same image in the vendor's second registry."""
         return None

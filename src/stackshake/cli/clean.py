@@ -8,7 +8,7 @@ from stackshake.cli import options
 
 
 def command(
-    keep_bases: Annotated[bool, typer.Option("--keep-bases", help="Keep bootstrapped base images.")] = False,
+    keep_bases: Annotated[bool, typer.Option("--keep-bases", help="Keep base images.")] = False,
     engine: options.EngineName = None,
 ) -> None:
     """Remove the images, containers and caches that stackshake made, but for those that a run is using.

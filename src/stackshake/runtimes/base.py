@@ -32,6 +32,7 @@ class InstallPlan:
     files: Mapping[str, str] = field(default_factory=dict)  # the build folder
     replaced: Mapping[str, str] = field(default_factory=dict)
     host_folders: tuple[str, ...] = ()
+    file: str | None = None  # in which an image from a registry runs, where no engine keeps it
     emulated: bool = False
     notes: tuple[str, ...] = ()
     host_address: str | None = None  # for a pair across two hosts: where the other side reaches this one
@@ -103,7 +104,8 @@ class Runtime:
     ) -> None:
         """`interpreters` starts the environments that exist, if anything does. It may be `launcher`."""
         self.name = name
-        self.identity: str = getattr(launcher, "identity", "")  # what else a result's reuse depends on
+        # What else a result's reuse depends on.
+        self.identity: str = getattr(launcher, "identity", "") + getattr(store, "repository", "")
         self.parallel: int | None = getattr(launcher, "parallel", None)  # cells at a time, on other machines
         self.interpreters = interpreters
         self.builds_on_host: bool = getattr(store, "builds_on_host", False)  # and not in a container
@@ -139,6 +141,10 @@ class Runtime:
 
     def free_space(self) -> int:
         return self._store.free_space()
+
+    def size_of_bases(self) -> int:
+        """The bytes of the base images that stackshake has pulled."""
+        return int(getattr(self._store, "size_of_bases", int)())
 
     def needs_wheels(self, plan: InstallPlan) -> bool:
         """False where the store can have the stack without building it, as from a registry."""

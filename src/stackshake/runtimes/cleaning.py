@@ -9,6 +9,7 @@ from stackshake.locking.indexes import Indexes
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.runtimes import conda, image_files, venv
 from stackshake.runtimes.docker.engine import Engine, build_turn
+from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.settings import cache_folder, show_size
 from stackshake.util import owners
 from stackshake.util.progress import Progress
@@ -30,6 +31,8 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
                 for tag in engine.own_images(repository):
                     yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
             engine.prune()
+            for name in () if keep_bases else PulledBases(engine).sizes():
+                yield f"removed {name}" if engine.remove_image(name) else f"kept {name}, which is in use"
             owners.remove_matching(cache_folder("tools"), r"uv-[\d.]+-py3-none-linux_\w+\.whl")
 
     with venv.turn():

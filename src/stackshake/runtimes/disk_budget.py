@@ -95,4 +95,5 @@ class DiskBudget:
             self._progress.say(f"removed {name} to make room")
 
     def _used(self) -> int:
-        return sum(self._runtime.ledger.layers(self._runtime.stored()).values())
+        runtime = self._runtime
+        return sum(runtime.ledger.layers(runtime.stored()).values()) + runtime.size_of_bases()

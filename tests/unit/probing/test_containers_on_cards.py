@@ -57,7 +57,8 @@ def test_roce_is_passed_in_only_with_the_hosts_network(tmp_path):
         ),
     ],
 )
-def test_canns_image_is_looked_for_on_quay_second(monkeypatch, registry, pullable, base):
+def test_canns_image_is_looked_for_on_quay_second(monkeypatch, tmp_path, registry, pullable, base):
+    monkeypatch.setenv("STACKSHAKE_CACHE", str(tmp_path))
     monkeypatch.setenv("STACKSHAKE_REGISTRY", registry)
     images = {}
 
@@ -67,6 +68,6 @@ def test_canns_image_is_looked_for_on_quay_second(monkeypatch, registry, pullabl
         images[name] = {"Architecture": "amd64", "Id": name}
         return None
 
-    bases = Bases(SimpleNamespace(image=images.get, pull=pull, arch="x86_64"), Progress())
+    bases = Bases(SimpleNamespace(image=images.get, pull=pull, arch="x86_64", identity="x"), Progress())
     assert bases.first_of([HUB, "python:3.11"], "3.11", "x86_64").name == base
     assert (base in names.copies_of(HUB)) == ("cann" in base)

@@ -12,9 +12,12 @@ from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.indexes import user_indexes
 from stackshake.matrix import values
 from stackshake.runtimes import conda
-from stackshake.runtimes.docker import debian
+from stackshake.runtimes.docker import debian, transfers
 from stackshake.runtimes.docker.engine import Engine, build_turn
+from stackshake.runtimes.docker.pulled_bases import PulledBases
+from stackshake.settings import cache_folder, setting
 from stackshake.util import owners
+from stackshake.util.files import digest, write_atomic
 from stackshake.util.progress import Progress
 
 _DEBIAN = f"{names.BASE_REPOSITORY}:debian"
@@ -41,7 +44,9 @@ class Bases:
     @cached_property
     def plain(self) -> Base:
         """Any base with a Python, for asking things of the engine's host."""
-        return self.first_of([names.python_base("3.11")], "3.11", self._engine.arch)
+        own = (name for name in self._engine.own_images(names.BASE_REPOSITORY) if name != _DEBIAN)
+        here = next(filter(None, map(self.local, own)), None)
+        return here or self.first_of([names.python_base("3.11")], "3.11", self._engine.arch)
 
     def local(self, name: str, arch: str | None = None) -> Base | None:
         image = self._engine.image(name)
@@ -61,19 +66,41 @@ class Bases:
     def first_of(self, usual: list[str], python: str, arch: str, *, prefer_pull: bool = False) -> Base:
         """The first of `usual` that can be had, else a bootstrapped one.
 
-        A bootstrapped base shows that no registry answered, so none is asked again unless `prefer_pull`.
+        Unless `prefer_pull`, a bootstrapped base that is here spares the wait for a registry out of reach.
         """
+        wanted = [name for each in usual for name in names.copies_of(each)]
         if not prefer_pull:
-            for name in (*names.copies_of(usual[0]), names.bootstrapped_base(python)):
+            bootstrapped = self.local(names.bootstrapped_base(python), arch)
+            for name in names.copies_of(usual[0]):
                 if base := self.local(name, arch):
                     return base
+            if bootstrapped and not _worth_asking(bootstrapped, wanted):
+                return bootstrapped
         for copies in map(names.copies_of, usual):
-            for find in (self.local, self._pulled):
+            for find in (self.local, self._pulled_usual):
                 if base := next(filter(None, (find(name, arch) for name in copies)), None):
                     return base
+        refusals = [self._refused[name, arch] for name in wanted]
         if arch != self._engine.arch:
-            raise Untestable(f"this engine is {self._engine.arch}, and no base for {arch} can be pulled")
-        return self.bootstrap(python)
+            raise Untestable(
+                f"this engine is {self._engine.arch}, and no base for {arch} can be pulled: {refusals[0]}"
+            )
+        base = self.bootstrap(python)
+        if names.may_pull():
+            write_atomic(_last_answer(base, wanted), str(not all(map(transfers.is_unreachable, refusals))))
+        return base
+
+    def refusal(self, name: str, arch: str) -> str:
+        """Why a usual base could not be pulled, if that was tried."""
+        return self._refused.get((names.through_mirror(name), arch), "")
+
+    def _pulled_usual(self, name: str, arch: str) -> Base | None:
+        known = (name, arch) in self._refused
+        if base := self._pulled(name, arch):
+            PulledBases(self._engine).record(name, base.id)
+        elif not known and names.may_pull():
+            self._progress.say(f"cannot pull {name}: {self._refused[name, arch]}")
+        return base
 
     def _pulled(self, name: str, arch: str) -> Base | None:
         if (name, arch) not in self._refused:
@@ -129,6 +156,19 @@ class Bases:
                     if (scratch / item).exists():
                         tar.add(scratch / item, item)
             run_build(engine, context.getvalue(), name, task, network_mode="none")
+
+
+def _last_answer(bootstrapped: Base, wanted: list[str]) -> Path:
+    """The file that says whether any registry answered when `bootstrapped` was taken in place of these."""
+    return cache_folder("ledger", "registries") / digest(bootstrapped.id, wanted)[:24]
+
+
+def _worth_asking(bootstrapped: Base, wanted: list[str]) -> bool:
+    """A rate limit or a bad login may be over by now, and a mirror that is new has to be tried."""
+    try:
+        return _last_answer(bootstrapped, wanted).read_text() == "True"
+    except OSError:
+        return bool(setting("REGISTRY"))
 
 
 def arch_of(docker_name: str) -> str:

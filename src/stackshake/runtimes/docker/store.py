@@ -25,6 +25,7 @@ from stackshake.runtimes.docker.bases import Base, Bases, arch_of
 from stackshake.runtimes.docker.builder import run_build
 from stackshake.runtimes.docker.contents import Contents, contents_of
 from stackshake.runtimes.docker.engine import Engine, build_turn
+from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.runtimes.install_errors import WheelNotOffered
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.util.files import digest, link_or_copy
@@ -96,7 +97,9 @@ class DockerStore:
             names.usual_base(stack, lock, *filter(None, [chip])),
             names.python_base(lock.target.python),
         )
-        candidates = tuple(dict.fromkeys((usual, plain)))
+        # A toolkit's image is many gigabytes, and is not pulled for a machine that lacks its cards.
+        at_hand = on_cards or any(self.bases.local(name, lock.target.arch) for name in names.copies_of(usual))
+        candidates = tuple(dict.fromkeys((usual, plain) if at_hand else (plain,)))
         base: Base = self._first_of(
             candidates, lock.target.python, lock.target.arch, prefer_pull=on_cards and usual != plain
         )
@@ -104,7 +107,15 @@ class DockerStore:
         if usual == plain or base.name in names.copies_of(usual):
             return base, plan
         key = accelerator.toolkit or ""
-        lacking = f"no base with {key.upper()} {lock.cann or stack.versions[key]} could be had"
+        toolkit = lock.cann or stack.versions[key]
+        if not on_cards:
+            lacking = f"a machine without {accelerator.cards} pulls no base with {key.upper()} {toolkit}"
+        else:
+            pythons = accelerator.base_pythons(toolkit, stack.chip or chip)
+            why = self.bases.refusal(usual, lock.target.arch)
+            if pythons and lock.target.python not in pythons:
+                why = f"it is published for Python {' and '.join(pythons)}, not {lock.target.python}"
+            lacking = f"no base with {key.upper()} {toolkit} could be had" + f" ({why})" * bool(why)
         if on_cards and self.engine.is_local and (folders := accelerator.host_toolkit()):
             note = f"{lacking}; the host's own toolkit is mounted in its place"
             return base, replace(plan, host_folders=folders, notes=(note,))
@@ -117,7 +128,7 @@ class DockerStore:
         layers = {}
         for layer in layers_of(stack, lock):
             below = digest(below, requirements(layer.pins), *layer.removed)
-            layers[below] = layer
+            layers[below] = replace(layer, kept_packed=self.engine.has_containerd_store)
         tag = f"{names.REPOSITORY}:{stack.id}-{digest(below, steps)[:12]}"
         return InstallPlan(
             stack=stack, lock=lock, name=tag, layers=layers, base=base.name, python=python, files=files
@@ -129,9 +140,13 @@ class DockerStore:
     def stored(self) -> list[str]:
         return self.engine.own_images(names.REPOSITORY)
 
+    def size_of_bases(self) -> int:
+        return sum(PulledBases(self.engine).sizes().values())
+
     def free_space(self) -> int:
-        root = self.engine.info["DockerRootDir"]
-        if self.engine.is_local and os.path.isdir(root):
+        engine, root = self.engine, self.engine.info["DockerRootDir"]
+        elsewhere = engine.has_containerd_store or engine.in_desktop_vm or not engine.is_local
+        if not elsewhere and os.path.isdir(root):
             return shutil.disk_usage(root).free
         image, python = self._a_python or (self.bases.plain.id, "python3")
         answer = output_of(self.engine, image, [python, "-c", _FREE_SPACE]).strip()
@@ -170,8 +185,9 @@ class DockerStore:
                 "PIP_TRUSTED_HOST": wheel_server.HOST,
                 **({"TORCH_BUILD": ""} if lock.torch_build else {}),
             }
+            direct_hosts = ",".join(filter(None, [wheel_server.HOST, self.engine.api.no_proxy]))
             # Docker keeps the proxy variables out of the history and the cache key.
-            arguments |= {"no_proxy": wheel_server.HOST, "NO_PROXY": wheel_server.HOST}
+            arguments |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct_hosts)
             with (
                 self._progress.task(f"build {plan.stack.id}") as task,
                 wheel_server.serving(self.engine, plan.base or "", plan.python, folder),
