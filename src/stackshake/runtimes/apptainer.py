@@ -15,11 +15,17 @@ from stackshake.catalogue.probes import MOST_RANKS
 from stackshake.errors import RunnerError
 from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.command import CommandSandbox, loader_command, run_briefly
+from stackshake.runtimes.docker.logins import login_for
 from stackshake.runtimes.host import LocalLauncher, basic_variables
 from stackshake.runtimes.image_files import image_file
 from stackshake.runtimes.sandbox import Environment, Placement
+from stackshake.settings import cache_folder
+from stackshake.util import owners
+from stackshake.util.files import digest
+from stackshake.util.progress import Progress
 
 _START_DEADLINE = 300  # where nothing can mount an image, Apptainer unpacks it first
+_PULL_DEADLINE = 4 * 3600
 _ISOLATED = ("--no-privs", "--no-home", "--no-mount", "cwd", "--pwd", "/")
 # A site may bind the home folders into every container, and with them the user's own packages.
 CONTAINER_VARIABLES = {"PYTHONNOUSERSITE": "1"}
@@ -49,6 +55,27 @@ def exec_prefix(file: str, devices: Sequence[Device] = (), folders: Sequence[str
 
 def run_in_image(file: str, command: list[str]) -> "subprocess.CompletedProcess[str]":
     return run_briefly([*exec_prefix(file), *command], _own_variables(), _START_DEADLINE)
+
+
+def pull(reference: str, progress: Progress) -> str:
+    """The file in the cache that holds an image of a registry, named by its digest. It is pulled once."""
+    target = cache_folder("images") / f"{digest(reference)[:16]}.sif"
+    if target.exists():
+        return str(target)
+    if not (program := find_apptainer()):
+        raise RunnerError(f"pulling {reference} needs a Docker engine, or apptainer on this machine's PATH")
+    login, prefix = login_for(reference), program.upper()
+    given = {"USERNAME": login.fields.get("username"), "PASSWORD": login.fields.get("password")}
+    env = {f"{prefix}_DOCKER_{name}": value for name, value in given.items() if value}
+    with progress.task(f"pull {reference}"), owners.scratch_folder() as folder:
+        env |= {f"{prefix}_TMPDIR": str(folder), f"{prefix}_CACHEDIR": str(folder)}
+        command = [program, "--quiet", "pull", str(folder / "image.sif"), f"docker://{reference}"]
+        done = run_briefly(command, env | dict(os.environ), _PULL_DEADLINE)
+        if done.returncode:
+            said = " ".join(login.explained(done.stderr).split())[-400:]
+            raise RunnerError(f"{program} cannot pull {reference}: {said}")
+        shutil.move(folder / "image.sif", target)
+    return str(target)
 
 
 def _own_variables() -> dict[str, str]:

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import Layer
 from stackshake.errors import InputError, RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target
@@ -22,7 +23,9 @@ from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.contents import find_contents
 from stackshake.runtimes.docker.attached import archive_of
+from stackshake.runtimes.docker.engine import NO_PULLS, Engine
 from stackshake.runtimes.docker.store import DockerStore
+from stackshake.runtimes.registry import PullingStore
 from stackshake.runtimes.venv import VenvStore
 from stackshake.settings import cache_folder
 from stackshake.util import owners
@@ -39,7 +42,7 @@ _COMPRESSIONS = {
     "zstd": ("-comp", "zstd", "-Xcompression-level", "1"),
     "lz4": ("-comp", "lz4"),
 }
-_CONVERTED = r"[0-9a-f]{16}\.sqsh"
+_CONVERTED = r"[0-9a-f]{16}\.(sqsh|sif)"
 _NOT_STARTED = r"(?m)^(FATAL|ERROR) *:|srun: error: (?!\S+: task)|error: pyxis"
 _NO_PROGRAM = re.compile(r"executable file not found|(stat|execve\(\):) .*no such file", re.I)
 
@@ -49,7 +52,7 @@ RunInImage = Callable[[str, list[str]], "subprocess.CompletedProcess[str]"]
 
 def image_file(plan: InstallPlan, image: str | None) -> str | None:
     """The file in which an installed stack runs. None for an environment."""
-    return plan.stack.image_file or (image and str(_converted(image)))
+    return plan.file or plan.stack.image_file or (image and str(_converted(image)))
 
 
 def compression_of(settings: Mapping[str, str]) -> Sequence[str]:
@@ -70,13 +73,17 @@ class ImageFileStore:
 
     def __init__(
         self,
-        builder: DockerStore | VenvStore,
+        builder: DockerStore | PullingStore | VenvStore,
         run: RunInImage,
         progress: Progress,
         compression: Sequence[str],
+        pull: Callable[[str, Progress], str] | None = None,
     ) -> None:
+        """`pull` turns `REPOSITORY@sha256:...` into what `run` takes, where there is no engine."""
         self.arch, self.ledger = builder.arch, builder.ledger
         self.builds_on_host = isinstance(builder, VenvStore)
+        self.repository: str = getattr(builder, "repository", "")
+        self._pull = pull
         self._builder = builder
         self._run = run
         self._progress = progress
@@ -88,13 +95,25 @@ class ImageFileStore:
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         if not (file := stack.image_file):
             if stack.image and isinstance(self._builder, VenvStore):
-                raise Untestable(f"{stack.image} is no file; `apptainer pull` or `enroot import` makes one")
+                return self._pulled(stack, stack.image)
             return self._builder.plan(stack, lock, hardware)
         if not os.path.isfile(file):
             raise Untestable(f"there is no file {file}")
         name = _hash_of(Path(file), self._progress)
         python = self._python(stack, file, name)
         return InstallPlan(stack=stack, name=name, base=stack.image, python=python)
+
+    def _pulled(self, stack: Stack, reference: str) -> InstallPlan:
+        if not (self._pull and "@" in reference):
+            raise Untestable(
+                f"{reference} is no file, and has no digest; name it as REPOSITORY@sha256:...,"
+                " or make a file with `apptainer pull` or `enroot import`"
+            )
+        if not names.may_pull():
+            raise RunnerError(f"the image {reference} cannot be pulled: {NO_PULLS}")
+        file = self._pull(reference, self._progress)
+        python = self._python(stack, file, reference)
+        return InstallPlan(stack=stack, name=reference, base=reference, python=python, file=file)
 
     def _python(self, stack: Stack, file: str, image: str) -> str:
         output, named = partial(self._output, file), stack.env.get("STACKSHAKE_PYTHON")
@@ -118,8 +137,19 @@ class ImageFileStore:
         free = self._builder.free_space()
         return free if isinstance(self._builder, VenvStore) else free * 2 // 3
 
+    def size_of_bases(self) -> int:
+        return 0 if isinstance(self._builder, VenvStore) else self._builder.size_of_bases()
+
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        return not isinstance(self._builder, PullingStore) or self._builder.needs_wheels(plan)
+
+    def name_of(self, plan: InstallPlan) -> str | None:
+        if plan.stack.image_file or not isinstance(self._builder, PullingStore):
+            return None
+        return self._builder.name_of(plan)
+
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
-        if plan.stack.image_file:
+        if plan.file or plan.stack.image_file:
             return plan.name
         if isinstance(self._builder, VenvStore):
             self._builder.install(plan, missing, wheels)
@@ -127,7 +157,7 @@ class ImageFileStore:
         image = self._builder.install(plan, missing, wheels)
         if not _converted(image).exists():
             with self._progress.task(f"write {plan.stack.id} to {_converted(image)}"):
-                self._convert(self._builder, image)
+                self._convert(self._builder.engine, image)
         return image
 
     def python_of(self, plan: InstallPlan, image: str | None) -> str:
@@ -137,9 +167,8 @@ class ImageFileStore:
             self._python(plan.stack, file, image) if plan.stack.dockerfile and file and image else plan.python
         )
 
-    def _convert(self, store: DockerStore, image: str) -> None:
+    def _convert(self, engine: Engine, image: str) -> None:
         """Straight from the engine's stream. `apptainer build` would write the image four times."""
-        engine = store.engine
         settings = ((engine.image(image) or {}).get("Config") or {}).get("Env") or ()
         container = engine.create(image, "export", {"network_mode": "none"}, entrypoint=["true"])
         try:
@@ -155,9 +184,11 @@ class ImageFileStore:
 
     def evict(self, name: str) -> bool:
         store = self._builder
-        found = store.engine.image(name) if isinstance(store, DockerStore) else None
+        if isinstance(store, VenvStore):
+            return store.evict(name)
+        found = store.engine.image(name)
         removed = store.evict(name)
-        if removed and found and isinstance(store, DockerStore) and not store.engine.image(found["Id"]):
+        if removed and found and not store.engine.image(found["Id"]):
             _converted(found["Id"]).unlink(missing_ok=True)
         return removed
 

@@ -60,6 +60,9 @@ class RegistryStore:
     def free_space(self) -> int:
         return self.builder.free_space()
 
+    def size_of_bases(self) -> int:
+        return self.builder.size_of_bases()
+
     def tag_of(self, plan: InstallPlan) -> str:
         """The image's name in the registry. As on an engine, equal names hold equal things."""
         kind, _, rest = plan.name.partition(":")
@@ -114,6 +117,7 @@ class PullingStore:
 
     def __init__(self, source: RegistryStore, own: DockerStore, progress: Progress) -> None:
         self.arch, self.ledger = own.arch, own.ledger
+        self.engine, self.repository = own.engine, source.repository
         self._source = source
         self._own = own
         self._progress = progress
@@ -140,6 +144,9 @@ class PullingStore:
     def free_space(self) -> int:
         return self._own.free_space()
 
+    def size_of_bases(self) -> int:
+        return self._own.size_of_bases()
+
     def needs_wheels(self, plan: InstallPlan) -> bool:
         return self._source.needs_wheels(plan)
 
@@ -160,6 +167,16 @@ class PullingStore:
 
     def close(self) -> None:
         self._own.close()
+
+
+def through_registry(
+    own: DockerStore, settings: Mapping[str, str], progress: Progress, builder: DockerStore | None = None
+) -> DockerStore | PullingStore:
+    """An engine's store as it is or, with a registry set, one that pulls what `builder` has pushed."""
+    if not (repository := repository_of(settings)):
+        return own
+    builder = builder if builder and builder.arch == own.arch else own
+    return PullingStore(RegistryStore(builder, repository, progress), own, progress)
 
 
 def fetch(store: DockerStore, plan: InstallPlan, reference: str, progress: Progress) -> str:

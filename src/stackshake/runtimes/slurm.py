@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from stackshake.accelerators import ACCELERATORS
+from stackshake.dockerfiles.names import REMOTE_REPOSITORY
 from stackshake.errors import InputError, RunnerError
 from stackshake.runtimes import apptainer
 from stackshake.runtimes.base import InstallPlan
@@ -38,7 +39,7 @@ _OPTIONS = {
     "time": "--time",
 }
 _OF_JOBS = (*_OPTIONS, "partition", "cpu-partition", "exclude", "gres", "srun")
-KEYS = (*ClusterSettings.KEYS, *_OF_JOBS, "container", "compression")
+KEYS = (*ClusterSettings.KEYS, *_OF_JOBS, "container", "compression", "registry")
 # `srun` takes most other variables of Slurm for options. Those of an allocation describe the whole job.
 _KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|RESERVATION)")
 _OURS = re.compile(
@@ -194,6 +195,14 @@ class SlurmLauncher(ScheduledLauncher):
             *self._in_image(file, command, Placement()),
         ]
         return run_briefly(srun, self._env, self.settings.queue_timeout)
+
+    def pull(self, reference: str, progress: Progress) -> str:
+        """What `run_in_image` takes for an image of a registry. Under Pyxis, each node pulls for itself."""
+        if self.slurm.container != "pyxis":
+            return apptainer.pull(reference, progress)
+        if not re.match(REMOTE_REPOSITORY, reference):
+            return reference
+        return reference.replace("/", "#", 1)  # Enroot's way to name a registry
 
     def _by_pyxis(self, file: str) -> bool:
         return self.slurm.container == "pyxis" and not file.lower().endswith(".sif")
