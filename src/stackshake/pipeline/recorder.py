@@ -98,8 +98,10 @@ class CellRecorder:
         outcome: Outcome,
         seconds: float,
         of_sides: Sequence[ProbeResult] = (),
+        image_names: Sequence[str | None] = (),
     ) -> Cell:
         cell = self._described(sides, images)
+        named = dict(zip(cell.sides, image_names, strict=False))
         across = len({id(side.runtime) for side in sides}) > 1
         # The host's toolkit can change under an unchanged image, and an environment that exists at any time.
         unsteady = any(side.stack.interpreter or (side.plan and side.plan.host_folders) for side in sides)
@@ -119,6 +121,7 @@ class CellRecorder:
                     versions=outcome.versions.get(role, {}),
                     packages=side.packages or outcome.packages,
                     node=outcome.nodes.get(role),
+                    image_name=named.get(role),
                 )
                 for role, side in cell.sides.items()
             },

@@ -197,8 +197,9 @@ class Scheduler:
             outcome = error.outcome
         except FAULTS as error:
             return self._records.blocked(sides, Obstacle.of(error))
-        images = [self._installer.installed[side].image for side in sides]
-        return self._records.probed(sides, images, outcome, time.monotonic() - started, of_sides)
+        installed = [self._installer.installed[side] for side in sides]
+        images, names = [each.image for each in installed], [each.name for each in installed]
+        return self._records.probed(sides, images, outcome, time.monotonic() - started, of_sides, names)
 
     def _subject_id(self, side: PlannedStack) -> str:
         return side.stack.id if side.runtime is self._runtimes[0] else f"{side.stack.id} on the second engine"

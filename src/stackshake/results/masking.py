@@ -13,8 +13,9 @@ from stackshake.util.redact import MASK, is_secret_name, redact, secret_values
 # A weak secret ("python", "123456") may occur inside these by chance, and masking it would break the record.
 _NAMES = {"kind", "id", "verdict", "trainer", "server", "stack", "accelerator", "topology", "runtime", "arch"}
 _NAMES |= {"name", "status", "failure", "probe", "blocked_by", "inputs", "key", "lock", "image", "time"}
-_NAMES |= {"setup", "kept"}
+_NAMES |= {"setup", "kept", "image_name"}
 _NAME = re.compile(r"[\w.+:-]*")
+_BY_DIGEST = re.compile(r"[\w.:/-]+@sha256:[0-9a-f]{64}")
 _VERSION_TABLES = {"versions", "packages", "replaced"}
 _VERSION = re.compile(r"(?:[\w.\[\],-]+[=<>~!]=?)?\d+(?:\.[\w.+!*-]+)?")
 
@@ -61,6 +62,8 @@ def _walk(value: Any, hide: Callable[[str], str], versions: bool = False, depth:
 
 def _field(name: str, value: object, hide: Callable[[str], str]) -> Any:
     if not value or (name in _NAMES and isinstance(value, str) and _NAME.fullmatch(value)):
+        return value
+    if name in ("image", "image_name") and isinstance(value, str) and _BY_DIGEST.fullmatch(value):
         return value
     return _walk(value, hide, name in _VERSION_TABLES)
 

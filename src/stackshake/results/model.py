@@ -74,6 +74,7 @@ class Side:
     base: str | None = None
     replaced: Mapping[str, str] = field(default_factory=dict)  # the base's versions that the lock replaced
     node: str | None = None  # where a scheduler put it: for the probes on cards, if any ran
+    image_name: str | None = None  # by which the image is run or pulled
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -131,6 +131,7 @@ def _side(item: object) -> Side:
         base=_text(fields, "base") or None,
         replaced=_versions(fields, "replaced"),
         node=_text(fields, "node") or None,
+        image_name=_text(fields, "image_name") or None,
     )
 
 

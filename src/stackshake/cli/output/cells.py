@@ -40,6 +40,9 @@ def print_cells(cells: Sequence[Cell], packages: Sequence[str] = ()) -> None:
         pairs = [cell for cell in cells if cell.kind == "pair" and cell.accelerator == accelerator]
         if table := _pairs(pairs, console.width):
             _print_table(console, table)
+    for cell in singles:
+        if (side := cell.sides.get("stack")) and side.image_name:
+            console.print(f"image {line(cell.id)}: {line(side.image_name, 400)}", soft_wrap=True)
     for text in _causes(cells):
         # A command stays one line, to be copied.
         if terminal and not text.plain.startswith(_AGAIN):
