@@ -128,6 +128,7 @@ jobs:
     timeout-minutes: 30
     outputs:
       site: ${{ steps.site.outcome }}
+      artifact: site-${{ github.run_attempt }}
     steps:
       # <install>
       - uses: actions/download-artifact@v8
@@ -145,15 +146,17 @@ jobs:
         id: publish
         if: ${{ !cancelled() }}
         run: stackshake publish "$RUNNER_TEMP/results" --out "$RUNNER_TEMP/site"
-      - uses: actions/upload-pages-artifact@v4
+      # An earlier attempt's artifact stays, and deploy-pages refuses two of one name.
+      - uses: actions/upload-pages-artifact@v5
         id: site
         if: ${{ !cancelled() && steps.publish.outcome == 'success' }}
         with:
+          name: site-${{ github.run_attempt }}
           path: ${{ runner.temp }}/site
       - name: Fetch the last run's results
         id: baseline
         if: ${{ !cancelled() && steps.publish.outcome == 'success' }}
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: ${{ runner.temp }}/baseline.json
           key: stackshake-baseline-${{ github.run_id }}-${{ github.run_attempt }}
@@ -187,7 +190,7 @@ jobs:
         run: |
           stackshake diff "$RUNNER_TEMP/results" "$RUNNER_TEMP/results" > /dev/null
           cp "$RUNNER_TEMP/site/compatibility.json" "$RUNNER_TEMP/baseline.json"
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() && steps.keep.outcome == 'success' }}
         with:
           path: ${{ runner.temp }}/baseline.json
@@ -211,5 +214,7 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5
         id: deploy
+        with:
+          artifact_name: ${{ needs.report.outputs.artifact }} # of the attempt in which `report` last ran

@@ -111,3 +111,18 @@ def test_a_run_that_measured_nothing_does_not_become_the_baseline(tmp_path, verd
         write(tmp_path / path, stack("a", verdict))
     done = run_step(tmp_path, "report", "Keep")
     assert (done.returncode == 0, (tmp_path / "temp/baseline.json").exists()) == (kept, kept)
+
+
+def test_pages_deploys_the_artifact_of_the_attempt_in_which_the_report_ran():
+    report, pages = WORKFLOW["jobs"]["report"], WORKFLOW["jobs"]["pages"]
+    name = next(step["with"]["name"] for step in report["steps"] if step.get("id") == "site")
+    assert "github.run_attempt" in name and report["outputs"]["artifact"] == name
+    assert pages["steps"][0]["with"]["artifact_name"] == "${{ needs.report.outputs.artifact }}"
+
+
+def test_every_action_is_of_a_version_that_runs_on_node_24():
+    first = {"checkout": 5, "setup-uv": 7, "upload-artifact": 6, "download-artifact": 7}
+    first |= {"cache": 5, "upload-pages-artifact": 5, "deploy-pages": 5}
+    used = re.findall(r"uses: [\w-]+/([\w-]+)\S*@v(\d+)", user_workflow())
+    assert {action for action, _ in used} == set(first)
+    assert [action for action, version in used if int(version) < first[action]] == []
