@@ -26,7 +26,7 @@ RuntimeName = Annotated[
     typer.Option(
         "--runtime",
         metavar="NAME",
-        help="auto, docker, venv, apptainer, slurm or kubernetes. auto says what it takes, and why.",
+        help="auto, docker, podman, venv, apptainer, slurm or kubernetes. auto says what it takes, and why.",
     ),
 ]
 RuntimeSettings = Annotated[
@@ -43,7 +43,7 @@ Launcher = Annotated[
 ]
 EngineName = Annotated[
     str | None,
-    typer.Option("--engine", metavar="URL|CONTEXT", help="The Docker engine, if not the usual one."),
+    typer.Option("--engine", metavar="URL|CONTEXT", help="The engine, if not the usual one; or podman."),
 ]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="One JSON file for each cell goes here.")]
 Force = Annotated[bool, typer.Option("--force", help="Run unchanged cells too.")]

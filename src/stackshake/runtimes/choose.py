@@ -18,6 +18,7 @@ from stackshake.runtimes.host import LocalLauncher
 from stackshake.runtimes.image_files import ImageFileStore, compression_of
 from stackshake.runtimes.kubernetes import settings as kubernetes
 from stackshake.runtimes.kubernetes.opening import kubernetes_runtime
+from stackshake.runtimes.podman.engine import PodmanEngine, open_engine, open_podman
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.venv import VenvStore
@@ -38,11 +39,11 @@ class RuntimeOptions:
     settings: Mapping[str, str] = field(default_factory=dict)  # the runtime's own, from --set
 
     def __post_init__(self) -> None:
-        names = ("auto", "docker", *_WITHOUT_ENGINE)
+        names = ("auto", *_WITH_ENGINE, *_WITHOUT_ENGINE)
         if self.runtime not in names:
             raise InputError(f"no runtime {self.runtime!r}{did_you_mean(self.runtime, names)}")
         if self.runtime in _WITHOUT_ENGINE and (self.engine or self.server_engine):
-            raise InputError("--engine and --server-engine need the docker runtime")
+            raise InputError("--engine and --server-engine need the docker runtime, or podman")
         for address in filter(None, (self.trainer_address, self.server_address)):
             if not self.server_engine:
                 raise InputError("--trainer-address and --server-address go with --server-engine")
@@ -50,7 +51,7 @@ class RuntimeOptions:
                 ipaddress.IPv4Address(address)
             except ValueError:
                 raise InputError(f"{address!r} is not an IPv4 address") from None
-        if self.launcher and self.runtime not in ("auto", "docker", "venv"):
+        if self.launcher and self.runtime not in ("auto", *_WITH_ENGINE, "venv"):
             raise InputError(f"--launcher does not go with --runtime {self.runtime}")
         kind = _WITHOUT_ENGINE.get(self.runtime)
         keys = (*(kind.keys if kind else ()), *(ClusterSettings.KEYS if self.launcher else ()))
@@ -102,17 +103,17 @@ def docker_runtime(
 ) -> Runtime:
     """Images, run as containers of the same engine."""
     bases = Bases(engine, progress)
-    return Runtime(
-        "docker", DockerStore(engine, bases, progress), DockerLauncher(engine, bases, host_address, cards)
-    )
+    launcher = DockerLauncher(engine, bases, host_address, cards)
+    name = "podman" if isinstance(engine, PodmanEngine) else "docker"
+    return Runtime(name, DockerStore(engine, bases, progress), launcher)
 
 
 def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | VenvStore:
-    """What makes the stacks that are no file yet: a Docker engine if one is `wanted` and answers."""
+    """What makes the stacks that are no file yet: Docker or Podman, if one is `wanted` and answers."""
     progress, stacks = request.progress, request.stacks
     if wanted and not (stacks and all(stack.interpreter or stack.image_file for stack in stacks)):
         try:
-            engine = Engine()
+            engine = open_engine()
             return DockerStore(engine, Bases(engine, progress), progress)
         except RunnerError as error:
             progress.say(f"locked stacks are virtual environments and not images, because {error}")
@@ -141,6 +142,11 @@ def _open_kubernetes(request: RuntimeRequest) -> Runtime:
     return kubernetes_runtime(request.where.settings, request.stacks, request.progress)
 
 
+def _open_docker(where: str | None) -> Engine:
+    return open_engine(where, or_podman=False)
+
+
+_WITH_ENGINE: dict[str, Callable[[str | None], Engine]] = {"docker": _open_docker, "podman": open_podman}
 _WITHOUT_ENGINE: dict[str, RuntimeKind] = {
     "venv": RuntimeKind(_open_venv),
     "apptainer": RuntimeKind(_open_apptainer, ("compression",)),
@@ -186,22 +192,25 @@ def open_runtimes(
         )
     if name not in _WITHOUT_ENGINE:
         try:
-            engine = Engine(where.engine)
+            engine = _WITH_ENGINE.get(name, open_engine)(where.engine)
         except RunnerError as error:
-            if where.runtime == "docker" or where.engine or where.server_engine:
+            if name in _WITH_ENGINE or where.engine or where.server_engine:
                 raise
             progress.say(f"runtime: venv, because {error}")
     if engine is None:
         runtime = _WITHOUT_ENGINE.get(name, _WITHOUT_ENGINE["venv"]).open(request)
         return runtime, runtime
-    if where.runtime == "auto":
+    if isinstance(engine, PodmanEngine):
+        if where.runtime != "podman":
+            progress.say(f"runtime: podman, because {engine.how_found}")
+    elif where.runtime == "auto":
         progress.say(f"runtime: docker, because an engine answers at {engine.endpoint}")
     if not where.server_engine:
         runtime = docker_runtime(engine, progress, cards=cards)
         if existing and (where.launcher or engine.is_local):
             runtime.interpreters = _prefix_launcher(request) if where.launcher else LocalLauncher()
         return runtime, runtime
-    other = Engine(where.server_engine)
+    other = open_engine(where.server_engine)
     trainers = where.trainer_address or remote.address_of(engine, other, "--trainer-address")
     servers = where.server_address or remote.address_of(other, engine, "--server-address")
     progress.say(f"trainers on {trainers} and servers on {servers}, with host networking")

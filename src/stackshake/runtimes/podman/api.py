@@ -71,7 +71,9 @@ class PodmanApi:
     def create_network(self, name: str, *, internal: bool, labels: Mapping[str, str], **_: Any) -> None:
         """With no name server, which not every host has and which would answer on an internal network too."""
         usual = self.libpod("GET", "networks/json", params={"filters": '{"name": ["^podman$"]}'}).json()
-        options = {"mtu": mtu for each in usual if (mtu := (each.get("options") or {}).get("mtu"))}
+        options = {
+            key: value for each in usual for key, value in each.get("options", {}).items() if key == "mtu"
+        }
         network = {"name": name, "driver": "bridge", "internal": internal, "dns_enabled": False}
         self.libpod("POST", "networks/create", json={**network, "labels": labels, "options": options})
 
