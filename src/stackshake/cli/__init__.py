@@ -19,6 +19,7 @@ COMMANDS = {
     "render": "Write one Docker build folder for each stack.",
     "base": "Pull or bootstrap a base image.",
     "matrix": "Lock, build, probe and record each stack and pair.",
+    "push": "Push the image that was probed, labelled with its lock and verdict.",
     "doctor": "Probe an environment that exists, and print its version string.",
     "drill": "Cause known faults on purpose, and show that the probes name them.",
     "hardware": "Run all that this machine's cards allow, and write one file to attach to a report.",
