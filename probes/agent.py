@@ -5,8 +5,8 @@
 It speaks JSON lines on standard input and output, and never imports what is under test, so no fault of a
 stack can hang it. It ends, with all that it started, when its input closes or the host's lease runs out.
 
-    host to agent: renew, start, tell, inspect, kill
-    agent to host: hello, listening, inspected, ended, and whatever a worker reports
+    host to agent: renew, start, tell, inspect, kill, load
+    agent to host: hello, listening, inspected, ended, load, and whatever a worker reports
 """
 
 from __future__ import annotations
@@ -93,6 +93,8 @@ class Agent:
     def _obey(self, order: Message) -> None:
         if order["op"] == "renew":
             self.lease = time.monotonic() + order["seconds"]
+        elif order["op"] == "load":
+            self.outbox.put(encode({"event": "load", **system.load()}))
         elif order["op"] == "start":
             self._start(order)
         elif child := self.children.get(order["id"]):

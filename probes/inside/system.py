@@ -103,6 +103,16 @@ def limits() -> dict[str, int]:
     return {option: limit for option, limit in found.items() if limit != resource.RLIM_INFINITY}
 
 
+def load() -> dict[str, int]:
+    """How many other threads want a core right now. The load average would still count work that is over."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(IndexError, ValueError):
+        return {"runnable": int(read("/proc/loadavg").split()[3].split("/")[0]) - 1, "cores": cores}
+    with contextlib.suppress(OSError):
+        return {"runnable": int(os.getloadavg()[0]), "cores": cores}
+    return {"runnable": 0, "cores": cores}
+
+
 def reserve_port(port: int = 0) -> socket.socket:
     """Bound but not listening: nobody else is handed the port, yet a store can still listen on it."""
     holder = socket.socket()

@@ -26,6 +26,7 @@ class AgentConnection:
         self._lease = lease
         self.interfaces: dict[str, str] = {}
         self.limits: dict[str, int] = {}
+        self.crowded = False  # its machine had no core to spare when `load` was last sent
         self._inboxes: dict[int, Inbox] = {}
         self._writing = threading.Lock()
         self._greeted, self._over = threading.Event(), threading.Event()
@@ -112,6 +113,8 @@ class AgentConnection:
             self.interfaces = message["interfaces"]
             self.limits = message.get("limits", {})
             self._greeted.set()
+        elif message.get("event") == "load":
+            self.crowded = message["runnable"] >= message["cores"]
         elif inbox := self._inboxes.get(message.get("id", 0)):
             if message["event"] == "ended":
                 del self._inboxes[message["id"]]

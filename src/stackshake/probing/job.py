@@ -1,11 +1,9 @@
 """One run of one probe: start its ranks, hold their deadline from outside, and note who was where."""
 
-import os
 import queue
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue.probes import Role
@@ -16,7 +14,6 @@ from stackshake.probing.fingerprint import extension_sources
 from stackshake.probing.messages import Event, Message, Operation, RankSpec
 from stackshake.probing.runner_faults import runner_fault
 from stackshake.runtimes.sandbox import why_silent
-from stackshake.settings import CORES
 
 # However many phases a probe enters, it ends after this many deadlines.
 LONGEST_RUN = 20
@@ -120,7 +117,7 @@ class Observation:
     seconds: float
     waited: float | None  # the deadline that ran out, if one did
     twins: tuple[int, ...]  # ranks that turned out to have one card, and so were never started
-    crowded: bool  # other work filled the machine's cores meanwhile
+    crowded: bool  # other work filled the cores of a rank's machine meanwhile
 
 
 def run_job(job: Job) -> Observation:
@@ -136,7 +133,8 @@ class _JobRun:
         self._started = self._moved = time.monotonic()
         self._going = False
         self._twins: tuple[int, ...] = ()
-        self._runnable: list[int] = []
+        self._crowded: list[bool] = []
+        self._load_asked = False
         self._offers: dict[int, object] = {}
 
     def run(self) -> Observation:
@@ -157,7 +155,7 @@ class _JobRun:
         bounded = "memory_allowance" in self._job.arguments
         if not self._twins and (fault := runner_fault(self._ranks, bounded)):
             raise RunnerError(fault)
-        crowded = sum(count >= CORES for count in self._runnable) > len(self._runnable) / 2
+        crowded = sum(self._crowded) > len(self._crowded) / 2
         return Observation(
             job=self._job,
             ranks=self._ranks,
@@ -204,12 +202,21 @@ class _JobRun:
             if left <= 0 and self._inbox.empty():
                 return None if failures else allowed
             if self._hear(min(left, 0.5)) is None:
-                self._runnable.append(_runnable_others())
+                self._sample_load()
             if left < -5:  # a rank that reports without end
                 return None if failures else allowed
             if not self._going and all(trace.ready for trace in self._ranks):
                 self._go()
         return None
+
+    def _sample_load(self) -> None:
+        """Each agent tells of its own machine, which on a cluster is not this one."""
+        links = {seat.link for seat in self._job.seats}
+        if self._load_asked:
+            self._crowded.append(any(link.crowded for link in links))
+        for link in links:
+            link.send("load")
+        self._load_asked = True
 
     def _allowance(self) -> tuple[float, float]:
         job = self._job
@@ -229,7 +236,7 @@ class _JobRun:
             return
         self._going = True
         self._started = self._moved = time.monotonic()
-        self._runnable.clear()
+        self._crowded.clear()
         for trace in self._ranks:
             limit = self._job.deadline * LONGEST_RUN + _BACKSTOP
             trace.seat.link.send("tell", id=trace.worker, message={"go": True}, seconds=limit)
@@ -292,11 +299,3 @@ class _JobRun:
                     raise RunnerError("; ".join(filter(None, said)))
                 return
             self._hear(due - time.monotonic(), frozen=True)
-
-
-def _runnable_others() -> int:
-    """How many threads want a core right now. The load average would still count work that is over."""
-    try:
-        return int(Path("/proc/loadavg").read_text().split()[3].split("/")[0]) - 1
-    except (OSError, IndexError, ValueError):
-        return int(os.getloadavg()[0])

@@ -7,10 +7,10 @@ from stackshake.catalogue.probes import Role
 
 # "resident" comes from a fork server that has imported. "lost" is the host's own, when the agent is gone.
 Event = Literal[
-    "hello", "enter", "leave", "ready", "listening", "offer", "inspected", "own-code",
+    "hello", "enter", "leave", "ready", "listening", "offer", "inspected", "own-code", "load",
     "done", "resident", "skipped", "error", "ended", "lost",
 ]  # fmt: skip
-Operation = Literal["renew", "start", "tell", "inspect", "kill"]
+Operation = Literal["renew", "start", "tell", "inspect", "kill", "load"]
 
 
 class RankSpec(TypedDict):
@@ -37,9 +37,11 @@ class Message(TypedDict, total=False):
     """What an agent reports. Each field says which events have it."""
 
     event: Event
-    id: int  # of the worker; in all but hello
+    id: int  # of the worker; in all but hello and load
     interfaces: dict[str, str]  # hello: each address's interface
     limits: dict[str, int]  # hello: those of `ulimit` that are set, by its option
+    runnable: int  # load: the threads that want a core of the agent's machine
+    cores: int  # load: those that the agent may use
     phase: str  # enter
     hang: str | None  # enter: the failure that a hang here is
     patience: float  # enter

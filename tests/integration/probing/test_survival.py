@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -121,17 +120,32 @@ def test_a_failure_that_does_not_repeat_is_a_flaky_pass(tmp_path, fault):
     assert outcome.notes[0].startswith("mine is flaky: it failed once and then passed (rank 1")
 
 
-def test_a_hang_at_the_same_place_is_not_waited_out_twice(tmp_path, monkeypatch):
+# The agent alone reads this load, as on a node that is not the host.
+LOAD = """
+import pathlib
+read_text = pathlib.Path.read_text
+def load(path, **more):
+    return "0 0 0 {}/9999 1" if path.name == "loadavg" else read_text(path, **more)
+pathlib.Path.read_text = load
+"""
+
+
+@pytest.mark.parametrize(("runnable", "second_wait"), [(1, 0.5), (9000, 2)])
+def test_a_hang_is_waited_out_twice_only_if_the_ranks_own_machine_is_crowded(
+    tmp_path, monkeypatch, runnable, second_wait
+):
     waits = []
 
     def run_job(each):
         seen = job.run_job(each)
         waits.append(seen.waited)
-        return replace(seen, crowded=False)
+        return seen
 
     monkeypatch.setattr("stackshake.probing.context.run_job", run_job)
-    result = run_deed(tmp_path, "time.sleep(1000)", deadline=2)
-    assert (waits[-2:], result.data["deadline"]) == ([2, 0.5], 2)
+    stack = small_stack(tmp_path / "stack", files={"sitecustomize.py": LOAD.format(runnable)})
+    with own_prober(tmp_path, probe_source(tmp_path, "time.sleep(1000)"), deadline=2) as prober:
+        result = prober.stack(stack).probes[0]
+    assert (waits[-2:], result.data["deadline"]) == ([2, second_wait], 2)
 
 
 @pytest.mark.torch
