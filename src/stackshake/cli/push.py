@@ -1,5 +1,6 @@
 """The `push` command."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,7 +35,8 @@ def command(
     from stackshake.results.facts import BROKEN, WORKING, reason, roles, supported_verdict
     from stackshake.results.merge import current
     from stackshake.runtimes import shipping
-    from stackshake.runtimes.docker.engine import Engine
+    from stackshake.runtimes.podman.engine import NAME as PODMAN
+    from stackshake.runtimes.podman.engine import open_engine
     from stackshake.util.progress import Progress
 
     loaded = read_results([results])
@@ -53,7 +55,8 @@ def command(
             tell(f"warning: the pair {pair.id} fails: {reason(pair)}")
     for note in cell.notes:
         tell(f"note: {note}")
-    docker = Engine(engine)
+    named = os.environ.get("DOCKER_HOST")
+    docker = open_engine(engine or (PODMAN if cell.sides["stack"].runtime == PODMAN and not named else None))
     try:
         print(shipping.push_probed(docker, cell, target, Progress()))
     finally:

@@ -14,7 +14,9 @@ from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.docker import transfers
+from stackshake.runtimes.docker.bases import Bases
 from stackshake.runtimes.docker.contents import contents_of
+from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.util.progress import Progress
 
@@ -170,13 +172,24 @@ class PullingStore:
 
 
 def through_registry(
-    own: DockerStore, settings: Mapping[str, str], progress: Progress, builder: DockerStore | None = None
+    own: DockerStore, settings: Mapping[str, str], progress: Progress, builder: Engine | None = None
 ) -> DockerStore | PullingStore:
     """An engine's store as it is or, with a registry set, one that pulls what `builder` has pushed."""
     if not (repository := repository_of(settings)):
         return own
-    builder = builder if builder and builder.arch == own.arch else own
-    return PullingStore(RegistryStore(builder, repository, progress), own, progress)
+    source = own
+    if builder and builder.arch == own.arch:
+        source = DockerStore(builder, Bases(builder, progress), progress)
+    return PullingStore(RegistryStore(source, repository, progress), own, progress)
+
+
+def check_not_needed(settings: Mapping[str, str], stacks: Sequence[Stack], no_engine: RunnerError) -> None:
+    """Whoever sets a registry wants images, so no virtual environment may take the place of one."""
+    if KEY in settings and (not stacks or any(stack.is_locked or stack.dockerfile for stack in stacks)):
+        raise RunnerError(
+            f"--set {KEY} needs an engine to build with, and {no_engine}; push the images from another"
+            " machine, and name each here as `image: REPOSITORY@sha256:...`"
+        )
 
 
 def fetch(store: DockerStore, plan: InstallPlan, reference: str, progress: Progress) -> str:
