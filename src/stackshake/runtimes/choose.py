@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from stackshake.accelerators import machine_arch
 from stackshake.errors import InputError, RunnerError
 from stackshake.matrix.model import Stack
-from stackshake.runtimes import apptainer, slurm
+from stackshake.runtimes import apptainer, registry, slurm
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
@@ -55,9 +55,11 @@ class RuntimeOptions:
             raise InputError(f"--launcher does not go with --runtime {self.runtime}")
         kind = _WITHOUT_ENGINE.get(self.runtime)
         keys = (*(kind.keys if kind else ()), *(ClusterSettings.KEYS if self.launcher else ()))
+        keys += () if kind else (registry.KEY,)
+        registry.repository_of(self.settings)
         for key in self.settings:
             if key not in keys:
-                hint = did_you_mean(key, keys) if keys else "; settings go with a cluster's --runtime"
+                hint = did_you_mean(key, keys) or "; settings go with a cluster's --runtime" * (len(keys) < 2)
                 raise InputError(f"--set: the runtime {self.runtime} has no setting {key!r}{hint}")
 
 
@@ -99,23 +101,33 @@ def _open_venv(request: RuntimeRequest) -> Runtime:
 
 
 def docker_runtime(
-    engine: Engine, progress: Progress, host_address: str | None = None, cards: tuple[int, ...] | None = None
+    engine: Engine,
+    progress: Progress,
+    host_address: str | None = None,
+    cards: tuple[int, ...] | None = None,
+    settings: Mapping[str, str] | None = None,
+    builder: Engine | None = None,
 ) -> Runtime:
-    """Images, run as containers of the same engine."""
+    """Images, run as containers of the same engine. With a registry in `settings`, `builder` makes them."""
     bases = Bases(engine, progress)
     launcher = DockerLauncher(engine, bases, host_address, cards)
     name = "podman" if isinstance(engine, PodmanEngine) else "docker"
-    return Runtime(name, DockerStore(engine, bases, progress), launcher)
+    store = registry.through_registry(DockerStore(engine, bases, progress), settings or {}, progress, builder)
+    return Runtime(name, store, launcher)
 
 
-def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | VenvStore:
+def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | registry.PullingStore | VenvStore:
     """What makes the stacks that are no file yet: Docker or Podman, if one is `wanted` and answers."""
-    progress, stacks = request.progress, request.stacks
-    if wanted and not (stacks and all(stack.interpreter or stack.image_file for stack in stacks)):
+    progress, stacks, settings = request.progress, request.stacks, request.where.settings
+    if (wanted or registry.KEY in settings) and not (
+        stacks and all(stack.interpreter or stack.image_file for stack in stacks)
+    ):
         try:
             engine = open_engine()
-            return DockerStore(engine, Bases(engine, progress), progress)
+            own = DockerStore(engine, Bases(engine, progress), progress)
+            return registry.through_registry(own, settings, progress)
         except RunnerError as error:
+            registry.check_not_needed(settings, stacks, error)
             progress.say(f"locked stacks are virtual environments and not images, because {error}")
     return VenvStore(machine_arch(), progress)
 
@@ -123,7 +135,9 @@ def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | VenvStore:
 def _open_apptainer(request: RuntimeRequest) -> Runtime:
     compression = compression_of(request.where.settings)
     apptainer.check_installed()
-    store = ImageFileStore(_builder(request, True), apptainer.run_in_image, request.progress, compression)
+    store = ImageFileStore(
+        _builder(request, True), apptainer.run_in_image, request.progress, compression, apptainer.pull
+    )
     launcher = apptainer.ApptainerLauncher(store.python_of, request.cards)
     return Runtime("apptainer", store, launcher, launcher)
 
@@ -133,7 +147,7 @@ def _open_slurm(request: RuntimeRequest) -> Runtime:
     compression = compression_of(settings)
     launcher = slurm.SlurmLauncher(settings, request.progress)
     builder = _builder(request, bool(launcher.slurm.container))
-    store = ImageFileStore(builder, launcher.run_in_image, request.progress, compression)
+    store = ImageFileStore(builder, launcher.run_in_image, request.progress, compression, launcher.pull)
     launcher.python_of = store.python_of
     return Runtime("slurm", store, launcher, launcher)
 
@@ -149,7 +163,7 @@ def _open_docker(where: str | None) -> Engine:
 _WITH_ENGINE: dict[str, Callable[[str | None], Engine]] = {"docker": _open_docker, "podman": open_podman}
 _WITHOUT_ENGINE: dict[str, RuntimeKind] = {
     "venv": RuntimeKind(_open_venv),
-    "apptainer": RuntimeKind(_open_apptainer, ("compression",)),
+    "apptainer": RuntimeKind(_open_apptainer, ("compression", registry.KEY)),
     "slurm": RuntimeKind(_open_slurm, slurm.KEYS, picks_cards=True),
     "kubernetes": RuntimeKind(_open_kubernetes, kubernetes.KEYS, picks_cards=True),
 }
@@ -164,7 +178,7 @@ def _needed_by(stacks: Sequence[Stack], where: RuntimeOptions) -> tuple[str, str
     """The runtime that these stacks call for, whatever the machine has, and the reason."""
     if stacks and all(stack.interpreter for stack in stacks):
         return "venv", "each stack is an environment that exists"
-    if where.launcher:
+    if where.launcher and registry.KEY not in where.settings:
         images = any(stack.image or stack.dockerfile or stack.base or stack.template for stack in stacks)
         return None if images else ("venv", "--launcher is given, and no stack needs an image")
     if (
@@ -196,6 +210,7 @@ def open_runtimes(
         except RunnerError as error:
             if name in _WITH_ENGINE or where.engine or where.server_engine:
                 raise
+            registry.check_not_needed(where.settings, stacks, error)
             progress.say(f"runtime: venv, because {error}")
     if engine is None:
         runtime = _WITHOUT_ENGINE.get(name, _WITHOUT_ENGINE["venv"]).open(request)
@@ -206,7 +221,7 @@ def open_runtimes(
     elif where.runtime == "auto":
         progress.say(f"runtime: docker, because an engine answers at {engine.endpoint}")
     if not where.server_engine:
-        runtime = docker_runtime(engine, progress, cards=cards)
+        runtime = docker_runtime(engine, progress, cards=cards, settings=where.settings)
         if existing and (where.launcher or engine.is_local):
             runtime.interpreters = _prefix_launcher(request) if where.launcher else LocalLauncher()
         return runtime, runtime
@@ -214,4 +229,5 @@ def open_runtimes(
     trainers = where.trainer_address or remote.address_of(engine, other, "--trainer-address")
     servers = where.server_address or remote.address_of(other, engine, "--server-address")
     progress.say(f"trainers on {trainers} and servers on {servers}, with host networking")
-    return docker_runtime(engine, progress, trainers, cards), docker_runtime(other, progress, servers, cards)
+    first = docker_runtime(engine, progress, trainers, cards, where.settings)
+    return first, docker_runtime(other, progress, servers, cards, where.settings, builder=engine)
