@@ -14,7 +14,9 @@ default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 lock_type = "file"
-helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "{prefix}/bin", "/usr/lib/podman"]
+image_copy_tmp_dir = "{folder}"
+helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "{prefix}/bin", "/usr/lib/podman",
+    "/usr/libexec/podman"]
 [network]
 network_backend = "netavark"
 network_config_dir = "{folder}/networks"
@@ -69,6 +71,15 @@ class OwnPodman:
         done = subprocess.run([self.program, *arguments], capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
+
+    def copy_image(self, name, client):
+        """From a Docker engine, under the name that `podman build` would give it."""
+        image = client.images.get(name)
+        with tempfile.NamedTemporaryFile(dir=self.folder) as archive:
+            archive.writelines(image.save())
+            archive.flush()
+            self.run("pull", "--quiet", f"docker-archive:{archive.name}")
+        self.run("tag", image.id, f"localhost/{name}")
 
     def __exit__(self, *error):
         subprocess.run([self.program, "rm", "--all", "--force", "--time=0"], capture_output=True)

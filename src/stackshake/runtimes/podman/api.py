@@ -4,6 +4,7 @@ Most calls go to Podman's compatible API as they are. The methods here are those
 """
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,6 +36,11 @@ class PodmanApi:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
+
+    @property
+    def no_proxy(self) -> str:
+        """A build gets the proxy variables of Podman's own environment, and not Docker's client settings."""
+        return os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
 
     def libpod(self, method: str, path: str, **options: Any) -> Any:
         """The response of Podman's own API."""

@@ -4,7 +4,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from docker.errors import APIError
+
+from stackshake.dockerfiles.names import LABEL
 from stackshake.errors import RunnerError
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.podman.api import PodmanApi
@@ -19,6 +23,7 @@ class PodmanEngine(Engine):
     """A connection to Podman's API: at `where`, or else that of a service which is started for it."""
 
     title = "Podman"
+    api: Any  # a PodmanApi, once it is known to be Podman
 
     def __init__(self, where: str | None = None) -> None:
         self._service = None
@@ -48,6 +53,11 @@ class PodmanEngine(Engine):
     def has_cdi(self, cards: Sequence[str]) -> bool:
         """Podman lists none, and has no other way to give cards. It refuses a name that it lacks."""
         return True
+
+    def prune(self) -> None:
+        """Podman's own pruning spares the steps of every image that has a name."""
+        with self.errors("remove unused layers"), suppress(APIError):
+            self.api.prune_images({"label": LABEL, "dangling": True})
 
     def close(self) -> None:
         super().close()
