@@ -55,11 +55,10 @@ class RuntimeOptions:
             raise InputError(f"--launcher does not go with --runtime {self.runtime}")
         kind = _WITHOUT_ENGINE.get(self.runtime)
         keys = (*(kind.keys if kind else ()), *(ClusterSettings.KEYS if self.launcher else ()))
-        keys += () if kind else (registry.KEY,)
         registry.repository_of(self.settings)
         for key in self.settings:
-            if key not in keys:
-                hint = did_you_mean(key, keys) or "; settings go with a cluster's --runtime" * (len(keys) < 2)
+            if key not in keys and (kind or key != registry.KEY):
+                hint = did_you_mean(key, keys) if keys else "; settings go with a cluster's --runtime"
                 raise InputError(f"--set: the runtime {self.runtime} has no setting {key!r}{hint}")
 
 
