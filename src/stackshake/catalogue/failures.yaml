@@ -46,7 +46,7 @@ failures:
       The ranks load different NCCL versions, and NCCL talks only to its own version. The set-up usually hangs, often
       with no message, and rank 0 may crash.
     fix: >-
-      Install one nvidia-nccl version on every side, usually the newer one. VLLM_NCCL_SO_PATH can align the library
+      Install one nvidia-nccl version on every side, and see that no system copy of another version loads. VLLM_NCCL_SO_PATH can align the library
       that weight sync uses without touching torch's.
     check: >-
       Run with NCCL_DEBUG=VERSION and compare the "NCCL version" line of every side. torch.cuda.nccl.version() is a
@@ -92,6 +92,8 @@ failures:
     source: NVIDIA/nccl src/transport/p2p.cc; https://github.com/NVIDIA/nccl/issues/1838
     signatures:
       - peer access is not supported between these two devices
+      - text: "shm.cc*peer access is not supported"
+        fix: Set NCCL_CUMEM_HOST_ENABLE=0 on every rank. NCCL is already using shared memory, so NCCL_P2P_DISABLE=1 changes nothing.
       - peer mapping resources exhausted
       - "p2p.cc*NCCL WARN Cuda failure"
       - "NCCL WARN*failed to peer with device"
@@ -127,11 +129,14 @@ failures:
       Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process, or give the container the
       capability SYS_PTRACE. On a host that forbids ptrace, set kernel.yama.ptrace_scope=0.
     check: Run once with PYTORCH_CUDA_ALLOC_CONF unset on both sides.
-    source: pytorch/pytorch c10/cuda/CUDACachingAllocator.cpp; https://github.com/pytorch/pytorch/issues/165685; https://github.com/NVIDIA/Megatron-LM/issues/4343
+    source: pytorch/pytorch c10/cuda/CUDACachingAllocator.cpp; https://github.com/pytorch/pytorch/issues/165685; https://github.com/NVIDIA/Megatron-LM/pull/4224
     signatures:
       - "pidfd_getfd: Operation not permitted"
       - "does not support the pidfd_*syscall needed to use IPC"
-      - {text: "pidfd_getfd: Bad file descriptor", fix: "Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process."}
+      - text: "pidfd_getfd: Bad file descriptor"
+        fix: >-
+          The sender freed the tensor before it was read. Keep it alive until then, send a copy on the CPU, or take
+          expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF in the sending process.
       - "expandable_segments:True cannot be shared between processes"
       - text: "CUDA error: invalid*"
         needs: [_new_shared_cuda, _share_cuda_]
@@ -150,7 +155,7 @@ failures:
       Set NCCL_IB_DISABLE=1 on every rank to use sockets. To keep the speed, name working ports in NCCL_IB_HCA, and give
       a container unlimited locked memory and, for RoCE, the host's network.
     check: Run ib_write_bw between the two hosts. If that fails too, the fault is in the fabric; if not, in the job's settings.
-    source: NVIDIA/nccl src/transport/net_ib.cc and src/misc/ibvwrap.cc
+    source: NVIDIA/nccl src/transport/net_ib/ and src/misc/ibvwrap.cc
     signatures:
       - "NET/IB*Got completion*with error"
       - "NET/IB*Got completion from peer"
@@ -278,12 +283,13 @@ failures:
       The libcuda that loads does not belong to the kernel's driver. Usually an image's copy under
       /usr/local/cuda/compat, which is meant for older drivers, comes before the host's.
     fix: >-
-      Load the host's libcuda first: take the compat folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, or put the
-      host's driver folder at the front of LD_LIBRARY_PATH. A newer driver does not help.
+      Load the host's libcuda first: take the compat folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d and run ldconfig,
+      or put the host's driver folder at the front of LD_LIBRARY_PATH. In vLLM's images, leave
+      VLLM_ENABLE_CUDA_COMPATIBILITY at 0. A newer driver does not help.
     check: >-
       Run ldconfig -p | grep libcuda.so.1 in the container. If no compat folder comes first, the host's driver was
       upgraded without a reboot.
-    source: https://github.com/vllm-project/vllm/pull/34226; https://github.com/gpustack/gpustack/issues/4678
+    source: https://github.com/vllm-project/vllm/pull/33992; https://github.com/gpustack/gpustack/issues/4678
     signatures:
       - unsupported display driver / cuda driver combination
 
@@ -530,6 +536,7 @@ failures:
       - "wait timeout after*keys"
       - "waitForInput*timed out after"
       - "Did not receive response from front-end process within"
+      - {text: "DistStoreError: wait timeout", weak: true, reports_only: true}
       - {text: "retrieving ncclUniqueId*got error", weak: true}
       - {text: "TCP client failed to connect/validate to host", weak: true}
 
@@ -694,7 +701,16 @@ failures:
     no_switch_helps: true
     cause: A weight update ended without an error, and the server does not hold the weights that were sent.
     fix: Give both sides the same release of the framework and of vLLM, and compare the parameters' names and dtypes.
-    source: stackshake's `rollout` probe
+    check: >-
+      Generate from the server before the first update, and after one at a learning rate of 0. If the text changes, the
+      update is at fault; if not, training has diverged.
+    source: stackshake's `rollout` probe; https://github.com/modelscope/ms-swift/issues/9787
+    reports_only: true
+    signatures:
+      # In many vocabularies this is token 0, which a model repeats once its logits are NaN.
+      - text: "!!!!!!!!!!"
+        needs: [update_weight, update_named_param, weight sync, weight_sync, 权重同步]
+        weak: true
 
   - id: import-error
     cpu_probes: [imports]

@@ -76,7 +76,7 @@ class Repro:
                 hardware = runtimes[0].hardware if runtimes else detect_hardware()
             except RunnerError as error:  # the folder is still worth having
                 hardware, idle = Hardware(arch=platform.machine()), idle if dry_run else Obstacle.of(error)
-            if runtimes and runtimes[0].name == "venv":
+            if runtimes and runtimes[0].builds_on_host:
                 self._requests = {
                     role: replace(each, sources="skip") for role, each in self._requests.items()
                 }

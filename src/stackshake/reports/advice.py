@@ -10,9 +10,12 @@ from stackshake.reports.model import NamedFailure, Reading, Version
 from stackshake.util.versions import numbers, predates
 
 # The driver branch that came with each CUDA release, from the CUDA Toolkit's release notes.
+# There was no toolkit 12.7, which is what nvidia-smi shows for 565.
 _CUDA_OF_DRIVER = {
-    450: "11.0", 470: "11.4", 510: "11.6", 515: "11.7", 520: "11.8", 525: "12.0", 530: "12.1", 535: "12.2",
-    545: "12.3", 550: "12.4", 555: "12.5", 560: "12.6", 570: "12.8", 575: "12.9", 580: "13.0", 590: "13.1",
+    450: "11.0", 455: "11.1", 460: "11.2", 465: "11.3", 470: "11.4", 495: "11.5", 510: "11.6", 515: "11.7",
+    520: "11.8", 525: "12.0", 530: "12.1", 535: "12.2", 545: "12.3", 550: "12.4", 555: "12.5", 560: "12.6",
+    565: "12.7", 570: "12.8", 575: "12.9", 580: "13.0", 590: "13.1", 595: "13.2", 610: "13.3",
+    615: "13.4",
 }  # fmt: skip
 
 
@@ -46,6 +49,8 @@ def _driver(failure: NamedFailure, reading: Reading) -> NamedFailure:
             "or for one package that was built for a newer CUDA than the rest."
         )
         return replace(failure, fix=fix, weak=True)
+    if numbers(driver)[0] > max(_CUDA_OF_DRIVER):  # it may well run that CUDA
+        return replace(failure, fix=failure.check, weak=True)
     branch = next((b for b, release in _CUDA_OF_DRIVER.items() if cuda and numbers(release) >= needed), None)
     target = f" to {branch} or later, for CUDA {cuda}" if branch else ""
     fix = (
@@ -68,6 +73,16 @@ def _architecture(failure: NamedFailure, reading: Reading) -> NamedFailure:
 
 
 def _store(failure: NamedFailure, reading: Reading) -> NamedFailure:
+    # vLLM's group numbers the messages that it passes through the store.
+    if re.search(r"keys: /?broadcast_from/\d+/[1-9]", failure.evidence):
+        return replace(
+            failure,
+            cause="The ranks met at the store and exchanged messages. Then one stopped answering.",
+            fix="Read the other side's log for its first error. If it has none and this was the first weight "
+            f"sync, see barrier-mismatch: {lookup('barrier-mismatch').fix}",
+            check="While it waits, take the stack of each side with py-spy dump.",
+            weak=True,
+        )
     server, trainer = (_known(reading.roles.get(side, {}), "torch") for side in ("server", "trainer"))
     if numbers(server)[:2] != (2, 2) or numbers(trainer) < (2, 6):
         return failure

@@ -68,8 +68,8 @@ def find_settings(text: Text) -> Iterator[Setting]:
             return
         if name not in _ALLOWED or not re.fullmatch(_ALLOWED[name], value, re.A):
             continue
-        talked_of = _ADVICE.search(text.before(found.start(), 160)) or _REMEDY.match(
-            text.after(found.end(), 80)
-        )
+        # A terminal may have broken the advice just before the variable.
+        lead = re.sub(r"(?<=setting) ?\n$", " ", text.body[max(0, found.start() - 160) : found.start()])
+        talked_of = _ADVICE.search(lead.rpartition("\n")[2]) or _REMEDY.match(text.after(found.end(), 80))
         if "set by environment" in found[0] or not talked_of:
             yield Setting(name=name, value=value, offset=found.start())

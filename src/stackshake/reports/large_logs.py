@@ -83,7 +83,7 @@ def _sift_large(chunks: Iterator[str]) -> Iterator[Piece]:
     signatures = {sign for failure in failures().values() for sign in failure.signatures}
     needs = {re.escape(need): _NEAR for signature in signatures for need in signature.needs}
     watches = [
-        _Watch(re.compile(pattern), _words(pattern)[0], reach)
+        _Watch(re.compile(pattern), [*_words(pattern), b""][0], reach)
         for pattern, reach in (_PATTERNS | needs).items()
     ]
     unseen = {signature: _required_words(signature) for signature in signatures}

@@ -79,6 +79,17 @@ _NAMED = re.compile(
 _BEFORE_NAME = re.compile(
     rf"(?<![\w.])(?:version |v)?(?P<value>{VERSION})(?: of | ?版本?的? ?| ?的 ?)(?:{_NAME})(?![a-z_-])", re.I
 )
+# "v0.13.0 vLLM", where the name has no version of its own.
+_TAG_BEFORE_NAME = re.compile(
+    rf"(?<![\w.-])(?-i:v)(?P<value>{VERSION}) ([a-z][a-z_-]{{1,20}}[a-z])\b"
+    r"(?![ :=]{0,3}(?:version)?[ :=]{0,3}v?\d)",
+    re.I,
+)
+_WORD_AND_VERSION = re.compile(
+    r"(?<![a-z0-9_./-])([a-z][a-z_-]{3,14})(?: version| ?版本[是为]?)?(?:[ :=] ?|==)?v?"
+    r"(?P<value>\d\.\d[\w.+]{0,60})",
+    re.I,
+)
 _IMAGE = re.compile(r"(?<![a-z0-9_./-])([a-z0-9_./-]{3,200}):([a-z0-9_][a-z0-9_.+-]{2,160})", re.I)
 _TAG_PART = re.compile(
     rf"(?<![a-z0-9])(?:{_NAME}|(?P<th>th))[-_]?v?(?P<value>{VERSION}|(?<=py)3\d\d?(?!\d))", re.I
@@ -141,7 +152,7 @@ def find_mentions(text: Text) -> list[Mention]:
     taken: set[tuple[str, int]] = set()
     alike: Counter[tuple[str, str, Source]] = Counter()
     mentions: list[Mention] = []
-    for reader in (_version_string, _exact, _tables, _installs, _image_tags, _named):
+    for reader in (_version_string, _exact, _tables, _installs, _image_tags, _named, _misspelt):
         for mention, value_start in reader(text, body):
             kind = (mention.key, mention.value, mention.source)
             if (
@@ -279,6 +290,26 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
         yield from _mention(_key(found), Source.LISTING, found)
     for found in _BEFORE_NAME.finditer(body):
         yield from _mention(_key(found), Source.PROSE, found)
+    for found in itertools.islice(_TAG_BEFORE_NAME.finditer(body), _MOST):
+        # After another name, the version is that one's.
+        previous = text.before(found.start(), 40).rstrip(" :=").rpartition(" ")[2]
+        if (name := re.fullmatch(_NAME, found[2], re.I)) and not re.fullmatch(_NAME, previous, re.I):
+            yield from _mention(_key(name), Source.PROSE, found)
+
+
+def _misspelt(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+    """A name that lacks a letter, or has two swapped. Any other change may be another project's name."""
+    keys = {slip: key for key in _NAMES for slip in _slips(key.replace("_", "")) if len(slip) > 4}
+    keys |= dict.fromkeys(_slips("pytorch"), "torch")
+    for found in itertools.islice(_WORD_AND_VERSION.finditer(body), 10 * _MOST):
+        if key := keys.get(re.sub("[-_]", "", found[1].lower())):
+            yield from _mention(key, Source.PROSE, found)
+
+
+def _slips(name: str) -> set[str]:
+    dropped = {name[:at] + name[at + 1 :] for at in range(1, len(name))}
+    swapped = {name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(1, len(name) - 1)}
+    return (dropped | swapped) - {name}
 
 
 def _in_path(key: str, folders: str, after: str) -> Source | None:

@@ -84,6 +84,7 @@ class Reading:
     unused_packages: Mapping[str, str] = field(
         default_factory=dict
     )  # pins that are not in `packages`, with why
+    unplaced_versions: tuple[str, ...] = ()  # those whose package is not clear, with their lines
     allowed_python: str | None = None  # the likeliest of those that a project's file allows
     full_freeze: bool = False
     conflicts: tuple[VersionDisagreement, ...] = ()

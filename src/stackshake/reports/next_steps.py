@@ -19,7 +19,13 @@ _HCCL_ERROR = re.compile(r"HCCL (?:function )?error|\[ERROR\] HCCL|call hccl api
 _LAST_LOG_LINE = re.compile(r"(?s:.*)(\b(?:INFO|WARNING|DEBUG)\b)")
 # By the start of NCCL's word for the error, without spaces.
 _BEHIND_NCCL_ERROR = {
-    "unhandledcuda": ("out-of-memory", "p2p-failure", "cumem-mismatch", "driver-too-old"),
+    "unhandledcuda": (
+        "out-of-memory",
+        "p2p-failure",
+        "cumem-mismatch",
+        "driver-too-old",
+        "stale-weight-group",
+    ),
     "unhandledsystem": ("shm-too-small", "network-interface", "ib-failure", "stale-weight-group"),
     "system": ("shm-too-small", "network-interface", "ib-failure", "stale-weight-group"),
     "internal": ("network-interface", "nccl-version-mismatch", "p2p-failure"),

@@ -26,6 +26,7 @@ from stackshake.reports.stated_packages import as_mentions, find_stated
 from stackshake.reports.text import Text
 from stackshake.reports.ties import settle
 from stackshake.reports.tracebacks import traceback_packages
+from stackshake.reports.unplaced import find_unplaced
 from stackshake.util.versions import agree
 
 
@@ -90,13 +91,20 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         notes.append(
             "The log is large: its start and end were read whole, and the rest only around known patterns."
         )
+    every_listing = [*find_listings(text), *(each.listing() for each in named)]
     listings = [
         (sides.at(listing.start) if paired else None, listing)
-        for listing in (*find_listings(text), *(each.listing() for each in named))
+        for listing in every_listing
         if not any(start <= listing.start < end for start, end in good)
     ]
     main = _listings_of(listings, "trainer") or _listings_of(listings, "server")
     packages = _packages(main)
+    unused = foreign | _unused(listings)
+    read_values = [mention.value for claim in claims for mention in claim.mentions]
+    read_values += (version for listing in every_listing for version in listing.packages.values())
+    unplaced = find_unplaced(text, [*read_values, *(pin.partition("==")[2] for pin in unused)])
+    if unplaced:
+        notes.append(f"Not read, as it is not clear which package is meant: {', '.join(unplaced)}.")
     reading = Reading(
         accelerator=accelerator,
         arch=machine.arch(lower),
@@ -110,7 +118,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         role_packages={side: _packages(_listings_of(listings, side)) for side in roles},
         skipped_packages=tuple(sorted({name for each in main for name in each.skipped} - set(packages))),
         loose_packages=tuple(sorted({wanted for _, each in listings for wanted in each.loose})),
-        unused_packages=foreign | _unused(listings),
+        unused_packages=unused,
+        unplaced_versions=unplaced,
         allowed_python=allowed_python(text),
         full_freeze=any(listing.whole for listing in main),
         conflicts=tuple(dict.fromkeys(conflicts)),

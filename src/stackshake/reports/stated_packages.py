@@ -64,6 +64,7 @@ _SATISFIED = re.compile(
     rf"already satisfied: (?P<name>{NAME})\S{{0,80}} in \S{{1,300}} "
     rf"(?:\(from [^()]{{0,300}}\) )?\((?P<version>{VERSION})\)"
 )
+_HUB = re.compile(rf"(?P<name>HF Hub) version: (?P<version>{VERSION})")  # as `trl env` calls it
 _PROSE = re.compile(
     rf"(?<![\w./-])(?P<name>[A-Za-z][\w-]{{0,40}}?)(?:\.__version__|[ _][Vv]ersion| ?版本)?(?: is)?"
     r"[ :=|(\"'@为是-]{1,40}v?"
@@ -242,6 +243,8 @@ def _prose(text: Text, known: Collection[str]) -> Iterator[Stated]:
     for found in _PROSE.finditer(text.body):
         if (pin := _pin(found, Source.PROSE)).name in known and pin.name.replace("-", "_") not in COMPONENTS:
             yield pin
+    for found in _HUB.finditer(text.body):
+        yield replace(_pin(found), name="huggingface-hub")
     for found in _FILE.finditer(text.body):
         by_url = "://" in text.before(found.start(), 500).rpartition(" ")[2]
         yield replace(_pin(found, Source.PROSE), by_url=by_url)

@@ -35,7 +35,7 @@ IS_GOOD = _pattern(
 NOT_GOOD = _pattern(
     r"(?:n't|\bnot|never|no longer|nothing|neither|none|stopped)(?: \w+){0,2} (?:work|help|fix|solv|resolv"
     r"|succe|pass|fine|ok|normal)"
-    r"|(?:[不没未]|无法|不能|没有)能?(?:正常|解决|跑通|成功)|不行|跑不"
+    r"|(?:[不没未]|(?:无法|不能|没有)\w{0,2})能?(?:正常|解决|跑通|成功)|不行|跑不"
 )
 # It failed.
 BAD = _pattern(

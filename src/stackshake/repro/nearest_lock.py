@@ -307,6 +307,9 @@ class _NearestLock:
         if isinstance(error, Conflict) and (needed := self._trusted_sources(error)):
             self._trusted |= needed
             self._sources |= needed
+        elif reason and "torch" in reason.names and self._versions.get("torch") == "latest":
+            del self._versions["torch"]  # a guess is never forced
+            self._notes.append(f"the guess of torch gives way to the report's packages: {error}")
         elif isinstance(error, Unbuildable) and not self._force and not lacking:
             self._force = True
             self._notes.append(f"{_FORCED}: {error}")
@@ -339,12 +342,13 @@ class _NearestLock:
         )
 
     def _replace_withdrawn(self, conflict: Conflict) -> bool:
-        """Force the nearest release in place of one that a core package pins, and that no index has."""
+        """Force the nearest release in place of one that vLLM or a framework pins, and that no index has."""
         reason, core = conflict.reason, set(map(distribution, components.core()))
         gone = reason.package
         if reason.kind != "not-on-index" or not (gone and gone.exact and reason.needs):
             return False
-        if reason.needs[0].by.name not in core or gone.name in (*core, *self._packages, *self._stand_ins):
+        taken = (*core, *self._packages, *self._stand_ins)
+        if reason.needs[0].by.name not in core | known_add_ons() or gone.name in taken:
             return False
         if nearest := self._index().nearest(gone.name, gone.exact):
             self._stand_ins[gone.name] = nearest

@@ -15,6 +15,7 @@ from stackshake.catalogue import components, recipes
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, pinned, releases
 from stackshake.errors import InputError
+from stackshake.locking.additions import SERVERS
 from stackshake.matrix import values
 from stackshake.reports.model import ASK, Reading, Version
 from stackshake.repro.corrections import BY_HAND
@@ -251,6 +252,8 @@ def _not_taken(reading: Reading) -> Iterator[str]:
     for pin, why in reading.unused_packages.items():
         reasons[why].append(pin)
     yield from (f"left out, as {why}: {', '.join(pins)}" for why, pins in reasons.items())
+    if unplaced := ", ".join(reading.unplaced_versions):
+        yield f"left out, as it is not clear which package is meant (--set adds one): {unplaced}"
     yield from (each.detail for each in reading.conflicts)
     yield from (note for note in reading.notes if note.startswith("The log is large"))
 
@@ -309,6 +312,11 @@ def _fill_in(
 ) -> None:
     """Give a stack that names no torch the likeliest one."""
     if set(components.core()) & set(versions):
+        return
+    if not accelerator.torch_plugin and (
+        server := next((each for each in SERVERS if each in packages), None)
+    ):
+        notes.append(f"the report names no torch, so it is the one that {server} brings")
         return
     made = recipes.torch_npu_for(versions.get("cann", ""))
     older = [

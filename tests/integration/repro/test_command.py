@@ -233,6 +233,17 @@ def test_without_containers_sources_are_left_out_and_blame_nothing(repro, cli, e
     assert not mark.exists()
 
 
+@pytest.mark.parametrize("name", ["sglang", "verl"])
+def test_a_guessed_torch_is_not_forced_and_a_withdrawn_pin_costs_no_framework(repro, index, name):
+    index.add("setuptools", "80.0")
+    index.add("kernels", "0.0.6")
+    index.add(name, "0.4.4", requires=["torch==2.7.1", "kernels==0.0.5"])
+    result, _ = repro(f"{name} 0.4.4", "--dry-run")
+    wanted = {name: "0.4.4", "torch": "2.7.1", "kernels": "0.0.6"}
+    assert result["cells"][0]["sides"]["stack"]["packages"].items() >= wanted.items()
+    assert "no index has kernels 0.0.5" in " ".join(result["notes"])
+
+
 def test_a_framework_dates_a_stack_that_has_no_vllm(repro, index):
     index.add("trl", "0.23.0", requires=["datasets"], uploaded="2026-01-10")
     for version, day in (("1.0", "2019-01-01"), ("2.0", "2026-01-01"), ("3.0", "2026-06-01")):

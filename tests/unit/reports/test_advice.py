@@ -75,6 +75,9 @@ def test_an_unknown_exception_makes_the_time_out_after_it_uncertain():
         ("driver 590.48.01", True, "already runs CUDA 13.1"),
         ("driver 570.86.15, torch 2.8.0+cu128", True, "already runs CUDA 12.8"),
         ("driver 570.86.15, torch 2.9.0+cu130, CUDA 12.8", False, "upgrade the driver to 580"),
+        ("driver 595.71.05, torch 2.13.0+cu132", True, "already runs CUDA 13.2"),
+        ("driver 620.10.01, CUDA 13.5", True, "nvidia-smi"),
+        ("driver 460.32.03", False, "runs CUDA up to 11.2"),
         ("driver 535.104.05", False, "runs CUDA up to 12.2"),
         ("", False, "Upgrade the driver"),
     ],
@@ -162,3 +165,32 @@ def test_a_tools_block_outranks_prose():
         ("0.11.0", False),
         ("12.8", False),
     ]
+
+
+@pytest.mark.parametrize(("number", "met"), [(0, False), (412, True)])
+def test_ranks_that_exchanged_messages_are_not_said_never_to_have_met(number, met):
+    failure = first(f"DistStoreError: wait timeout after 300000ms, keys: /broadcast_from/0/{number}")
+    assert (failure.weak, "never met" in failure.cause) == (met, not met)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It ends in DistStoreError: wait timeout", [("rendezvous-timeout", True)]),
+        ("After update_named_param it answers !!!!!!!!!!!!!!", [("weights-mismatch", True)]),
+        ("Please help!!!!!!!!!!!!!!", []),
+    ],
+)
+def test_part_of_an_error_names_a_possible_failure(text, expected):
+    assert [(each.id, each.weak) for each in read_text(text).failures] == expected
+
+
+def test_a_refusal_in_shared_memory_is_not_answered_by_turning_p2p_off():
+    failure = first(
+        "shm.cc:1 NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'"
+    )
+    assert failure.fix.startswith("Set NCCL_CUMEM_HOST_ENABLE=0")
+
+
+def test_advice_that_a_terminal_wrapped_is_no_setting():
+    assert read_text("Out of memory. You may try setting\nNCCL_BUFFSIZE=1024 to save some.").env == {}

@@ -2,6 +2,7 @@ import pytest
 
 from stackshake.catalogue.components import version_string
 from stackshake.reports.reading import read_text
+from stackshake.repro.stack_requests import requests_from_report
 
 
 def stated(versions):
@@ -204,3 +205,34 @@ def test_the_packages_of_a_traceback():
     ImportError: /env/lib/python3.11/site-packages/flash_attn_2_cuda.cpython-311.so: undefined symbol: f
     """
     assert read_text(log).traceback_packages == ("verl", "ms-swift", "peft", "flash-attn")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("deepseed 0.16.9, pytroch: 2.6.0, sglnag==0.4.6", "torch=2.6.0 sglang=0.4.6 deepspeed=0.16.9"),
+        ("torchx 2.1.0, torch-cpu 2.2.0, xformers 4.1.0, vlm 0.7.0", ""),
+        ("Our v0.9.2 vLLM never starts", "vllm=0.9.2"),
+        ("trl v0.18.0 vllm v0.9.2", "vllm=0.9.2 trl=0.18.0"),
+        ("trl v0.18.0 vllm server hangs", "trl=0.18.0"),
+        ("CANN 8.1.RC1 不能完整跑通", "cann=8.1.RC1"),
+    ],
+)
+def test_slips_and_word_order(text, expected):
+    assert stated(read_text(text).versions) == expected
+
+
+def test_a_version_of_no_clear_package_is_shown():
+    reading = read_text(
+        "torch 2.8.0 on Ubuntu 22.04.3, host 10.1.2.3\n\nbuild 7.31.2rc1 fails\nour-plugin 9.4.1\n"
+        "GCC version: 11.4.0\n/opt/x/3.2.1/lib\npeft 0.17.1"
+    )
+    assert reading.unplaced_versions == ("build 7.31.2rc1 (line 3)", "our-plugin 9.4.1 (line 4)")
+    assert "our-plugin 9.4.1" in " ".join(reading.notes)
+    assert "our-plugin 9.4.1" in " ".join(requests_from_report(reading)["stack"].notes)
+
+
+def test_the_hub_in_trls_block_is_read():
+    assert (
+        read_text("- TRL version: 0.19.0\n- HF Hub version: 0.33.1").packages["huggingface-hub"] == "0.33.1"
+    )
