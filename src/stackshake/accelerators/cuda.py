@@ -51,7 +51,7 @@ class Cuda(Accelerator):
 
     def discover_remote(self, run: RemoteCommand) -> list[Card]:
         with suppress(RunnerError):  # a host with no such cards refuses the container that asks for them
-            every_card = DeviceAccess(capabilities=("gpu", "utility"))
+            every_card = DeviceAccess(capabilities=("gpu", "utility"), cdi_names=("nvidia.com/gpu=all",))
             return parse_gpus(*(run(["nvidia-smi", *query], every_card) for query in _QUERIES))
         return []
 
@@ -98,6 +98,8 @@ class Cuda(Accelerator):
         return [folder for folder in folders if folder and Path(folder, "libcuda.so.1").exists()]
 
     def start_failure(self, message: str) -> str | None:
+        if "unresolvable CDI devices" in message:
+            return "no CDI file names this GPU by its UUID; `nvidia-ctk cdi generate` writes one"
         lacking = re.search(r"could not select device driver|nvidia-container", message)
         if not lacking or self.refuses_driver(message):
             return None

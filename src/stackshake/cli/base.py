@@ -18,11 +18,11 @@ def command(
     from stackshake.dockerfiles import names
     from stackshake.matrix import values
     from stackshake.runtimes.docker.bases import Bases
-    from stackshake.runtimes.docker.engine import Engine
+    from stackshake.runtimes.podman.engine import open_engine
     from stackshake.util.progress import Progress
 
     minor = ".".join(checked("--python", partial(values.version, "python"), python).split(".")[:2])
-    docker = Engine(engine)
+    docker = open_engine(engine)
     bases = Bases(docker, Progress())
     base = (
         bases.bootstrap(minor)

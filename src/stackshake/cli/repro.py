@@ -64,7 +64,9 @@ def command(
     given = corrections or []
     # Only a cluster's runtime has settings. Elsewhere an unknown key is a mistyped correction.
     of_runtime = [
-        each for each in given if runtime not in ("auto", "docker", "venv") and not is_correction(each)
+        each
+        for each in given
+        if runtime not in ("auto", "docker", "podman", "venv") and not is_correction(each)
     ]
     where = RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(of_runtime))
     reading = corrected(read_report(report), [each for each in given if each not in of_runtime])

@@ -10,30 +10,38 @@ from stackshake.locking.wheel_cache import WheelCache
 from stackshake.runtimes import conda, image_files, venv
 from stackshake.runtimes.docker.engine import Engine, build_turn
 from stackshake.runtimes.docker.pulled_bases import PulledBases
+from stackshake.runtimes.podman import engine as podman
 from stackshake.settings import cache_folder, show_size
 from stackshake.util import owners
 from stackshake.util.progress import Progress
 from stackshake.util.text import count
 
 
+def _clean_engine(engine: Engine, keep_bases: bool, progress: Progress) -> Iterator[str]:
+    left = count(engine.sweep(), "container")
+    yield f"removed {left} that an ended run had left{' in Podman' * podman.is_podman(engine)}"
+    with build_turn(engine, progress):
+        for repository in (names.REPOSITORY, *([] if keep_bases else [names.BASE_REPOSITORY])):
+            for tag in engine.own_images(repository):
+                yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
+        engine.prune()
+        for name in () if keep_bases else PulledBases(engine).sizes():
+            yield f"removed {name}" if engine.remove_image(name) else f"kept {name}, which is in use"
+        owners.remove_matching(cache_folder("tools"), r"uv-[\d.]+-py3-none-linux_\w+\.whl")
+
+
 def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[str]:
     """Remove what stackshake made, and yield a line for each thing that was done."""
-    try:
-        engine = Engine(where)
-    except RunnerError as error:
-        if where:
-            raise
-        yield f"no images were removed: {error}"
-    else:
-        yield f"removed {count(engine.sweep(), 'container')} that an ended run had left"
-        with build_turn(engine, progress):
-            for repository in (names.REPOSITORY, *([] if keep_bases else [names.BASE_REPOSITORY])):
-                for tag in engine.own_images(repository):
-                    yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
-            engine.prune()
-            for name in () if keep_bases else PulledBases(engine).sizes():
-                yield f"removed {name}" if engine.remove_image(name) else f"kept {name}, which is in use"
-            owners.remove_matching(cache_folder("tools"), r"uv-[\d.]+-py3-none-linux_\w+\.whl")
+    for each in (where, *([podman.NAME] if not where and podman.was_used() else [])):
+        try:
+            engine = podman.open_engine(each, or_podman=False)
+        except RunnerError as error:
+            if where:
+                raise
+            place = " from Podman" if each else " from Docker" * podman.was_used()
+            yield f"no images were removed{place}: {error}"
+        else:
+            yield from _clean_engine(engine, keep_bases, progress)
 
     with venv.turn():
         for name in venv.stored():

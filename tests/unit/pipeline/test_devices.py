@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from stackshake.accelerators.base import Device
 from stackshake.accelerators.pool import LeaseRequest, RemoteCards, lease_from_each
 from stackshake.runtimes.docker.container import ContainerEnvironment, visibility
+from stackshake.runtimes.docker.engine import Engine
 
 GPUS = [Device(accelerator="cuda", index=index, identity=f"GPU-{index}") for index in (4, 5)]
 NPUS = [Device(accelerator="ascend", index=index, identity=f"bus-{index}") for index in (2, 7)]
@@ -12,6 +13,7 @@ NPUS = [Device(accelerator="ascend", index=index, identity=f"bus-{index}") for i
 
 def settings(devices, **info):
     engine = SimpleNamespace(info=info, is_local=False)
+    engine.has_cdi = lambda cards: Engine.has_cdi(engine, cards)
     return ContainerEnvironment(engine=engine, image="i", python="p", accelerator="").host_settings(devices)
 
 

@@ -53,4 +53,4 @@ def run_build(
                 error = re.sub(r"The command '.*' returned", "The step returned", error)
                 raise blame("".join(output) + "\n" + error, f"build {tag}")
     if not finished:
-        raise RunnerError(f"the Docker engine at {engine.endpoint} went away while building {tag}")
+        raise RunnerError(f"{engine.title} at {engine.endpoint} went away while building {tag}")

@@ -104,8 +104,7 @@ def host_config(engine: Engine, access: DeviceAccess) -> dict[str, Any]:
     host: dict[str, Any] = {"mounts": list(map(_read_only, folders))}
     if nodes := [*access.nodes, *_present(engine, access.control_nodes)]:
         host["devices"] = [f"{node}:{node}:rwm" for node in nodes]
-    by_cdi = {device.get("ID") for device in engine.info.get("DiscoveredDevices") or ()}
-    if access.cdi_names and by_cdi.issuperset(access.cdi_names):
+    if access.cdi_names and engine.has_cdi(access.cdi_names):
         host["device_requests"] = [DeviceRequest(driver="cdi", device_ids=list(access.cdi_names))]
     elif access.capabilities:
         which: dict[str, Any] = {"device_ids": list(access.ids)} if access.ids else {"count": -1}

@@ -4,7 +4,7 @@ import re
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,8 @@ _TIMEOUT = 900
 
 class Engine:
     """A connection to one Docker engine."""
+
+    title = "the Docker engine"  # in messages
 
     def __init__(self, where: str | None = None) -> None:
         """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
@@ -73,15 +75,19 @@ class Engine:
         """Docker Desktop has a local socket, but the disk and the network of a virtual machine."""
         return "Docker Desktop" in str(self.info.get("OperatingSystem"))
 
+    def has_cdi(self, cards: Sequence[str]) -> bool:
+        """Whether it knows cards by these CDI names."""
+        return {device.get("ID") for device in self.info.get("DiscoveredDevices") or ()}.issuperset(cards)
+
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
         try:
             yield
         except docker.errors.APIError as error:
-            raise RunnerError(f"the Docker engine could not {doing}: {reason_of(error)}") from None
+            raise RunnerError(f"{self.title} could not {doing}: {reason_of(error)}") from None
         except (*ENGINE_ERRORS, ConnectionError) as error:
             raise RunnerError(
-                f"the Docker engine at {self.endpoint} went away while trying to {doing}: {reason_of(error)}"
+                f"{self.title} at {self.endpoint} went away while trying to {doing}: {reason_of(error)}"
             ) from None
 
     def image(self, name: str) -> dict[str, Any] | None:

@@ -15,13 +15,14 @@ from stackshake.runtimes.docker.bases import Bases
 from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.store import DockerStore
+from stackshake.runtimes.podman.engine import open_engine
 from stackshake.util.progress import Progress
 
 
 @cache
 def engine_if_any() -> Engine | None:
     with suppress(RunnerError):
-        return Engine()
+        return open_engine()
     return None
 
 
@@ -29,7 +30,7 @@ def lock_target(stack: Stack, arch: str | None, progress: Progress) -> Target:
     """The platform to lock for: the engine's if one answers, else this machine's."""
     engine = engine_if_any() if stack.base or not (arch or stack.arch) else None
     if stack.base and (engine or "python" not in stack.versions):
-        engine = engine or Engine()
+        engine = engine or open_engine()
         return DockerStore(engine, Bases(engine, progress), progress).target(stack)
     return target_of(stack, arch or (engine.arch if engine else values.arch(platform.machine())))
 

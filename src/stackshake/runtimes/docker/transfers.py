@@ -78,7 +78,7 @@ def push(engine: Engine, image: str, reference: str, progress: Progress) -> str:
                 else:
                     engine.api.remove_image(reference, noprune=True)
     if not (found := _DIGEST.search(said)):
-        raise RunnerError(f"the Docker engine at {engine.endpoint} went away while pushing {reference}")
+        raise RunnerError(f"{engine.title} at {engine.endpoint} went away while pushing {reference}")
     return f"{repository}@{found[1]}"
 
 

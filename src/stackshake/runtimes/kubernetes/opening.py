@@ -8,12 +8,12 @@ from stackshake.matrix.model import Stack
 from stackshake.runtimes.base import Runtime
 from stackshake.runtimes.docker import transfers
 from stackshake.runtimes.docker.bases import Bases
-from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.kubernetes.launcher import KubernetesLauncher
 from stackshake.runtimes.kubernetes.pod import NoImage, sweep
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.kubernetes.store import NEEDS_REGISTRY, ClusterStore
+from stackshake.runtimes.podman.engine import open_engine
 from stackshake.runtimes.registry import RegistryStore, repository_of
 from stackshake.util.progress import Progress
 from stackshake.util.text import count
@@ -35,7 +35,7 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
     with ExitStack() as unless_opened:
         built = None
         if builds and repository:
-            engine = Engine()
+            engine = open_engine()
             unless_opened.callback(engine.close)
             built = RegistryStore(
                 DockerStore(engine, Bases(engine, progress), progress), repository, progress
