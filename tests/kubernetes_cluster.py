@@ -22,6 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import requests
+
 from stackshake.runtimes import kubernetes
 from stand_ins import eventually, write
 
@@ -182,6 +184,20 @@ def _described(blob, kind):
     return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest_of(blob), "size": len(blob)}
 
 
+def push(root, reference, registry, variables=()):
+    """Make a folder an image of the registry. Returns `REPOSITORY@sha256:...`."""
+    repository, tag = reference.removeprefix(f"{registry.host}/").split(":")
+    url, (*blobs, manifest) = f"http://{registry.host}/v2/{repository}", image_blobs(root, variables)
+    with requests.Session() as client:
+        client.trust_env, client.auth = False, (registry.login["username"], registry.login["password"])
+        for blob in blobs:
+            upload = client.post(f"{url}/blobs/uploads/").headers["Location"]
+            client.put(upload, blob, params={"digest": digest_of(blob)}).raise_for_status()
+        kind = {"Content-Type": json.loads(manifest)["mediaType"]}
+        client.put(f"{url}/manifests/{tag}", manifest, headers=kind).raise_for_status()
+    return f"{registry.host}/{repository}@{digest_of(manifest)}"
+
+
 def _write_pause_image(folder):
     (root := folder / "pause").mkdir()
     gcc = ["gcc", "-static", "-o", root / "pause", "-x", "c", "-"]
@@ -221,9 +237,9 @@ def _copy(source, target):
         target.shutdown(socket.SHUT_RDWR)
 
 
-def _forward(listener, port, namespace):
+def _forward(listener, port):
     def serve(client):
-        with client, _socket_in(namespace) as server, suppress(OSError):
+        with client, socket.socket() as server, suppress(OSError):
             server.connect(("127.0.0.1", port))
             _in_background(_copy, client, server)
             _copy(server, client)
@@ -234,12 +250,11 @@ def _forward(listener, port, namespace):
 
 
 class OwnKubernetes:
-    def __init__(self, parent=None, nodes=2, registry_port=None):
-        """Its data, images included, is in a new folder under `parent`. For the port, see `reach`."""
+    def __init__(self, parent=None, nodes=2):
+        """Its data, images included, is in a new folder under `parent`."""
         self.folder = Path(tempfile.mkdtemp(prefix="kubernetes", dir=parent))
         assert shlex.quote(str(self.folder)) == str(self.folder), "the scripts do not quote this path"
         self.nodes = [f"node{number + 1}" for number in range(nodes)]
-        self._registry_port = registry_port
         self._groups = {names: CGROUPS / names / self.folder.name for names in hierarchies()}
         self._listeners = []
         self.env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "KUBECONFIG": f"{self.folder}/user"}
@@ -330,17 +345,22 @@ class OwnKubernetes:
         cards = json.dumps({"status": {"capacity": {RESOURCE: "4"}, "allocatable": {RESOURCE: "4"}}})
         for node in self.nodes:
             self.admin("patch", "node", node, "--subresource=status", "--patch", cards)
-        if self._registry_port:
-            self.reach(self._registry_port)
 
-    def reach(self, port, namespace="/proc/self/ns/net"):
-        """Let the nodes pull from the registry that is at 127.0.0.1:`port` in a network namespace."""
+    def pull_from(self, registry):
+        """Let the nodes reach a registry on this machine's loopback, and give the namespace its login."""
+        port = int(registry.host.rpartition(":")[2])
         for node in self.nodes:
             listener = _socket_in(f"/proc/{self._pid}/root/run/netns/{node}")
             listener.bind(("127.0.0.1", port))
             listener.listen()
             self._listeners.append(listener)
-            _in_background(_forward, listener, port, namespace)
+            _in_background(_forward, listener, port)
+        login = {".dockerconfigjson": json.dumps({"auths": {registry.host: registry.login}})}
+        self.create(
+            "Secret", metadata={"name": "login"}, type="kubernetes.io/dockerconfigjson", stringData=login
+        )
+        secrets = json.dumps({"imagePullSecrets": [{"name": "login"}]})
+        eventually(lambda: self.admin("patch", "serviceaccount", "default", "--patch", secrets, check=False))
 
     def admin(self, *arguments, check=True, **options):
         command = [self.folder / "bin/kubectl", f"--kubeconfig={self.folder}/admin", *arguments]

@@ -1,33 +1,35 @@
 """Each runtime joins test_contract.py with a fixture `NAME_site`, and its name in `SITES`."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
-from sites import STACK_ENV, Site, bare_plan, lacking
+import kubernetes_cluster
+from registry import OwnRegistry
+from sites import STACK_ENV, Site, bare_plan, lacking, tiny_root
 from slurm_cluster import PROGRAMS, OwnCluster
 from small_runs import BASE
 from stackshake.runtimes.apptainer import ApptainerLauncher
 from stackshake.runtimes.docker.container import ContainerEnvironment
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.host import LocalLauncher
+from stackshake.runtimes.kubernetes.launcher import KubernetesLauncher
+from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.slurm import SlurmLauncher
 from stackshake.util.progress import Progress
-from stand_ins import small_stack, write
+from stand_ins import DRIVER, compile_library, eventually, write
 
 SITES = [
     "venv",
     "prefix",
     "apptainer",
     *(pytest.param(name, marks=pytest.mark.xdist_group("slurm")) for name in ("slurm", "allocation")),
+    pytest.param("kubernetes", marks=pytest.mark.xdist_group("kubernetes")),
     pytest.param("docker", marks=pytest.mark.docker),
 ]
 
@@ -80,36 +82,10 @@ def docker_site(engine):
 
 @pytest.fixture(scope="session")
 def sif(tmp_path_factory):
-    """A real image's file: this Python, off the PATH, and a `torch` that can do nothing."""
+    """A real image's file."""
     need_root_and("apptainer")
     folder = tmp_path_factory.mktemp("image")
-    root, python = folder / "root", os.path.realpath(sys.executable)
-    library = Path(sysconfig.get_path("stdlib"))
-    unused = shutil.ignore_patterns(
-        "site-packages",
-        "test",
-        "idlelib",
-        "config-*",
-        "*.opt-?.pyc",
-        "*tk*",
-        "_test*",
-        "ensurepip",
-        "lib2to3",
-    )
-    inside = shutil.copytree(library, root / "opt/env/lib" / library.name, ignore=unused)
-    programs = {"opt/env/bin/python": python, "bin/sh": "/bin/sh", "bin/find": shutil.which("find")}
-    linked = subprocess.run(
-        ["ldd", *programs.values(), *inside.rglob("*.so")], capture_output=True, text=True
-    )
-    programs |= {path[1:]: path for path in re.findall(r"\s(/\S+) \(0x", linked.stdout)}
-    for name, source in programs.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, root / name)
-    # Debian's Python looks for packages in a folder of another name.
-    for packages in ("site-packages", "dist-packages"):
-        small_stack(inside / packages)
-    for name in ("passwd", "group", "hosts", "resolv.conf"):
-        write(root / "etc" / name, "")
+    root = tiny_root(folder / "root")
     file = folder / "tiny image.sif"
     build = ["apptainer", "--quiet", "build", "--mksquashfs-args=-no-compression", file, root]
     subprocess.run(build, check=True, env=os.environ | {"HOME": str(folder)})
@@ -175,3 +151,60 @@ def allocation_site(cluster, allocation):
         return cluster.run("scontrol", "--oneliner", "show", "step").count("Name=stackshake")
 
     return Site(SlurmLauncher({}, Progress()).environment(bare_plan(sys.executable), None), steps)
+
+
+_NVIDIA_SMI = """\
+#!/bin/sh
+case "$1" in --query-gpu*)
+    for card in 0 1; do echo "$card, GPU-$NODE-$card, NVIDIA A800, 570.86.15, 0, 81920, Default"; done
+esac
+"""
+
+
+@pytest.fixture(scope="session")
+def own_kubernetes(tmp_path_factory):
+    """Its `image` is in a registry with a password, and has stand-ins for a driver and two cards."""
+    need_root_and(*kubernetes_cluster.PROGRAMS)
+    if not kubernetes_cluster.hierarchies():
+        pytest.skip("the tests' nodes need cgroups v1")
+    root = tiny_root(tmp_path_factory.mktemp("image") / "root")
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
+    write(root / "bin/nvidia-smi", _NVIDIA_SMI).chmod(0o755)
+    by_node = 'memset(uuid, device + 2 * getenv("NODE")[4], 16)'
+    driver = DRIVER.replace("memset(uuid, device, 16)", by_node).replace('DEVICES");', 'DEVICES") ?: "0,1";')
+    compile_library(root / "driver/libcuda.so.1", driver)
+    with OwnRegistry() as registry, kubernetes_cluster.OwnKubernetes() as cluster:
+        cluster.pull_from(registry)
+        cluster.image = f"{registry.host}/tiny:1"
+        cluster.digest = kubernetes_cluster.push(root, cluster.image, registry, ["LD_LIBRARY_PATH=/driver"])
+        shutil.rmtree(root)
+        yield cluster
+
+
+@pytest.fixture
+def kubernetes(own_kubernetes, monkeypatch):
+    """With this process as its user. Only what an image holds is remembered between tests."""
+    cache = {"STACKSHAKE_CACHE": str(own_kubernetes.folder / "stackshake")}
+    for name, value in (own_kubernetes.env | cache).items():
+        monkeypatch.setenv(name, value)
+    eventually(own_kubernetes.is_ready, 120)  # a test may have cut a node off
+    yield own_kubernetes
+    own_kubernetes.admin("delete", "pods,resourcequotas", "--all", "--force")
+
+
+@pytest.fixture(scope="session")
+def pod_launchers():
+    return {}
+
+
+@pytest.fixture
+def kubernetes_site(kubernetes, pod_launchers):
+    """On two nodes. A pod that has ended holds nothing, and only its host or the next run can delete it."""
+    image, python = kubernetes.digest, "/opt/env/bin/python"
+    if not (launcher := pod_launchers.get(image)):
+        launcher = KubernetesLauncher(KubernetesSettings.of({"nodes": "2"}))
+        launcher.survey_with(image, python)
+        pod_launchers[image] = launcher
+    environment = launcher.environment(bare_plan(python, image=kubernetes.image), image)
+    return Site(environment, lambda: kubernetes.pods("Pending", "Running"))

@@ -19,11 +19,12 @@ from stackshake.util.files import digest
 
 # Seconds. A control plane takes a node for lost after 50, of which a probe has waited out 20 or more.
 _NODE_PATIENCE = 40
+_NETWORK_PATIENCE = 20  # seconds, in which a network plugin also learns of a new pod
 # Nothing listens there yet, so a refusal is the peer's own answer. A network policy drops the packets.
 _KNOCK = """
 import errno, socket, sys
 with socket.socket() as client:
-    client.settimeout(20)
+    client.settimeout(int(sys.argv[2]))
     sys.exit(client.connect_ex((sys.argv[1], 60999)) not in (0, errno.ECONNREFUSED))
 """
 
@@ -106,7 +107,8 @@ class KubernetesLauncher(ScheduledLauncher):
             return
         if ipaddress.ip_address(peer.address).is_loopback and not self.kubernetes.spec.get("hostNetwork"):
             raise RunnerError(f"{peer.pod} has no IPv4 address at which another pod can reach it")
-        if sandbox.run([sandbox.python, "-c", _KNOCK, peer.address], {}, placement.stopped)["code"] != 0:
+        knock = [sandbox.python, "-c", _KNOCK, peer.address, str(_NETWORK_PATIENCE)]
+        if sandbox.run(knock, {}, placement.stopped)["code"] != 0:
             raise RunnerError(
                 f"{sandbox.pod} cannot reach {peer.pod} at {peer.address}; does a NetworkPolicy forbid it?"
             )
