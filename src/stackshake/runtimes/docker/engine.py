@@ -39,7 +39,7 @@ class Engine:
         """`where` is a URL or the name of a Docker context. By default, the one that `docker` uses."""
         self.endpoint, tls = locate(where)
         try:
-            self.api = connect(self.endpoint, tls)
+            self.api: Any = connect(self.endpoint, tls)
             self.info: dict[str, Any] = self.api.info()
         except (*ENGINE_ERRORS, OSError) as error:
             raise RunnerError(f"no Docker engine answers at {self.endpoint}: {reason_of(error)}") from None

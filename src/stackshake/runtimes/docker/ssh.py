@@ -84,10 +84,11 @@ class SshAdapter(requests.adapters.HTTPAdapter):
     def _dial(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
+            end = theirs.fileno()
             try:
                 # In a session of its own, as it is still needed for cleaning up after Ctrl-C.
                 process = subprocess.Popen(
-                    self._command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE, start_new_session=True
+                    self._command, stdin=end, stdout=end, stderr=subprocess.PIPE, start_new_session=True
                 )
             except OSError as error:
                 ours.close()
