@@ -14,7 +14,7 @@ from stackshake.runtimes.kubernetes.pod import NoImage, sweep
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.kubernetes.store import NEEDS_REGISTRY, ClusterStore
 from stackshake.runtimes.podman.engine import open_engine
-from stackshake.runtimes.registry import RegistryStore, repository_of
+from stackshake.runtimes.registry import RegistryStore, check_not_needed, repository_of
 from stackshake.util.progress import Progress
 from stackshake.util.text import count
 
@@ -35,7 +35,11 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
     with ExitStack() as unless_opened:
         built = None
         if builds and repository:
-            engine = open_engine()
+            try:
+                engine = open_engine()
+            except RunnerError as error:
+                check_not_needed(settings, stacks, error)
+                raise
             unless_opened.callback(engine.close)
             built = RegistryStore(
                 DockerStore(engine, Bases(engine, progress), progress), repository, progress

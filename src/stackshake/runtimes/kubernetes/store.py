@@ -29,6 +29,7 @@ class ClusterStore:
     def __init__(self, launcher: KubernetesLauncher, built: RegistryStore | None, progress: Progress) -> None:
         self.arch = launcher.arch or ""
         self.ledger = built.ledger if built else LayerUsage("kubernetes")
+        self.repository = built.repository if built else ""
         self._launcher = launcher
         self._built = built
         self._progress = progress
@@ -89,6 +90,9 @@ class ClusterStore:
 
     def free_space(self) -> int:
         return self._built.free_space() if self._built else 0
+
+    def size_of_bases(self) -> int:
+        return self._built.size_of_bases() if self._built else 0
 
     def needs_wheels(self, plan: InstallPlan) -> bool:
         return self._builder().needs_wheels(plan)
