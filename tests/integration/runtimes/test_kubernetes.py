@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import signal
 import subprocess
 import sys
@@ -25,10 +26,12 @@ from stackshake.results.store import load_cell
 from stackshake.runtimes.choose import RuntimeOptions
 from stackshake.runtimes.kubernetes.kubectl import Kubectl
 from stackshake.runtimes.kubernetes.launcher import KubernetesLauncher
+from stackshake.runtimes.kubernetes.manifest import PodRequest, manifest_of
 from stackshake.runtimes.kubernetes.pod import sweep
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.sandbox import Placement
 from stackshake.util.progress import Progress
+from stackshake.util.resources import ROOT
 from stand_ins import eventually, write
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -185,6 +188,17 @@ def test_a_run_deletes_only_its_own_kind_of_pod_and_only_once_nobody_waits_for_i
     monkeypatch.setattr("stackshake.runtimes.kubernetes.pod.time.time", lambda: later)
     assert sweep(kubectl) == ["lost"]
     assert [pod["metadata"]["name"] for pod in kubernetes.pods()] == ["other", "queued"]
+
+
+def test_the_manual_s_template_and_policy_are_accepted(kubernetes, tmp_path):
+    _, template, policy = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    given = {"template": str(write(tmp_path / "pod.yaml", template)), "resource": "nvidia.com/gpu"}
+    request = PodRequest(
+        image=kubernetes.digest, command=["python"], cards=2, arch="aarch64", on_node="node1"
+    )
+    pod = json.dumps(manifest_of(request, KubernetesSettings.of(given)))
+    assert "created" in Kubectl(None, None).run("create", "--dry-run=server", "-f-", given=pod)
+    assert "created" in kubernetes.admin("create", "--dry-run=server", "-f-", input=policy)
 
 
 def evict(kubernetes, sandbox):
