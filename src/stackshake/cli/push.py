@@ -1,6 +1,5 @@
 """The `push` command."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,12 +34,7 @@ def command(
     from stackshake.results.facts import BROKEN, WORKING, reason, roles, supported_verdict
     from stackshake.results.merge import current
     from stackshake.runtimes import shipping
-<<<<<<< Updated upstream
-    from stackshake.runtimes.podman.engine import NAME as PODMAN
-    from stackshake.runtimes.podman.engine import open_engine
-=======
     from stackshake.runtimes.podman.engine import open_engine, open_podman
->>>>>>> Stashed changes
     from stackshake.util.progress import Progress
 
     loaded = read_results([results])
@@ -59,12 +53,7 @@ def command(
             tell(f"warning: the pair {pair.id} fails: {reason(pair)}")
     for note in cell.notes:
         tell(f"note: {note}")
-<<<<<<< Updated upstream
-    named = os.environ.get("DOCKER_HOST")
-    docker = open_engine(engine or (PODMAN if cell.sides["stack"].runtime == PODMAN and not named else None))
-=======
     docker = (open_podman if cell.sides["stack"].runtime == "podman" else open_engine)(engine)
->>>>>>> Stashed changes
     try:
         print(shipping.push_probed(docker, cell, target, Progress()))
     finally:
