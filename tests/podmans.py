@@ -21,7 +21,7 @@ helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "{prefi
 network_backend = "netavark"
 network_config_dir = "{folder}/networks"
 """
-_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nrunroot = "/run/storage"\n'
+_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nrunroot = "{run}/storage"\n'
 # Podman keeps state under /run and /var/lib, whatever its settings say.
 _HOLD = """
 set -e; ip link set lo up
@@ -38,6 +38,7 @@ class OwnPodman:
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="podman"))
+        self._rootless = os.geteuid() != 0
         self.cdi = self.folder / "cdi"
         self.env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
 
@@ -48,17 +49,27 @@ class OwnPodman:
             "CONTAINERS_STORAGE_CONF": _STORAGE,
             "CONTAINERS_REGISTRIES_CONF": "",
         }
+        run = self.folder if self._rootless else "/run"
         for name, text in settings.items():
-            (self.folder / name).write_text(text.format(folder=self.folder, prefix=program.parents[1]))
+            (self.folder / name).write_text(
+                text.format(folder=self.folder, prefix=program.parents[1], run=run)
+            )
         self.cdi.mkdir()
-        self._holder = subprocess.Popen(
-            ["unshare", "--net", "--mount", "sh", "-c", _HOLD, "sh", self.folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        assert self._holder.stdout.readline() == b"ready\n"
-        self.enter = ["nsenter", f"--target={self._holder.pid}", "--net", "--mount"]
-        command = [*self.enter, "env", *(f"{name}={self.folder / name}" for name in settings)]
+        if self._rootless:  # it makes namespaces of its own, and keeps its state below these folders
+            self.namespaces = ()
+            own = ("HOME", "XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_CONFIG_HOME")
+            command = ["env", *(f"{name}={self.folder}" for name in own)]
+        else:
+            self._holder = subprocess.Popen(
+                ["unshare", "--net", "--mount", "sh", "-c", _HOLD, "sh", self.folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            assert self._holder.stdout.readline() == b"ready\n"
+            self.namespaces = (f"../../proc/{self._holder.pid}/ns/net",)  # as names in /run/netns
+            self.enter = ["nsenter", f"--target={self._holder.pid}", "--net", "--mount"]
+            command = [*self.enter, "env"]
+        command += [f"{name}={self.folder / name}" for name in settings]
         command += [f"PATH={program.parent}:{os.environ['PATH']}", str(program)]
         self.program = self.folder / "bin/podman"
         self.program.parent.mkdir()
@@ -72,6 +83,11 @@ class OwnPodman:
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 
+    def trust(self, registry):
+        """Unlike Docker, Podman wants TLS even on loopback."""
+        text = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
+        (self.folder / "CONTAINERS_REGISTRIES_CONF").write_text(text)
+
     def copy_image(self, name, client):
         """From a Docker engine, under the name that `podman build` would give it."""
         image = client.images.get(name)
@@ -83,6 +99,9 @@ class OwnPodman:
 
     def __exit__(self, *error):
         subprocess.run([self.program, "rm", "--all", "--force", "--time=0"], capture_output=True)
-        self._holder.kill()
-        self._holder.communicate()
+        if self._rootless:  # its images' files belong to other ids, and one process keeps its namespaces
+            subprocess.run([self.program, "system", "reset", "--force"], capture_output=True)
+        else:
+            self._holder.kill()
+            self._holder.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -6,6 +6,7 @@ Most calls go to Podman's compatible API as they are. The methods here are those
 import json
 import os
 import re
+import resource
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -14,22 +15,23 @@ from docker import auth
 from docker.utils import parse_repository_tag
 
 from stackshake.dockerfiles import names
+from stackshake.runtimes.podman.build_log import in_dockers_words
 from stackshake.runtimes.podman.spec import spec_of
 
 _LOCAL = "localhost/"
 _OURS = re.compile(rf"({names.REPOSITORY}|{names.BASE_REPOSITORY})(:|$)")
 # The OCI format has no place for a Dockerfile's SHELL.
 _DOCKER_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
-_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP (\d+/\d+): (.*)", re.DOTALL)
-_FAILED_STEP = re.compile(r'(?:error )?building at STEP "(\w+) .*": (.*)', re.DOTALL)
-_EXIT = re.compile(r"(?:error )?while running runtime: exit status (\d+)")
 
 
 class PodmanApi:
     """Wraps a `docker.APIClient` that is connected to Podman."""
 
     def __init__(self, client: Any, rootless: bool, building: Path | None = None) -> None:
-        """The file `building` lists others' build containers, for as long as a build of ours may run."""
+        """`building` goes with a service that this process started.
+
+        It is a file that lists others' build containers, for as long as a build of ours may run.
+        """
         self._client = client
         self._building = building
         self._rootless = rootless
@@ -57,6 +59,11 @@ class PodmanApi:
         options.pop("use_config_proxy", None)
         config = self._client.create_container_config(image, command, **options)
         spec = spec_of(name, config, self._rootless)
+        if self._building and spec["r_limits"]:
+            # Any limit drops those of containers.conf, and Podman's own may be more than this user can have.
+            for kind, limit in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+                most = resource.getrlimit(limit)[1] % 2**64
+                spec["r_limits"].append({"type": kind, "soft": most, "hard": most})
         return dict(self.libpod("POST", "containers/create", json=spec).json())
 
     def containers(self, filters: Mapping[str, Any] | None = None, **options: Any) -> list[dict[str, Any]]:
@@ -172,29 +179,3 @@ def _stored_name(name: str) -> str:
 
 def _events(response: Any) -> Iterator[dict[str, Any]]:
     return (json.loads(line) for line in response.iter_lines(chunk_size=None) if line.strip())
-
-
-def in_dockers_words(events: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """A build's steps, its failure and its image's id, as Docker would report them."""
-    last = ""
-    for event in events:
-        text = event.get("stream", "")
-        if error := event.get("error") or (event.get("errorDetail") or {}).get("message"):
-            yield {"error": _failure(error.strip())}
-            return
-        if step := _STEP.match(text):
-            yield {"stream": f"Step {step[1]} : {step[2]}"}
-            yield {"stream": " ---> Running in Podman\n"}
-        elif not text.startswith("--> "):
-            yield event
-        last = text.strip() or last
-    if re.fullmatch("[0-9a-f]{64}", last):
-        yield {"aux": {"ID": f"sha256:{last}"}}
-
-
-def _failure(error: str) -> str:
-    if not (step := _FAILED_STEP.match(error)):
-        return error
-    if status := _EXIT.match(step[2]):
-        return f"The step returned a non-zero code: {status[1]}"
-    return f"{step[1]} failed: {step[2]}"
