@@ -144,3 +144,12 @@ def test_each_kind_of_container_is_asked_for_the_driver_only_on_cards(launcher, 
     assert "hush" not in str(on_cards)
     on_cards, on_cpu = (launcher().launch(plan, "id", each).command for each in (cards, Placement()))
     assert ("--nv" in on_cards, "--nv" in on_cpu, "--gres=gpu:1" in on_cpu) == (True, False, False)
+
+
+def test_pyxis_is_given_a_digest_in_enroots_form(launcher, tmp_path):
+    pyxis, digest = launcher(container="pyxis"), f"sha256:{'0' * 64}"
+    file = pyxis.pull(f"registry.example:5000/team/a@{digest}", Progress())
+    plan = InstallPlan(stack=stack_of(tmp_path, "{image: example/a:1}"), name="a", file=file)
+    command = pyxis.launch(plan, "a", Placement()).command
+    assert f"--container-image=registry.example:5000#team/a@{digest}" in command
+    assert pyxis.pull(f"team/a@{digest}", Progress()) == f"team/a@{digest}"
