@@ -11,7 +11,7 @@ from stackshake.util.versions import numbers
 _MOST = 12
 # Three numbers that stand as a word: no address, time, path or part of a name.
 _RELEASE = re.compile(
-    rf"(?<![^\s(\x80-\U0010ffff])v?(?=\d\d?\.\d{{1,3}}\.\d{{1,3}}(?!\.?\d))({VERSION})(?![/\d]|:\d)", re.I
+    rf"(?<![!-')-~])v?(?=\d\d?\.\d{{1,3}}\.\d{{1,3}}(?!\.?\d))({VERSION})(?![/\d]|:\d)", re.I
 )
 _LABEL = re.compile(r"(?<![!-~])([A-Za-z][\w.-]{0,39}(?: [Vv]ersion)?)[ :=(]{1,40}$", re.A)
 # Lines that describe the machine or its tools, and the lines of a log.

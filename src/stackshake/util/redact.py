@@ -29,7 +29,7 @@ _NO_KEY = (
     r"|[A-Za-z_-]*[<>=:@]{0,2}v?\d{1,3}\.\d{1,3}(?:\b|rc)"
     r"|(?i:an?|and|as|at|but|for|from|i|if|in|is|it|of|on|or|so|the|then|to|using|we|when|which|with)\b(?![\w-])"
 )
-_KEY = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s\\|&;>`,()\x80-\U0010ffff]+)"""
+_KEY = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|(?:(?![\\|&;>`,()])[!-~])+)"""
 _API_KEYS = re.compile(
     rf"(--api[-_]keys?[ =] *)(?!-)({_KEY})((?:[ \t]+(?!{_NO_KEY}){_KEY}){{1,64}})( +-|[ \t]*[\\|&;>`])?"
 )
