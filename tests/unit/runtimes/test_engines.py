@@ -101,6 +101,7 @@ def test_only_our_steps_that_no_named_image_descends_from_are_pruned():
         "theirs": image(ours=False),
     }
     assert list(unused_steps(images)) == ["left", "right", "fork"]
+    assert list(unused_steps(images, ["theirs", "pulled", "torch", "gone"]))[3:] == ["theirs"]
 
 
 def test_the_containerd_store_keeps_each_layer_packed_too():

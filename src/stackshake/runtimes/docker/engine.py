@@ -4,7 +4,7 @@ import re
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -112,7 +112,16 @@ class Engine:
                 # The engine would let one of two tags go from under a run that still needs it.
                 if self.api.containers(all=True, filters={"ancestor": tag}):
                     return False
-                self.api.remove_image(tag)
+                if not self.has_containerd_store:
+                    self.api.remove_image(tag)
+                    return True
+                # That store would take along the steps that other images share.
+                images = self._all_images()
+                steps = [self.api.inspect_image(tag)["Id"]]
+                while parent := images.get(steps[-1], {}).get("ParentId"):
+                    steps.append(parent)
+                self.api.remove_image(tag, noprune=True)
+                self._remove_steps(steps)
             except docker.errors.APIError:
                 return False
         return True
@@ -124,10 +133,15 @@ class Engine:
         every step of every image, which is all of the layer cache.
         """
         with self.errors("remove unused layers"):
-            images = {image["Id"]: image for image in self.api.images(all=True)}
-            for step in unused_steps(images):
-                with suppress(docker.errors.APIError):
-                    self.api.remove_image(step, noprune=True)
+            self._remove_steps(())
+
+    def _remove_steps(self, also: Collection[str]) -> None:
+        for step in unused_steps(self._all_images(), also):
+            with suppress(docker.errors.APIError):
+                self.api.remove_image(step, noprune=True)
+
+    def _all_images(self) -> dict[str, Any]:
+        return {image["Id"]: image for image in self.api.images(all=True)}
 
     def pull(self, name: str, arch: str, progress: Progress) -> str | None:
         """Pull a base or a user's image. Returns why it cannot be had, or None once it is here."""
@@ -206,14 +220,17 @@ class Engine:
         self.api.close()
 
 
-def unused_steps(images: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    """The ids of our nameless images from which only such images descend, each before its parent."""
+def unused_steps(images: Mapping[str, Mapping[str, Any]], also: Collection[str] = ()) -> Iterator[str]:
+    """The ids of our nameless images from which only such images descend, each before its parent.
+
+    `also` are ours without our label, as the steps of a user's Dockerfile are.
+    """
 
     def is_step(key: str) -> bool:
         image = images.get(key, {})
         names = [*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ())]
         nameless = all(name.startswith(("<none>", "moby-dangling")) for name in names)
-        return nameless and LABEL in (image.get("Labels") or {})
+        return bool(image) and nameless and (key in also or LABEL in (image.get("Labels") or {}))
 
     children = Counter(image.get("ParentId") for image in images.values())
     for key in [key for key in images if not children[key]]:
