@@ -26,6 +26,7 @@ class Project:
         self.python = "3.10" if engine else "{}.{}".format(*sys.version_info)
         if engine and engine.url:
             self.env["DOCKER_HOST"] = engine.url
+        self.prefix = []  # what each command is run through
         self._started = []
 
     def add_torch(self, version, on_import="", megabytes=0, requires=()):
@@ -45,7 +46,7 @@ class Project:
     def start(self, *arguments, command="matrix", **options):
         flags = ["--json", "--runtime", self.runtime] if command == "matrix" else []
         process = subprocess.Popen(
-            [sys.executable, "-m", "stackshake", command, *flags, *map(str, arguments)],
+            [*self.prefix, sys.executable, "-m", "stackshake", command, *flags, *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             stdout=subprocess.PIPE,

@@ -2,6 +2,7 @@ import pytest
 
 from local_index import LocalIndex
 from registry import OwnRegistry
+from small_base import small_base
 from small_runs import Project
 
 
@@ -28,7 +29,12 @@ def own_registry(engine):
 
 
 @pytest.fixture
+def base(engine):
+    return small_base(engine)
+
+
+@pytest.fixture
 def registry(own_registry, project):
     """One in which the project's user is logged in."""
-    project.env |= own_registry.env
+    project.env |= own_registry.env | {"STACKSHAKE_REGISTRY": ""}
     return own_registry
