@@ -217,9 +217,10 @@ failures:
     cause: Another process, often one left by an earlier run, listens on the port that this job needs.
     fix: >-
       End the process that holds the port, or choose another: --master_port, VLLM_PORT, the trainer's group port
-      (51216 in TRL and ms-swift) or HCCL_IF_BASE_PORT.
+      (51216 in TRL and ms-swift) or HCCL_IF_BASE_PORT. If the port differs each time, vLLM engines that start together
+      on one host picked the same free one; start them one after another.
     check: Run ss -ltnp and look for the port. If the holder belongs to this job, two of its ranks both take themselves for rank 0.
-    source: pytorch/pytorch torch/csrc/distributed/c10d/socket.cpp; https://github.com/vllm-project/vllm/issues/9763; https://github.com/alibaba/ROLL/pull/421
+    source: pytorch/pytorch torch/csrc/distributed/c10d/socket.cpp; https://github.com/vllm-project/vllm/issues/39015; https://github.com/alibaba/ROLL/pull/421
     unless: [trying port, retrying]
     signatures:
       - Address already in use
@@ -441,6 +442,7 @@ failures:
       - wait execution of the Notify register times out
       - "Watchdog caught collective operation timeout*WorkHCCL"
       - "HCCL watchdog*timeout"
+      - hccl fftsplus task timeout
       - {text: error code is 507048, weak: true}
 
   - id: cann-version-mismatch
@@ -671,7 +673,7 @@ failures:
     cause: The trainer and the server disagree on a route, a field or the layout of packed weights.
     fix: Give both sides the same release of the framework and of vLLM, and upgrade them together.
     check: Fetch /openapi.json from the server. If it lists no weight-sync route, the command was wrong; if others, the release.
-    source: stackshake's `protocol` and `weight-transfer` probes; https://github.com/huggingface/trl/issues/3561
+    source: stackshake's `protocol` and `weight-transfer` probes; https://github.com/huggingface/trl/issues/3587
     reports_only: true
     signatures:
       - text: '/get_world_size/ HTTP/1.1" 404'
