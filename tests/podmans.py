@@ -68,7 +68,7 @@ class OwnPodman:
             assert self._holder.stdout.readline() == b"ready\n"
             self.namespaces = (f"../../proc/{self._holder.pid}/ns/net",)  # as names in /run/netns
             self.enter = ["nsenter", f"--target={self._holder.pid}", "--net", "--mount"]
-            command = [*self.enter, "env"]
+            command = [*self.enter, "env", f"HOME={self.folder}"]
         command += [f"{name}={self.folder / name}" for name in settings]
         command += [f"PATH={program.parent}:{os.environ['PATH']}", str(program)]
         self.program = self.folder / "bin/podman"
@@ -84,7 +84,7 @@ class OwnPodman:
         return done.stdout.splitlines()
 
     def trust(self, registry):
-        """Unlike Docker, Podman wants TLS even on loopback."""
+        """Unlike Docker, Podman wants TLS even on loopback. conda-forge's build ignores this."""
         text = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
         (self.folder / "CONTAINERS_REGISTRIES_CONF").write_text(text)
 

@@ -3,18 +3,24 @@
 Most calls go to Podman's compatible API as they are. The methods here are those that differ.
 """
 
+import io
 import json
 import os
 import re
-import resource
+import tarfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from resource import RLIMIT_NOFILE, RLIMIT_NPROC, getrlimit
 from typing import IO, Any
 
 from docker import auth
+from docker.errors import APIError, DockerException
 from docker.utils import parse_repository_tag
 
 from stackshake.dockerfiles import names
+from stackshake.runtimes.docker.engine import error_in
+from stackshake.runtimes.docker.logins import registry_of
 from stackshake.runtimes.podman.build_log import in_dockers_words
 from stackshake.runtimes.podman.spec import spec_of
 
@@ -50,7 +56,10 @@ class PodmanApi:
 
     def _request(self, method: str, url: str, **options: Any) -> Any:
         response = self._client.request(method, url, **{"timeout": self._client.timeout, **options})
-        self._client._raise_for_status(response)
+        try:
+            self._client._raise_for_status(response)
+        except KeyError:  # a refused push has the fields of an event, and not those of an error
+            raise APIError(response.reason, response, error_in(response.json())) from None
         return response
 
     def create_container(
@@ -60,10 +69,7 @@ class PodmanApi:
         config = self._client.create_container_config(image, command, **options)
         spec = spec_of(name, config, self._rootless)
         if self._building and spec["r_limits"]:
-            # Any limit drops those of containers.conf, and Podman's own may be more than this user can have.
-            for kind, limit in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-                most = resource.getrlimit(limit)[1] % 2**64
-                spec["r_limits"].append({"type": kind, "soft": most, "hard": most})
+            spec["r_limits"] += _own_limits()
         return dict(self.libpod("POST", "containers/create", json=spec).json())
 
     def containers(self, filters: Mapping[str, Any] | None = None, **options: Any) -> list[dict[str, Any]]:
@@ -75,6 +81,14 @@ class PodmanApi:
             return found
         image = self._client.inspect_image(ancestor)["Id"].removeprefix("sha256:")
         return [each for each in found if each["ImageID"].removeprefix("sha256:") == image]
+
+    def put_archive(self, container: str, path: str, data: Any) -> None:
+        """Podman stops reading at a tar's end mark, and now and then fails on the padding after it."""
+        if isinstance(data, bytes):
+            with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+                tar.getmembers()
+                data = data[: tar.offset + 2 * tarfile.BLOCKSIZE]
+        self._client.put_archive(container, path, data)
 
     def remove_container(self, container: str, **options: Any) -> None:
         """At once, where Podman would wait ten seconds; and with those that share its namespaces."""
@@ -107,10 +121,13 @@ class PodmanApi:
     def pull(self, name: str, *, platform: str, auth_config: Mapping[str, str], **_: Any) -> Any:
         repository, tag = parse_repository_tag(name)
         params = {"fromImage": repository, "tag": tag or "latest", "platform": platform}
-        return self._transfer(self._client._url("/images/create"), params, auth_config)
+        return self._transfer(
+            self._client._url("/images/create"), params, auth_config or _login_in_named_file(name)
+        )
 
     def push(self, repository: str, tag: str | None, *, auth_config: Mapping[str, str], **_: Any) -> Any:
-        return self._transfer(self._client._url("/images/{0}/push", repository), {"tag": tag}, auth_config)
+        url = self._client._url("/images/{0}/push", repository)
+        return self._transfer(url, {"tag": tag}, auth_config or _login_in_named_file(repository))
 
     def _transfer(self, url: str, params: Mapping[str, Any], login: Mapping[str, str]) -> Any:
         """Only without the header does Podman use the logins of `podman login`."""
@@ -170,6 +187,22 @@ class PodmanApi:
             "nsoptions": json.dumps([{"Name": "network", "Path": network["SandboxKey"]}]),
             "extrahosts": json.dumps([f"{alias}:127.0.0.1" for alias in aliases]),
         }
+
+
+def _own_limits() -> list[dict[str, Any]]:
+    """Any limit drops those of containers.conf, and Podman's defaults may be more than this user can have."""
+    files, processes = (getrlimit(each)[1] % 2**64 for each in (RLIMIT_NOFILE, RLIMIT_NPROC))
+    most = {"nofile": files, "nproc": min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))}
+    return [{"type": kind, "soft": limit, "hard": limit} for kind, limit in most.items()]
+
+
+def _login_in_named_file(image: str) -> Mapping[str, str]:
+    """The `podman` command reads REGISTRY_AUTH_FILE, and its service does not."""
+    with suppress(KeyError, OSError, ValueError, TypeError, AttributeError, DockerException):
+        stored = json.loads(Path(os.environ["REGISTRY_AUTH_FILE"]).read_bytes())["auths"]
+        config = auth.AuthConfig({"auths": auth.AuthConfig.parse_auth(stored)})
+        return dict(config.resolve_authconfig(registry_of(image)) or {})
+    return {}
 
 
 def _stored_name(name: str) -> str:

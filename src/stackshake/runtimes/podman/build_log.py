@@ -12,9 +12,7 @@ _NOT_STARTED = re.compile(r"error running container|did not get container (start
 _NO_SOURCE = re.compile(
     r"checking on sources under .*(copier: stat|no items matching glob|possible escaping)"
 )
-_BAD_FILE = re.compile(
-    r"Unknown instruction|determining run uid: .*(unknown user|no such user)", re.IGNORECASE
-)
+_NO_USER = re.compile(r"determining run uid: .*(unknown user|no such user)", re.IGNORECASE)
 
 
 def in_dockers_words(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -47,6 +45,6 @@ def _failure(error: str, started: bool) -> str:
             return f"The step returned a non-zero code: {status[1]}"
     if step and _NO_SOURCE.search(cause):
         return f"{step[1]} failed: {cause.partition('copier: ')[2] or cause}"
-    if _BAD_FILE.search(cause):
-        return f"dockerfile parse error: {cause}"
+    if _NO_USER.search(cause):
+        return f"unable to find user: {cause}"
     return f"{cause}\nPodman could not go on with the build"
