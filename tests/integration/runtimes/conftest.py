@@ -5,9 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import docker
 import pytest
 
 import kubernetes_cluster
+from podmans import OwnPodman
 from registry import OwnRegistry
 from sites import STACK_ENV, Site, bare_plan, lacking, tiny_root
 from slurm_cluster import PROGRAMS, OwnCluster
@@ -18,6 +20,7 @@ from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.host import LocalLauncher
 from stackshake.runtimes.kubernetes.launcher import KubernetesLauncher
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
+from stackshake.runtimes.podman.engine import PodmanEngine
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
 from stackshake.runtimes.slurm import SlurmLauncher
@@ -30,7 +33,7 @@ SITES = [
     "apptainer",
     *(pytest.param(name, marks=pytest.mark.xdist_group("slurm")) for name in ("slurm", "allocation")),
     pytest.param("kubernetes", marks=pytest.mark.xdist_group("kubernetes")),
-    pytest.param("docker", marks=pytest.mark.docker),
+    *(pytest.param(name, marks=pytest.mark.docker) for name in ("docker", "podman")),
 ]
 
 
@@ -77,6 +80,32 @@ def docker_site(engine):
         engine=own, image=BASE, python="python3", accelerator="cuda", env=STACK_ENV
     )
     yield Site(environment, lambda: engine.client.api.containers(filters={"network": network}))
+    own.close()
+
+
+@pytest.fixture(scope="session")
+def own_podman(request):
+    """With the base of the tests' Docker engine, which saves bootstrapping another."""
+    if not os.geteuid():
+        need_root_and("podman")
+    elif not (shutil.which("podman") and shutil.which("newuidmap")):
+        pytest.skip("this needs a rootless Podman")
+    seed = os.environ.get("STACKSHAKE_TEST_BASE_FROM")
+    source = docker.DockerClient(seed, timeout=600) if seed else request.getfixturevalue("engine").client
+    with OwnPodman() as podman:
+        podman.copy_image(BASE, source)
+        yield podman
+
+
+@pytest.fixture
+def podman_site(own_podman, monkeypatch):
+    monkeypatch.setenv("PATH", own_podman.env["PATH"])
+    own = PodmanEngine()
+    own.network(internal=True)
+    environment = ContainerEnvironment(
+        engine=own, image=BASE, python="python3", accelerator="cuda", env=STACK_ENV
+    )
+    yield Site(environment, lambda: own_podman.run("ps", "--quiet"))
     own.close()
 
 

@@ -9,6 +9,9 @@ from stackshake.runtimes.contents import find_contents
 from stackshake.runtimes.docker.attached import output_of
 from stackshake.runtimes.docker.engine import Engine
 
+# In the words of runc, and of crun.
+_NO_PROGRAM = re.compile(r"executable file (`.*` )?not found|exec: .*(no such file|permission denied)")
+
 
 def contents_of(engine: Engine, name: str, image_id: str, python: str | None = None) -> Contents:
     """What an image holds for `python`, else for its first Python with torch, else for its first Python."""
@@ -21,6 +24,6 @@ def _output(engine: Engine, image: str, command: list[str]) -> str:
     try:
         return output_of(engine, image, command, working_dir="/")
     except RunnerError as error:
-        if re.search(r"executable file not found|exec: .*(no such file|permission denied)", str(error)):
+        if _NO_PROGRAM.search(str(error)):
             return ""
         raise
