@@ -12,6 +12,7 @@ LABEL = "org.stackshake"
 OWNER_LABEL = "org.stackshake.owner"
 REPOSITORY = "stackshake"
 BASE_REPOSITORY = "stackshake-base"
+PUSH_REPOSITORY = "stackshake-push"  # holds a labelled image while it is pushed
 # Docker sends a name to Docker Hub unless its first part looks like a host, so the host must be given.
 _HOST = r"(?:localhost(?::\d{1,5})?|[\w-]+(?:\.[\w-]+)+(?::\d{1,5})?|[\w-]+:\d{1,5})"
 REMOTE_REPOSITORY = rf"(?a:(?!-){_HOST}(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)+)"

@@ -21,7 +21,8 @@ def _clean_engine(engine: Engine, keep_bases: bool, progress: Progress) -> Itera
     left = count(engine.sweep(), "container")
     yield f"removed {left} that an ended run had left{' in Podman' * podman.is_podman(engine)}"
     with build_turn(engine, progress):
-        for repository in (names.REPOSITORY, *([] if keep_bases else [names.BASE_REPOSITORY])):
+        bases = [] if keep_bases else [names.BASE_REPOSITORY]
+        for repository in (names.PUSH_REPOSITORY, names.REPOSITORY, *bases):
             for tag in engine.own_images(repository):
                 yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
         engine.prune()

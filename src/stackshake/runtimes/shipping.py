@@ -89,7 +89,7 @@ def _labelled(
     """The id of an image that differs from `probed` in its labels alone."""
     if probed["Config"].get("OnBuild"):
         raise RunnerError("the image has ONBUILD steps, which labelling would run; use `docker push`")
-    tag = f"{names.REPOSITORY}-push:{uuid.uuid4().hex[:12]}"
+    tag = f"{names.PUSH_REPOSITORY}:{uuid.uuid4().hex[:12]}"
     context = archive_of({"Dockerfile": f"FROM {probed['Id']}\n"})
     try:
         with progress.task("label the image") as task:

@@ -1,30 +1,60 @@
-"""Eviction and disk accounting on Docker's containerd image store.
+"""Eviction and disk accounting on the containerd image store, with the Engine 26 of Debian 13."""
 
-The containerd store needs Engine 26 or later. STACKSHAKE_TEST_NEW_ENGINE names a folder in which Debian 13's
-docker.io and containerd are unpacked.
-"""
-
-import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
 from engines import OwnEngine
+from sites import lacking
 from small_base import SMALL_BASE, small_base
 from stackshake.runtimes.docker.bases import Bases
+from stackshake.runtimes.docker.debian import _host_mirror
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.store import DockerStore
+from stackshake.settings import setting
 from stackshake.util.progress import Progress
+from stand_ins import write
 
 pytestmark = pytest.mark.docker
 
 
+def unpack_engine(folder):
+    """With a state of apt that is apart from the machine's. Nothing is installed."""
+    if not (mirror := setting("APT_MIRROR") or _host_mirror()):
+        lacking("this needs a Debian mirror")
+    write(folder / "sources.list", f"deb {mirror} trixie main\n")
+    for name in ("lists/partial", "none"):
+        (folder / name).mkdir(parents=True)
+    places = {
+        "Etc::sourcelist": "sources.list",
+        "Etc::sourceparts": "none",
+        "State::lists": "lists",
+        "Cache": ".",
+    }
+    apt = ["apt-get", "-qq", *(f"-oDir::{key}={folder / name}" for key, name in places.items())]
+    apt += ["-oAcquire::Languages=none", "-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false"]
+    apt += ["-oDir::State::status=/dev/null", "-oAPT::Sandbox::User=root"]
+    for words in (["update"], ["download", "docker.io", "containerd", "tini"]):
+        subprocess.run([*apt, *words], cwd=folder, check=True)
+    for package in folder.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, folder / "root"], check=True)
+    return folder / "root"
+
+
 @pytest.fixture(scope="module")
-def new_engine(engine):
+def programs(engine, tmp_path_factory):
+    if not engine.url:
+        pytest.skip("starting an engine of the tests' own needs root, dockerd and iproute2")
+    folder = tmp_path_factory.mktemp("engine")
+    yield unpack_engine(folder)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def new_engine(engine, programs):
     """Its `data-root` is a small disk, which is not where its images go."""
-    if not (engine.url and (programs := os.environ.get("STACKSHAKE_TEST_NEW_ENGINE"))):
-        pytest.skip("this needs root, and STACKSHAKE_TEST_NEW_ENGINE")
     settings = {"features": {"containerd-snapshotter": True}}
     with OwnEngine("300m", settings, programs) as new:
         new.copy_image(small_base(engine), engine)

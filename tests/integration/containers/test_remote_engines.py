@@ -1,10 +1,14 @@
 """Pairs whose server runs on an engine that is reached by real ssh, or by real TLS."""
 
 import json
+import os
+import subprocess
+import sys
 
 import certifi
 import pytest
 
+from engines import eventually
 from remote_engine import FAR, NEAR, RemoteEngine
 from small_base import SMALL_BASE, small_base
 from small_runs import statuses
@@ -22,6 +26,18 @@ def run(rank):
         port = rank.exchange([server.getsockname()[1], "x" * 1000000])[0][0]
         with server.accept()[0] if rank.rank == 0 else socket.create_connection((rank.host, port)) as link:
             return {"ends": rank.exchange(link.getsockname()[0])}
+"""
+
+
+HOLD = f"""
+import sys
+from stackshake.runtimes.docker.attached import Attached
+from stackshake.runtimes.docker.engine import Engine
+container = Attached(Engine(sys.argv[1]), {SMALL_BASE!r}, "probe", ["cat"], {{"network_mode": "none"}})
+container.start()
+container.write(b"echo")
+print(container.read(), flush=True)
+input()
 """
 
 
@@ -81,3 +97,16 @@ def test_ssh_that_is_refused_gives_its_own_reason(project, remote):
     project.prefix = remote.prefix
     done = project.run("--engine", "ssh://nobody-here@gpu-b", command="base")
     assert done.code == 3 and "Permission denied" in done.stderr
+
+
+@pytest.mark.parametrize("url", ["ssh://gpu-b", RemoteEngine.tls_url])
+def test_a_remote_container_ends_when_the_run_is_killed(remote, url):
+    command, env = [*remote.prefix, sys.executable, "-c", HOLD, url], os.environ | remote.env | remote.tls_env
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        try:
+            assert run.stdout.readline() == b"b'echo'\n"
+            (container,) = remote.client.containers.list()
+        finally:
+            run.kill()
+    eventually(lambda: not remote.client.containers.list(), 30)
+    container.remove()

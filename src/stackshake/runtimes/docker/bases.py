@@ -85,7 +85,7 @@ class Bases:
             raise Untestable(
                 f"this engine is {self._engine.arch}, and no base for {arch} can be pulled: {refusals[0]}"
             )
-        base = self.bootstrap(python)
+        base = self.local(names.bootstrapped_base(python)) or self.bootstrap(python)
         if names.may_pull():
             write_atomic(_last_answer(base, wanted), str(not all(map(transfers.is_unreachable, refusals))))
         return base
@@ -166,9 +166,10 @@ def _last_answer(bootstrapped: Base, wanted: list[str]) -> Path:
 def _worth_asking(bootstrapped: Base, wanted: list[str]) -> bool:
     """A rate limit or a bad login may be over by now, and a mirror that is new has to be tried."""
     try:
-        return _last_answer(bootstrapped, wanted).read_text() == "True"
+        answered = _last_answer(bootstrapped, wanted).read_text() == "True"
     except OSError:
-        return bool(setting("REGISTRY"))
+        answered = bool(setting("REGISTRY"))
+    return answered and names.may_pull()
 
 
 def arch_of(docker_name: str) -> str:
