@@ -1,7 +1,6 @@
 """The `explain` command."""
 
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from stackshake.cli.check import answer, document, own_cells
+from stackshake.cli.check_input import given_versions
+from stackshake.cli.output.check import print_known_problems
 from stackshake.cli.output.reading import print_known, print_reading
 from stackshake.reports.reading import read_report
 
@@ -33,19 +35,18 @@ def command(
 
 def explain(report: str, results: Sequence[Path] = (), as_json: bool = False) -> None:
     reading = read_report(report)
+    cells, given = own_cells(results), given_versions(reading)
     known = None
     if results:
         from stackshake.reports.known import known_results
-        from stackshake.results.store import load_results
 
-        loaded = load_results(results)
-        for damaged in loaded.damaged:
-            print(f"stackshake: skipped {damaged}", file=sys.stderr)
-        known = known_results(reading, loaded.cells)
+        known = known_results(reading, cells)
+    found, near = answer(given, cells)
     if as_json:
         looked_up = {} if known is None else {"results": [asdict(each) for each in known]}
-        print(json.dumps(reading.to_json() | looked_up, indent=1))
+        print(json.dumps(reading.to_json() | looked_up | {"check": document(given, found, near)}, indent=1))
         return
     print_reading(reading)
+    print_known_problems(found, near)
     if known is not None:
         print_known(known)

@@ -32,12 +32,13 @@ def command(
         bool, typer.Option("--schema", help="Print the file's JSON schema, for editors.")
     ] = False,
 ) -> None:
-    """List the stacks and pairs of a matrix file. Offline, and without Docker."""
+    """List the stacks and pairs of a matrix file, and those known to break. Offline, and without Docker."""
     if schema:
         from stackshake.matrix.schema import matrix_schema
 
         print(json.dumps(matrix_schema(), indent=1))
         return
+    from stackshake.cli.plan_check import KnownBreaks
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
     from stackshake.matrix.warnings import warnings_of
@@ -53,6 +54,7 @@ def command(
         warnings += [f"{stack.id}: {each}" for each in (*warnings_of(stack), *notes)]
     for warning in warnings:
         Progress().say(f"warning: {warning}")
+    breaks = KnownBreaks(selection.stacks, selection.pairs)
     if as_json:
         stacks = [
             {"id": stack.id, "accelerator": stack.accelerator, "versions": dict(stack.versions)}
@@ -61,7 +63,10 @@ def command(
             for stack in selection.stacks
         ]
         pairs = [{"trainer": pair.trainer.id, "server": pair.server.id} for pair in selection.pairs]
-        print(json.dumps({"stacks": stacks, "pairs": pairs}))
+        known = {
+            name: [each.to_json() for each in found] for name, found in (breaks.stacks | breaks.pairs).items()
+        }
+        print(json.dumps({"stacks": stacks, "pairs": pairs} | ({"breaks": known} if known else {})))
         return
     width = max(len(stack.id) for stack in selection.stacks)
     lines = [f"{count(len(selection.stacks), 'stack')}:"]
@@ -70,4 +75,6 @@ def command(
         words += [f"{key}={value}" for key, value in _shown(stack).items()]
         lines.append(f"  {stack.id:<{width}}  {' '.join((stack.accelerator, *words, *stack.packages))}")
     lines.append(f"{count(len(selection.pairs), 'pair')}, each as TRAINER+SERVER:")
-    print("\n".join([*lines, *(f"  {pair.id}" for pair in selection.pairs)]))
+    print("\n".join([*lines, *(f"  {pair.id}" for pair in selection.pairs)]), flush=True)
+    for line in breaks.lines():
+        Progress().say(f"check: {line}")

@@ -1,7 +1,7 @@
 """What the core asks of a framework."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,10 @@ class Framework:
     server: RoleSpec | None = None
     any_trainer: RoleSpec | None = None  # the client, for a server that trainers drive by their own code
     since: str = "0"  # its first release with that client and server
+    # For the index that `check` reads: the client's methods that a step of training calls, where a release
+    # has them; and by route, the field that a server hands to a dataclass, and where that is kept.
+    client_calls: tuple[str, ...] = ()
+    messages: Mapping[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
 
     @property
     def key(self) -> str:

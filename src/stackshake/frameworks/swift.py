@@ -58,4 +58,14 @@ SWIFT = Framework(
     server=RoleSpec(code="frameworks.swift:serve", packages=("ms_swift", "vllm")),
     since="3.4",
     entry_points=_ENTRY_POINTS,
+    client_calls=(
+        "__init__",
+        *_WEIGHTS,
+        "get_engine_type",
+        "reset_mm_cache",
+        "infer",
+        "update_flattened_params",
+        "process_weights_after_loading",
+        "reset_prefix_cache",
+    ),
 )

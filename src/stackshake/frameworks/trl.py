@@ -51,4 +51,5 @@ TRL = Framework(
     server=RoleSpec(code="frameworks.trl:serve", packages=("trl", "vllm")),
     since="0.16",
     entry_points=_ENTRY_POINTS,
+    client_calls=("__init__", *_WEIGHTS, "update_named_params", "generate", "chat", "reset_prefix_cache"),
 )

@@ -4,6 +4,7 @@ from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import ProbeSpec, RoleSpec
 from stackshake.frameworks.base import Framework
 
+_TRANSFER = "vllm.distributed.weight_transfer"
 ENGINE_ENV = {
     "HF_HUB_OFFLINE": "1",
     "VLLM_NO_USAGE_STATS": "1",
@@ -72,4 +73,13 @@ VLLM = Framework(
         "vllm.transformers_utils.tokenizer:get_tokenizer",
     ),
     server=RoleSpec(code="frameworks.vllm_serve:serve", packages=("vllm",)),
+    messages={
+        "/init_weight_transfer_engine": (
+            "init_info",
+            tuple(
+                f"{_TRANSFER}.{name}:NCCLWeightTransferInitInfo" for name in ("nccl_common", "nccl_engine")
+            ),
+        ),
+        "/update_weights": ("update_info", (f"{_TRANSFER}.nccl_engine:NCCLWeightTransferUpdateInfo",)),
+    },
 )

@@ -8,7 +8,9 @@ from stackshake.util.files import digest
 from stackshake.util.resources import PROBES
 
 # What only reads, shows or chooses results. All else may decide one, so a new package counts by default.
-_NO_SAY = frozenset({"bisection", "bundled", "cli", "fleet", "reports", "repro", "site", "starter"})
+_NO_SAY = frozenset(
+    {"bisection", "bundled", "checking", "cli", "fleet", "reports", "repro", "site", "starter"}
+)
 _PACKAGE = Path(__file__).parents[1]
 
 

@@ -1,4 +1,4 @@
-"""Where the templates, probes and default matrix are: inside an installed wheel, or at a checkout's top."""
+"""Where the templates, probes, default matrix and results are: in an installed wheel, or in a checkout."""
 
 from pathlib import Path
 
@@ -7,3 +7,4 @@ ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.par
 IMAGES = ROOT / "images"
 PROBES = ROOT / "probes"
 MATRIX = ROOT / "matrix.yaml"
+RESULTS = ROOT / "docs/results"

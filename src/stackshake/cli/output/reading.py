@@ -21,7 +21,7 @@ _SYMPTOMS = {
 
 
 def print_reading(reading: Reading, file: TextIO | None = None) -> None:
-    _print(_reading(reading), file)
+    print_rows(_reading(reading), file)
 
 
 def print_known(results: "Sequence[Known]", file: TextIO | None = None) -> None:
@@ -34,7 +34,7 @@ def print_known(results: "Sequence[Known]", file: TextIO | None = None) -> None:
         )
     if not results:
         rows.append(("  ", "Unknown: no recorded result has this combination of versions."))
-    _print(iter(rows), file)
+    print_rows(iter(rows), file)
 
 
 def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
@@ -121,7 +121,7 @@ def _versions(versions: Mapping[str, Version]) -> Iterator[tuple[str, str]]:
         yield f"  {key:<13}{version.value:<{width}}  {origin:<10}", f"{version.evidence}{others}"
 
 
-def _print(rows: Iterator[tuple[str, str]], file: TextIO | None) -> None:
+def print_rows(rows: Iterator[tuple[str, str]], file: TextIO | None = None) -> None:
     stream = file or sys.stdout
     # Only a terminal is wrapped for; a pipe gets whole lines, which grep can match.
     width = max(80, shutil.get_terminal_size().columns) if stream.isatty() else 10**6

@@ -1,0 +1,1 @@
+"""What scripts/build_api_index.py reads from wheels. None of their code is run."""

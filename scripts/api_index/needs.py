@@ -1,0 +1,197 @@
+"""What each release needs of the packages that it meets, and which of their releases do not offer that."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from inside.checks.reading.values import Scope
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from api_index.choices import Choice, readings
+from api_index.reader import ENGINE, WheelReader
+from api_index.values import Need, Offered
+from api_index.wheels import Wheel
+from stackshake.catalogue.components import COMPONENTS
+from stackshake.frameworks import FRAMEWORKS
+from stackshake.results.versions import package_key
+from stackshake.util.versions import predates
+
+Wheels = Mapping[str, Sequence[Wheel]]
+# Imports in their order, each with the names that are patched in by then.
+Imports = tuple[tuple[tuple[str, ...], frozenset[str]], ...]
+_Others = dict[str, Choice | None]
+_LINUX = {
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "python_version": "3.11",
+}
+
+
+def top(key: str) -> str:
+    return COMPONENTS[key].module or key
+
+
+def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
+    """The ranges of other components that it requires, and those that only its extra of their name does."""
+    required, extra = {}, {}
+    for text in wheel.metadata.get_all("Requires-Dist", []):
+        requirement = Requirement(text)
+        key, marker = package_key(requirement.name), requirement.marker
+        if key not in COMPONENTS:
+            continue
+        if not marker or marker.evaluate({**_LINUX, "extra": ""}):
+            required[key] = str(requirement.specifier & SpecifierSet(required.get(key, "")))
+        elif key in FRAMEWORKS and requirement.specifier and marker.evaluate({**_LINUX, "extra": key}):
+            extra[key] = str(requirement.specifier)
+    if python := wheel.metadata.get("Requires-Python"):
+        required["python"] = str(SpecifierSet(python))
+    return required, extra
+
+
+def spans(wheels: Sequence[Wheel], chosen: Callable[[Wheel], bool]) -> list[list[str]]:
+    """The first and last version of each run of chosen releases."""
+    found: list[list[str]] = []
+    going = False
+    for wheel in wheels:
+        if chosen(wheel):
+            found[len(found) - going :] = [[found[-1][0] if going else wheel.version, wheel.version]]
+        going = chosen(wheel)
+    return found
+
+
+def of_its_time(wheel: Wheel, wheels: Wheels) -> _Others:
+    """For each package that it meets, the newest release that was out and that it accepts."""
+    required, extra = declared(wheel)
+    keys = dict.fromkeys([*FRAMEWORKS[wheel.key].builds_on, ENGINE, "transformers"])
+    others: _Others = {}
+    for key in (key for key in keys if key != wheel.key):
+        accepted = SpecifierSet((extra | required).get(key, ""))
+        best = max(
+            reversed(wheels[key]), key=lambda each: (each.version in accepted, each.date <= wheel.date)
+        )
+        others[top(key)] = Choice([best])
+    return others
+
+
+class Needs:
+    """The readings of one release."""
+
+    def __init__(self, wheel: Wheel, wheels: Wheels) -> None:
+        self._wheel, self._wheels = wheel, wheels
+        self._usual = of_its_time(wheel, wheels)
+        self._uses: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(dict)
+
+    def of_entry_points(self) -> list[dict[str, Any]]:
+        """For each role. "alone" is a trainer without vLLM."""
+        found = []
+        for role in ("trainer", "server", "alone"):
+            found += self._found(role, lambda others, role=role: self._read_entry_points(role, others))  # type: ignore[misc]
+        return found
+
+    def imports_of(self, key: str) -> dict[str, Imports]:
+        """By role: what `of_entry_points` saw the release import of a framework that it builds on."""
+        return {
+            role: tuple(
+                (path, frozenset(names)) for path, names in uses.items() if Offered(path).top == top(key)
+            )
+            for role, uses in self._uses.items()
+        }
+
+    def of_imports(self, role: str, imports: Imports) -> list[dict[str, Any]]:
+        """When another framework imports parts of this one."""
+
+        def read(others: _Others) -> WheelReader:
+            reader = WheelReader(self._wheel, top(self._wheel.key), others)
+            for path, patched in imports:
+                reader.assume_patched(patched)
+                reader.load(path[0], Scope(""), *path[1:])
+            return reader
+
+        return list(self._found(role, read))
+
+    def of_engine(self) -> list[dict[str, Any]]:
+        """vLLM's, of transformers: to read a model's configuration, and to wrap its tokenizer."""
+
+        def enters(wheel: Wheel, module: str) -> bool:
+            near = re.match(r"vllm\.(transformers_utils|tokenizers)", module)
+            return bool(near or re.search(r"^from transformers\b", wheel.text(module), re.M))
+
+        def configuration(others: _Others) -> WheelReader:
+            reader = WheelReader(self._wheel, ENGINE, others, enters)
+            reader.load("vllm.transformers_utils.config", Scope(""))
+            return reader
+
+        def tokenizer(others: _Others) -> WheelReader:
+            reader = configuration(others)
+            for module in ("vllm.transformers_utils.tokenizer", "vllm.tokenizers.hf"):
+                reader.load(module, Scope(""))
+                for function in reader.functions(module, "get_cached_tokenizer"):
+                    given = Offered(("transformers", "PreTrainedTokenizerBase"))
+                    reader.result(module, function, {function.args.args[0].arg: given})
+            return reader
+
+        return [*self._found("trainer", configuration), *self._found("server", tokenizer)]
+
+    def _read_entry_points(self, role: str, others: _Others) -> WheelReader:
+        wheel = self._wheel
+        reader, scope = WheelReader(wheel, top(wheel.key), others), Scope("")
+        for entry in FRAMEWORKS[wheel.key].entry_points:
+            exists = not predates(wheel.version, entry.since) and (
+                not entry.before or predates(wheel.version, entry.before)
+            )
+            served = not (entry.engine and entry.needs_engine) or (entry.engine == ENGINE and role != "alone")
+            if not (exists and served and entry.role == role.replace("alone", "trainer")):
+                continue
+            for place in entry.places:
+                module, _, name = place.partition(":")
+                if module in wheel.files:
+                    reader.load(module, scope)
+                    if name in reader.text(module):
+                        reader.load(module, scope, name)
+                        break
+            else:
+                continue
+            for run in entry.runs if role != "alone" else ():
+                home, _, name = run.rpartition(":")
+                for function in reader.functions(home or module, name):
+                    reader.load(home or module, scope)
+                    reader.read(home or module, function)
+        for path, patched in reader.uses.items():
+            self._uses[role].setdefault(path, set()).update(patched)
+        return reader
+
+    def _found(self, role: str, read: Callable[[_Others], WheelReader]) -> Iterator[dict[str, Any]]:
+        """One package varies at a time, and the others are of the release's own time."""
+        usual = self._usual | ({ENGINE: None} if role == "alone" else {})
+        for key, wheels in self._wheels.items():
+            if not usual.get(top(key)):
+                continue
+            lacking: dict[Need, set[Wheel]] = defaultdict(set)
+            for alike, reader in readings(wheels, lambda choice, key=key: read(usual | {top(key): choice})):  # type: ignore[misc]
+                for finding in reader.findings:
+                    if not finding.condition:
+                        lacking[finding.about].update(alike)
+            said = set()
+            for need, unmet in lacking.items():
+                # What fails with each release of this package is not about this package.
+                if (need.of == top(key) if need.of else len(unmet) < len(wheels)) and (
+                    need.what,
+                    frozenset(unmet),
+                ) not in said:
+                    said.add((need.what, frozenset(unmet)))
+                    yield {
+                        "role": role,
+                        "of": key,
+                        "what": need.what,
+                        "where": need.where,
+                        "failure": need.failure,
+                        "unless": need.unless,
+                        "unmet": spans(wheels, unmet.__contains__),
+                        "offered": spans(
+                            wheels,
+                            need.offered_by if need.of else lambda each, unmet=unmet: each not in unmet,
+                        ),  # type: ignore[misc]
+                    }

@@ -1,0 +1,70 @@
+"""The versions of one stack, held against the ranges and pins that its releases declare."""
+
+from collections.abc import Iterator
+
+from stackshake.catalogue import api_index
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.checking.model import Finding
+from stackshake.checking.releases import Side, accepts, pins
+from stackshake.util.versions import agree, numbers
+
+
+def unmet_requirements(side: Side) -> Iterator[Finding]:
+    for key, version in side.versions.items():
+        release = api_index.releases(key).get(version)
+        pinned = pins(key, version, side.accelerator)
+        for target, pin in pinned.items():
+            if finding := _against_pin(side, key, target, pin):
+                yield finding
+        if not release:
+            continue
+        for target, declared in release.requires.items():
+            # On another accelerator, vLLM is built against that one's torch.
+            own_pin = target == "torch" and COMPONENTS[key].core is not None
+            if target in side.versions and not own_pin and not _fits(target, declared, side.versions[target]):
+                detail = f"{side.title(key)} requires {distribution(target)}{declared}, {_has(side, target)}"
+                yield _finding(side, key, target, detail, warning=False)
+        for target, declared in release.extras.items():
+            if target in side.versions and not accepts(declared, side.versions[target]):
+                detail = f"{side.title(key)} declares {target}{declared} in an extra, {_has(side, target)}"
+                yield _finding(side, key, target, detail, warning=True)
+
+
+def _fits(target: str, declared: str, version: str) -> bool:
+    """Python 3.10 is any of its patch releases."""
+    series = target == "python" and version.count(".") == 1
+    return accepts(declared, version) or (series and accepts(declared, f"{version}.99"))
+
+
+def _against_pin(side: Side, key: str, target: str, pin: str) -> Finding | None:
+    version = side.versions[target]
+    # What follows from one release fits together: its recipe may override the pins of its parts.
+    if len(set(side.involves(key, target))) == 1 or agree(version, pin):
+        return None
+    if COMPONENTS[target].module and accepts(f"=={pin}", version):
+        return None
+    # A library may be swapped on purpose, and a plugin often fits its engine's next patch release.
+    loose = COMPONENTS[target].module is None or (
+        target == "vllm" and numbers(version)[:2] == numbers(pin)[:2]
+    )
+    # So may a torch that a vendor or its user built, with vLLM built against it.
+    own_build = "+" in version or "dev" in version
+    verb = "goes with" if COMPONENTS[target].module is None or target == "vllm" else "pins"
+    detail = f"{side.title(key)} {verb} {distribution(target)} {pin}, {_has(side, target)}"
+    return _finding(side, key, target, detail, loose or own_build)
+
+
+def _has(side: Side, target: str) -> str:
+    by = side.pinned_by.get(target)
+    return f"and {side.title(by)} brings {side.versions[target]}" if by else f"not {side.versions[target]}"
+
+
+def _finding(side: Side, key: str, target: str, detail: str, warning: bool) -> Finding:
+    return Finding(
+        failure="mixed-install",
+        basis="metadata",
+        detail=detail,
+        involves=side.involves(target, key),
+        probe="install",
+        warning=warning,
+    )

@@ -1,0 +1,113 @@
+"""Given versions as indexed releases, and the versions that their pins add."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from stackshake.accelerators import DEFAULT, implied_by
+from stackshake.catalogue import api_index, recipes, release_index
+from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.checking.model import SideName, Versions
+from stackshake.util.versions import numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One environment. Equal arguments of `side_of` give the same object."""
+
+    name: SideName
+    accelerator: str
+    given: Versions  # a series such as 0.11 has become its newest release
+    versions: Versions  # with those that follow from pins
+    pinned_by: Mapping[str, str]  # for each of those, the given key that it follows from
+
+    def involves(self, *keys: str) -> tuple[tuple[SideName, str], ...]:
+        return tuple((self.name, self.pinned_by.get(key, key)) for key in keys if key in self.versions)
+
+    def title(self, key: str) -> str:
+        return f"{distribution(key)} {self.versions.get(key, '')}".strip()
+
+
+def side_of(name: SideName, versions: Versions, accelerator: str | None = None) -> Side:
+    given = tuple((key, versions[key]) for key in COMPONENTS if versions.get(key, "latest") != "latest")
+    return _side(name, given, accelerator or (implied_by(versions) or DEFAULT).name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _side(name: SideName, stated: tuple[tuple[str, str], ...], accelerator: str) -> Side:
+    given = {key: release_meant(key, version) for key, version in stated}
+    versions, pinned_by = dict(given), {}
+    for key in ("vllm_ascend", "vllm", "torch_npu", "torch"):
+        for target, version in pins(key, versions[key], accelerator).items() if key in versions else ():
+            if target not in versions:
+                versions[target], pinned_by[target] = version, pinned_by.get(key, key)
+    return Side(name, accelerator, given, versions, pinned_by)
+
+
+@functools.cache
+def releases(key: str) -> Sequence[str]:
+    """The indexed releases of a component, oldest first."""
+    return sorted({*api_index.releases(key), *release_index.releases(key)}, key=parsed)  # type: ignore[arg-type]
+
+
+def is_withdrawn(key: str, version: str) -> bool:
+    release = api_index.releases(key).get(version) or release_index.releases(key).get(version)
+    return bool(release and release.withdrawn)
+
+
+@functools.lru_cache(maxsize=4096)
+def parsed(version: str) -> Version | None:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def release_meant(key: str, version: str) -> str:
+    """2.8 means the newest 2.8.x, and +cu126 is a build of a release. Any other version stays as it is."""
+    public = version.partition("+")[0].lower().removeprefix("v").removesuffix(".*").removesuffix(".x")
+    known = releases(key)
+    if public in known:
+        return public
+    series = [
+        each for each in known if re.fullmatch(r"\d+(\.\d+)?", public) and each.startswith(f"{public}.")
+    ]
+    return max(reversed(series), key=lambda each: "rc" not in each, default=version)
+
+
+@functools.lru_cache(maxsize=1024)
+def pins(key: str, version: str, accelerator: str) -> Versions:
+    """The releases that this one goes with. vLLM's and torch's own pins are those of their default builds."""
+    if COMPONENTS[key].accelerator is None and accelerator != DEFAULT.name:
+        return {}
+    release = release_index.releases(key).get(version)
+    found = dict(release.pins) if release else {}
+    found.pop("cuda", None)  # a release of torch has builds for several
+    if (own := api_index.releases(key).get(version)) and (
+        pin := re.fullmatch(r"==([\w.]+)", own.requires.get("torch", ""))
+    ):
+        found["torch"] = pin[1]
+    if release and key == "vllm_ascend":
+        recipe = recipes.plugin_recipes().get(version)
+        found["vllm"] = recipe.vllm if recipe else ".".join(map(str, numbers(version)[:3]))
+        found |= {"torch_npu": recipe.torch_npu, "cann": recipe.cann} if recipe else {}
+    return {target: release_meant(target, pin) for target, pin in found.items()}
+
+
+@functools.lru_cache(maxsize=16384)
+def accepts(declared: str, version: str) -> bool:
+    """A build of one's own, such as 2.6.0a0+git1234, stands for its release. Any non-version fits."""
+    if not (given := parsed(version)):
+        return True
+    options = [given, *[Version(given.base_version)] * (bool(given.local) or given.is_devrelease)]
+    return any(_range(declared).contains(each, prereleases=True) for each in options)
+
+
+@functools.cache
+def _range(declared: str) -> SpecifierSet:
+    return SpecifierSet(re.sub(r"\+[\w.]+", "", declared))

@@ -1,0 +1,64 @@
+"""The versions of a reading that are firm enough to be checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from stackshake.catalogue import components
+from stackshake.catalogue.components import COMPONENTS
+from stackshake.checking.releases import side_of
+from stackshake.reports.model import Reading, Version
+from stackshake.results.versions import package_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Given:
+    """What `check` is asked about. With a `server`, `versions` are the trainer's."""
+
+    versions: Mapping[str, str]
+    server: Mapping[str, str] | None
+    accelerator: str | None
+    notes: tuple[str, ...]  # on what was left out, or taken for granted
+
+
+def given_versions(reading: Reading, server: Reading | None = None) -> Given:
+    """A report that describes two different sides is a pair by itself."""
+    notes: list[str] = []
+    other = server or reading
+    sides = [
+        _firm(each.roles.get(role) or each.versions, each, notes)
+        for each, role in ((reading, "trainer"), (other, "server"))
+    ]
+    # Of a side that names no package, such a report only leaves the versions unsaid.
+    paired = server or (sides[0] != sides[1] and all(map(_names_a_package, sides)))
+    return Given(
+        versions=sides[0] if paired else sides[1] | sides[0],
+        server=sides[1] if paired else None,
+        accelerator=reading.accelerator or other.accelerator,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _names_a_package(versions: Mapping[str, str]) -> bool:
+    return any(COMPONENTS[key].module for key in versions)
+
+
+def _firm(versions: Mapping[str, Version], reading: Reading, notes: list[str]) -> dict[str, str]:
+    firm = {
+        key: each.value for key, each in versions.items() if each.origin == "stated" and key in COMPONENTS
+    }
+    for key in (key for key in (*components.core(), *components.add_ons()) if key in versions):
+        version = versions[key]
+        if version.ambiguous:
+            notes.append(f"{key} is taken to be {version.value}; as likely: {', '.join(version.candidates)}")
+        elif key not in firm and key not in side_of("stack", firm, reading.accelerator).versions:
+            if version.candidates:
+                notes.append(f"{key} is left out: it is not stated, and several releases fit")
+            else:
+                firm[key] = version.value
+                notes.append(f"{key} is taken to be {version.value}: {version.evidence}")
+    for wanted in reading.loose_packages:
+        name = re.match(r"[\w.-]*", wanted)
+        if name and (key := package_key(name[0])) in COMPONENTS and key not in firm:
+            notes.append(f"{wanted} is left out: it names no one release")
+    return firm

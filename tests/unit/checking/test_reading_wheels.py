@@ -1,0 +1,142 @@
+"""The reader behind the index, on made-up wheels: what is a need, and what is none."""
+
+import importlib
+import textwrap
+import zipfile
+
+import pytest
+
+from stackshake.util.resources import PROBES, ROOT
+
+ARGUMENTS = "from dataclasses import dataclass\n@dataclass\nclass EngineArgs:\n    model: str\n"
+LLM = (
+    "from vllm.args import EngineArgs\nclass LLM:\n"
+    "    def __init__(self, **rest):\n        EngineArgs(**rest)\n"
+)
+LAZY = (
+    'TABLE = {"LLM": "llm"}\nif TYPE_CHECKING:\n'
+    "    from vllm.llm import LLM\nelse:\n    def __getattr__(name): ...\n"
+)
+VLLM = {
+    "0.9.0": {"__init__": "from vllm.llm import LLM", "args": ARGUMENTS, "params": "class Old: ..."},
+    "0.10.0": {
+        "__init__": LAZY,
+        "args": ARGUMENTS + "    mode: str = ''\n",
+        "params": "class Old: ...\nNew = Old",
+    },
+    "0.11.0": {"__init__": LAZY, "args": ARGUMENTS + "    mode: str = ''\n", "params": "class New: ..."},
+}
+OLD = {"imports vllm.params.Old": [["0.11.0", "0.11.0"]]}
+MODE = {"calls vllm.LLM, which takes no keyword mode": [["0.9.0", "0.9.0"]]}
+CASES = {
+    "a name that is gone": ("from vllm.params import Old", OLD),
+    "an attribute": (
+        "import vllm.params\nX = vllm.params.New",
+        {"uses vllm.params.New": [["0.9.0", "0.9.0"]]},
+    ),
+    "through a module of its own": ("from .helper import Old", OLD),
+    "served lazily": ("from vllm import LLM", {}),
+    "guarded": (
+        "try:\n    from vllm.params import Old\nexcept ImportError:\n    from vllm.params import New",
+        {},
+    ),
+    "guarded, with a fallback that fails too": (
+        "try:\n    from vllm.params import Newer\nexcept ImportError:\n    from vllm.params import Old",
+        OLD,
+    ),
+    "guarded once, and then not": (
+        "try:\n    from . import helper\nexcept ImportError:\n    pass\nfrom .helper import Old",
+        OLD,
+    ),
+    "guarded, with a stand-in": (
+        "try:\n    from vllm.params import Old\nexcept ImportError:\n"
+        "    Old = make()\ndef llm_worker():\n    Old()",
+        {},
+    ),
+    "in a function that no run calls": ("def other():\n    from vllm.params import Old", {}),
+    "in a function that every run calls": ("def llm_worker():\n    from vllm.params import Old", OLD),
+    "under a setting": ("def llm_worker(args):\n    if args.old:\n        from vllm.params import Old", {}),
+    "for type checkers": (
+        "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from vllm.params import Old",
+        {},
+    ),
+    "beside an optional package": (
+        "try:\n    import peft\n    HAS = True\nexcept ImportError:\n"
+        "    HAS = False\nif HAS:\n    from .helper import Old",
+        {},
+    ),
+    "patched in": ("import vllm.params\nvllm.params.Old = object\nfrom vllm.params import Old", {}),
+    "under a version": (
+        """
+        from importlib.metadata import version
+        from packaging.version import Version
+        def version_below(limit):
+            return Version(version("vllm")) < Version(limit)
+        if version_below("0.10.0"):
+            from vllm.params import Old
+        else:
+            from vllm.params import New
+        """,
+        {},
+    ),
+    "under the wrong version": (
+        "import vllm\nfrom packaging import version\n"
+        'if version.parse(vllm.__version__) > version.parse("0.9"):\n'
+        "    from vllm.params import Old",
+        OLD,
+    ),
+    "refused by version": (
+        'import vllm\nif vllm.__version__.startswith("0.9"):\n    raise ValueError',
+        {"refuses to be imported": [["0.9.0", "0.9.0"]]},
+    ),
+    "a keyword that is handed on": (
+        "from vllm import LLM\ndef llm_worker():\n    LLM(model='m', mode='x')",
+        MODE,
+    ),
+    "a keyword in a dictionary": (
+        "from vllm import LLM\ndef llm_worker():\n    more = {}\n    more['mode'] = 1\n    LLM(**more)",
+        MODE,
+    ),
+    "a keyword that is asked for first": (
+        """
+        import inspect
+        from vllm.args import EngineArgs
+        def llm_worker():
+            more = {}
+            if "mode" in inspect.signature(EngineArgs).parameters:
+                more["mode"] = 1
+            EngineArgs(**more)
+        """,
+        {},
+    ),
+}
+
+
+@pytest.fixture
+def wheel(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(PROBES)
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+
+    def make(key, version, modules):
+        path = tmp_path / f"{key}-{version}.zip"
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("METADATA", f"Name: {key}\n")
+            for name, text in modules.items():
+                archive.writestr(f"{key}/{name}.py", textwrap.dedent(text))
+        return importlib.import_module("api_index.wheels").Wheel(key, version, "", False, path)
+
+    return make
+
+
+@pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
+def test_the_needs_of_a_server(wheel, source, expected):
+    wheels = {
+        "vllm": [wheel("vllm", version, modules | {"llm": LLM}) for version, modules in VLLM.items()],
+        "transformers": [wheel("transformers", "4.50.0", {"__init__": ""})],
+    }
+    server = textwrap.dedent(source) + "\ndef main(): ...\n"
+    trl = wheel(
+        "trl", "0.20.0", {"scripts/vllm_serve": server, "scripts/helper": "from vllm.params import Old"}
+    )
+    found = importlib.import_module("api_index.needs").Needs(trl, wheels).of_entry_points()
+    assert {each["what"]: each["unmet"] for each in found} == expected
