@@ -14,6 +14,7 @@ from stackshake.errors import InputError, StackshakeError
 # Command name: its line in --help. The code is the function `command` in the module of that name here.
 COMMANDS = {
     "init": "Write a starter matrix.yaml and noxfile.py.",
+    "check": "Say whether versions work together, with no build. Offline.",
     "plan": "List the stacks and pairs of a matrix file. Offline.",
     "lock": "Pin every package of each stack, with hashes.",
     "render": "Write one Docker build folder for each stack.",
