@@ -13,6 +13,7 @@ from api_index.choices import Choice, readings
 from api_index.reader import ENGINE, WheelReader
 from api_index.values import Need, Offered
 from api_index.wheels import Wheel
+from stackshake.catalogue.api_index import BUILT_FOR_TORCH
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.results.versions import package_key
@@ -40,7 +41,7 @@ def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
     for text in wheel.metadata.get_all("Requires-Dist", []):
         requirement = Requirement(text)
         key, marker = package_key(requirement.name), requirement.marker
-        if key not in COMPONENTS:
+        if key not in COMPONENTS and key not in BUILT_FOR_TORCH:
             continue
         if not marker or marker.evaluate({**_LINUX, "extra": ""}):
             required[key] = str(requirement.specifier & SpecifierSet(required.get(key, "")))

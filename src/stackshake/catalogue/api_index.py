@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 Spans = Sequence[Sequence[str]]
+# They are no components, and their pins are kept too: each release is built for one torch.
+BUILT_FOR_TORCH = ("torchvision", "torchaudio", "xformers")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

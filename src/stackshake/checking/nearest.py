@@ -1,13 +1,14 @@
 """The nearest versions with no known problem: on the same accelerator, and with every pin kept."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
-from stackshake.catalogue import release_index
-from stackshake.catalogue.components import COMPONENTS
+from stackshake.accelerators import DEFAULT
+from stackshake.catalogue import api_index, release_index
 from stackshake.catalogue.probes import StackRole
 from stackshake.checking.model import Check, Finding, Nearest, Versions
 from stackshake.checking.records import Records
-from stackshake.checking.releases import Side, is_withdrawn, parsed, releases, side_of
+from stackshake.checking.releases import Side, component, is_withdrawn, parsed, pins, releases, side_of
 from stackshake.checking.verdict import check_sides, sides_of
 from stackshake.util.versions import numbers
 
@@ -104,21 +105,29 @@ def _alike(one: Finding, other: Finding) -> bool:
 def _moves(sides: _Sides, place: int, key: str, follow: bool) -> Iterator[_Sides]:
     """The sides with each other release of one package, nearest first. `follow`: its pins move with it."""
     side = sides[place]
-    followers = [each for each in COMPONENTS[key].brings if each in side.given] if follow else []
+    brought = (
+        *component(key).brings,
+        *api_index.BUILT_FOR_TORCH * ("torch" in (key, *component(key).brings)),
+    )
+    followers = [each for each in brought if each in side.given] if follow else []
     if key not in side.given or (follow and not followers):
         return
     for version in _outward(key, side.given[key]):
         given = {each: old for each, old in side.given.items() if each not in followers} | {key: version}
         pinned = side_of(side.name, given, side.accelerator).versions
         given |= {each: pinned[each] for each in followers if each in pinned}
-        # What no pin settles stays, but for a CUDA, which a release of torch has builds for several of.
-        given = {each: side.given[each] for each in followers if COMPONENTS[each].module} | given
+        # A core package that no pin settles stays. Of any other, such as CUDA, the set then says nothing.
+        given = {each: side.given[each] for each in followers if component(each).core is not None} | given
         yield (*sides[:place], side_of(side.name, given, side.accelerator), *sides[place + 1 :])
 
 
+@functools.cache
 def _choices(key: str) -> Sequence[str]:
     if key == "python":
         return _PYTHONS
+    if key in api_index.BUILT_FOR_TORCH:
+        pinned = (pins("vllm", version, DEFAULT.name).get(key) for version in releases("vllm"))
+        return list(dict.fromkeys(filter(None, pinned)))
     by_torch = {each.pins[key] for each in release_index.releases("torch").values() if key in each.pins}
     return releases(key) or sorted(by_torch, key=numbers)
 

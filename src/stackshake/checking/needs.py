@@ -27,6 +27,9 @@ def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:
     key, ranges = keys[0], _ranges(side, keys[0])
     if key in side.versions or not ranges:
         return _with_open(side, keys[1:])
+    # The search through a framework's releases is slow, and cannot mend what breaks without it.
+    if keys[1:] and _breaks(without := _with_open(side, keys[1:])):
+        return without
     allowed = _allowed(key, tuple(ranges.values()))
     if not allowed:
         detail = " and ".join(
@@ -48,7 +51,7 @@ def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:
         )
 
     newest = having(allowed[0])
-    settled = _breaks(_unmet(side))
+    settled = _breaks(_unmet(side)) if _breaks(newest) else set()
     caused = [each for each in newest if not each.warning and each.detail not in settled]
     if not caused:
         return newest

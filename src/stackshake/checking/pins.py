@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from stackshake.catalogue import api_index
-from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.components import distribution
 from stackshake.checking.model import Finding
-from stackshake.checking.releases import Side, accepts, pins
+from stackshake.checking.releases import Side, accepts, component, pins
 from stackshake.util.versions import agree, numbers
 
 
@@ -20,7 +20,7 @@ def unmet_requirements(side: Side) -> Iterator[Finding]:
             continue
         for target, declared in release.requires.items():
             # On another accelerator, vLLM is built against that one's torch.
-            own_pin = target == "torch" and COMPONENTS[key].core is not None
+            own_pin = target in ("torch", *api_index.BUILT_FOR_TORCH) and component(key).core is not None
             if target in side.versions and not own_pin and not _fits(target, declared, side.versions[target]):
                 detail = f"{side.title(key)} requires {distribution(target)}{declared}, {_has(side, target)}"
                 yield _finding(side, key, target, detail, warning=False)
@@ -41,15 +41,15 @@ def _against_pin(side: Side, key: str, target: str, pin: str) -> Finding | None:
     # What follows from one release fits together: its recipe may override the pins of its parts.
     if len(set(side.involves(key, target))) == 1 or agree(version, pin):
         return None
-    if COMPONENTS[target].module and accepts(f"=={pin}", version):
+    if component(target).module and accepts(f"=={pin}", version):
         return None
     # A library may be swapped on purpose, and a plugin often fits its engine's next patch release.
-    loose = COMPONENTS[target].module is None or (
+    loose = component(target).module is None or (
         target == "vllm" and numbers(version)[:2] == numbers(pin)[:2]
     )
     # So may a torch that a vendor or its user built, with vLLM built against it.
     own_build = "+" in version or "dev" in version
-    verb = "goes with" if COMPONENTS[target].module is None or target == "vllm" else "pins"
+    verb = "goes with" if component(target).module is None or target == "vllm" else "pins"
     detail = f"{side.title(key)} {verb} {distribution(target)} {pin}, {_has(side, target)}"
     return _finding(side, key, target, detail, loose or own_build)
 

@@ -46,7 +46,7 @@ class _Recorded:
         )
 
     def lacks(self, side: Side) -> list[str]:
-        return [key for key in side.given if COMPONENTS[key].module and key not in self.versions]
+        return [key for key in side.given if key in components.packages() and key not in self.versions]
 
 
 class Records:

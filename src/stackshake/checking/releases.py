@@ -10,9 +10,16 @@ from packaging.version import InvalidVersion, Version
 
 from stackshake.accelerators import DEFAULT, implied_by
 from stackshake.catalogue import api_index, recipes, release_index
-from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.api_index import BUILT_FOR_TORCH
+from stackshake.catalogue.components import COMPONENTS, Component, distribution
 from stackshake.checking.model import SideName, Versions
 from stackshake.util.versions import numbers
+
+
+@functools.cache
+def component(key: str) -> Component:
+    """Beside the components, a check takes the packages that vLLM pins along with torch."""
+    return COMPONENTS.get(key) or Component(key=key, module=key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +40,11 @@ class Side:
 
 
 def side_of(name: SideName, versions: Versions, accelerator: str | None = None) -> Side:
-    given = tuple((key, versions[key]) for key in COMPONENTS if versions.get(key, "latest") != "latest")
+    given = tuple(
+        (key, versions[key])
+        for key in (*COMPONENTS, *BUILT_FOR_TORCH)
+        if versions.get(key, "latest") != "latest"
+    )
     return _side(name, given, accelerator or (implied_by(versions) or DEFAULT).name)
 
 
@@ -83,15 +94,15 @@ def release_meant(key: str, version: str) -> str:
 @functools.lru_cache(maxsize=1024)
 def pins(key: str, version: str, accelerator: str) -> Versions:
     """The releases that this one goes with. vLLM's and torch's own pins are those of their default builds."""
-    if COMPONENTS[key].accelerator is None and accelerator != DEFAULT.name:
+    if component(key).accelerator is None and accelerator != DEFAULT.name:
         return {}
     release = release_index.releases(key).get(version)
     found = dict(release.pins) if release else {}
     found.pop("cuda", None)  # a release of torch has builds for several
-    if (own := api_index.releases(key).get(version)) and (
-        pin := re.fullmatch(r"==([\w.]+)", own.requires.get("torch", ""))
-    ):
-        found["torch"] = pin[1]
+    own = api_index.releases(key).get(version)
+    for target, declared in own.requires.items() if own and key == "vllm" else ():
+        if target in ("torch", *BUILT_FOR_TORCH) and (pin := re.fullmatch(r"==([\w.]+)", declared)):
+            found[target] = pin[1]
     if release and key == "vllm_ascend":
         recipe = recipes.plugin_recipes().get(version)
         found["vllm"] = recipe.vllm if recipe else ".".join(map(str, numbers(version)[:3]))

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from stackshake.catalogue import api_index
-from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import StackRole
 from stackshake.checking.model import Answer, Check, Finding, Measurement, NoData, Versions
 from stackshake.checking.needs import unmet_needs
 from stackshake.checking.pins import unmet_requirements
 from stackshake.checking.protocol import mismatches
 from stackshake.checking.records import Records
-from stackshake.checking.releases import Side, releases, side_of
+from stackshake.checking.releases import Side, component, pins, releases, side_of
 from stackshake.checking.rules import clashes
 from stackshake.frameworks import FRAMEWORKS
 
@@ -86,7 +85,10 @@ def _no_data(side: Side, measured: Sequence[Measurement]) -> Iterator[NoData]:
         # An old vLLM is known by its pins, which say nothing of a framework on it.
         indexed = api_index.releases(key) if key in with_needs and len(with_needs) > 1 else releases(key)
         seen = any(each.side in (side.name, "pair") and not each.lacks for each in measured)
-        if COMPONENTS[key].module and version not in indexed and not seen:
+        pinned = key in api_index.BUILT_FOR_TORCH and key in pins(
+            "vllm", side.versions.get("vllm", ""), side.accelerator
+        )
+        if component(key).module and version not in indexed and not (seen or pinned):
             yield NoData(
                 side=side.name, package=key, version=version, decides=bool(indexed) or key in FRAMEWORKS
             )

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stackshake.catalogue import components
+from stackshake.catalogue.api_index import BUILT_FOR_TORCH
 from stackshake.catalogue.components import COMPONENTS
+from stackshake.checking.model import SideName
 from stackshake.checking.releases import side_of
 from stackshake.reports.model import Reading, Version
 from stackshake.results.versions import package_key
@@ -18,6 +20,7 @@ class Given:
     versions: Mapping[str, str]
     server: Mapping[str, str] | None
     accelerator: str | None
+    others: Mapping[SideName, Mapping[str, str]]  # the listed packages that no check is about
     notes: tuple[str, ...]  # on what was left out, or taken for granted
 
 
@@ -25,22 +28,27 @@ def given_versions(reading: Reading, server: Reading | None = None) -> Given:
     """A report that describes two different sides is a pair by itself."""
     notes: list[str] = []
     other = server or reading
-    sides = [
-        _firm(each.roles.get(role) or each.versions, each, notes)
-        for each, role in ((reading, "trainer"), (other, "server"))
-    ]
+    sides, others = [], []
+    for each, role in ((reading, "trainer"), (other, "server")):
+        listed = each.role_packages.get(role) or each.packages
+        built = {name: version for name, version in listed.items() if name in BUILT_FOR_TORCH}
+        sides.append(_firm(each.roles.get(role) or each.versions, each, notes) | built)
+        others.append(
+            {name: version for name, version in listed.items() if package_key(name) not in sides[-1]}
+        )
     # Of a side that names no package, such a report only leaves the versions unsaid.
     paired = server or (sides[0] != sides[1] and all(map(_names_a_package, sides)))
     return Given(
         versions=sides[0] if paired else sides[1] | sides[0],
         server=sides[1] if paired else None,
+        others={"trainer": others[0], "server": others[1]} if paired else {"stack": others[1] | others[0]},
         accelerator=reading.accelerator or other.accelerator,
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
 def _names_a_package(versions: Mapping[str, str]) -> bool:
-    return any(COMPONENTS[key].module for key in versions)
+    return any(key in versions for key in components.packages())
 
 
 def _firm(versions: Mapping[str, Version], reading: Reading, notes: list[str]) -> dict[str, str]:

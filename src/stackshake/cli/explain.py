@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from stackshake.cli.check import answer, document, own_cells
 from stackshake.cli.check_input import given_versions
+from stackshake.cli.check_run import answer, document, own_cells
 from stackshake.cli.output.check import print_known_problems
 from stackshake.cli.output.reading import print_known, print_reading
 from stackshake.reports.reading import read_report

@@ -40,6 +40,7 @@ BREAKING_STACKS = [
     ("trl 1.14.0 vllm 0.24.0", "/reset_prefix_cache as JSON"),
     ("swift 3.8.0 trl 0.20.0 vllm 0.11.0", "_log_task_completion"),
     ("vllm 0.11.0 torch 2.6.0", "pins torch 2.8.0"),
+    ("vllm 0.8.5.post1 xformers 0.0.30", "pins xformers 0.0.29.post2"),
 ]
 SOUND_STACKS = [
     "trl 0.17.0 vllm 0.8.5.post1",
@@ -133,6 +134,23 @@ def test_a_range_that_only_an_extra_declares_is_a_warning():
     assert [each.detail for each in found.warnings] == [
         "trl 0.24.0 declares vllm==0.10.2 in an extra, not 0.11.0"
     ]
+
+
+@pytest.mark.parametrize(
+    ("release", "inside", "outside"),
+    [
+        ("trl 0.17.0", "0.8.3", "0.8.2"),
+        ("trl 0.21.0", "0.10.0", "0.9.2"),
+        ("trl 0.29.0", "0.12.0", "0.13.0"),
+        ("trl 1.10.0", "0.26.0", "0.27.0"),
+        ("trl 1.20.0", "0.35.0", "0.36.0"),
+        ("verl 0.6.1", "0.11.0", "0.11.1"),
+        ("verl 0.9.1", "0.24.0", "0.25.0"),
+    ],
+)
+def test_the_declared_ranges(release, inside, outside):
+    found = [check(versions(f"{release} vllm {vllm}")).warnings for vllm in (inside, outside)]
+    assert [any("in an extra" in each.detail for each in warnings) for warnings in found] == [False, True]
 
 
 def test_a_dependency_that_is_left_open_is_warned_of():

@@ -37,6 +37,9 @@ def test_a_break(check):
         ("trl==0.26.0 vllm==0.11.0", 0, []),
         ("trl 0.26 vllm 0.11 torch 2.9.0+cu128", 0, []),
         ("trl 0.26.0 vllm 0.11.0 deepspeed 0.16.9", 0, ["deepspeed"]),
+        ("vllm==0.19.0 openrlhf==0.9.10", 0, ["openrlhf"]),
+        ("vllm==0.8.5.post1 xformers==0.0.29.post2", 0, []),
+        ("vllm==0.8.5.post1 xformers==0.0.30", 1, []),
         ("trl 0.26.0 vllm 0.99.0", 3, ["vllm"]),
         ("trl 0.12.0 vllm 0.6.3", 3, ["trl"]),
         ("trl 0.16.1 vllm 0.5.4", 3, ["vllm"]),
@@ -90,6 +93,9 @@ def test_no_known_problem_is_not_called_a_pass(capsys):
     [
         (["missing.txt"], "no such file"),
         (["-", "--server", "-"], "only one side"),
+        ([], "Missing argument"),
+        (["vllm 0.11.0", "--sever", "vllm 0.11.0"], "--server"),
+        (["vllm 0.11.0", "--results"], "requires an argument"),
         (["vllm 0.11.0", "--results", "nowhere"], "nowhere: no such results"),
     ],
 )
@@ -101,7 +107,15 @@ def test_bad_input(capsys, arguments, said):
 def test_it_loads_nothing_that_builds_or_connects():
     code = "import sys; from stackshake.cli import run; run(['check', 'vllm 0.11.0']); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"docker", "requests", "rich", "jinja2", "stackshake.pipeline", "stackshake.probing"}
+    assert not loaded & {
+        "typer",
+        "docker",
+        "requests",
+        "rich",
+        "jinja2",
+        "stackshake.pipeline",
+        "stackshake.probing",
+    }
 
 
 def test_explain_points_it_out(capsys):

@@ -11,6 +11,7 @@ from stackshake.results.facts import WORKING
 _TITLES = {"breaks": "Breaks", "no-known-problem": "No known problem", "unknown": "Unknown"}
 # Of the findings between the same packages, so many are shown.
 _SHOWN = 3
+_NAMED = 6  # of the packages that it has no data on
 _Row = tuple[str, str]
 
 
@@ -34,9 +35,14 @@ def _rows(given: Given, found: Check, near: Sequence[Nearest]) -> Iterator[_Row]
     for each in found.measured:
         if each.verdict in WORKING and not found.findings:
             yield _label("measured"), _measurement(each)
-    for missing in found.no_data:
-        side = "" if missing.side == "stack" else f" of the {missing.side}"
-        yield _label("no data"), f"{missing.package} {missing.version}{side}"
+    for side in ("stack", "trainer", "server"):
+        missing = sorted(
+            (each for each in found.no_data if each.side == side), key=lambda each: not each.decides
+        )
+        named = ", ".join(f"{each.package} {each.version}" for each in missing[:_NAMED])
+        more = f" and {len(missing) - _NAMED} more" * (len(missing) > _NAMED)
+        if missing:
+            yield _label("no data"), f"{side}: " * (side != "stack") + named + more
     for note in given.notes:
         yield _label("note"), note
     if not given.versions or given.server == {}:
