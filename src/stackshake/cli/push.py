@@ -62,6 +62,7 @@ def command(
 
 def _deciding(stack: str, cells: Sequence["Cell"], results: Path) -> "Cell":
     """The result for the image that was probed last. A failure on any hardware outweighs a pass on other."""
+    from stackshake.matrix.values import is_image_file
     from stackshake.results.facts import moment, reason, supported_verdict
     from stackshake.util.text import did_you_mean
 
@@ -73,6 +74,8 @@ def _deciding(stack: str, cells: Sequence["Cell"], results: Path) -> "Cell":
         why = "it ran without one" if own[0].probes else f"it is {own[0].verdict}: {reason(own[0])}"
         raise RunnerError(f"no image of {stack} was probed, as {why}")
     last = probed[0].sides["stack"]
+    if is_image_file(last.image_name or ""):
+        raise RunnerError(f"{stack} is the file {last.image_name}, which no engine has; copy that file")
     same = [
         cell
         for cell in probed

@@ -50,14 +50,15 @@ def push_probed(engine: Engine, cell: Cell, reference: str, progress: Progress) 
     """Push the image in which a stack was probed. Returns `REPOSITORY@sha256:...`."""
     with ExitStack() as held:
         with build_turn(engine, progress):  # no other run evicts it, or prunes the steps that label it
-            probed = _probed_image(engine, cell, progress)
+            probed = _probed_image(engine, cell, progress, held)
             holder = engine.create(probed["Id"], "hold", {"network_mode": "none"}, entrypoint=["true"])
             held.callback(engine.remove, holder)
             image = held.enter_context(_labelled(engine, probed, labels_of(cell), progress))
         return transfers.push(engine, image, reference, progress)
 
 
-def _probed_image(engine: Engine, cell: Cell, progress: Progress) -> dict[str, Any]:
+def _probed_image(engine: Engine, cell: Cell, progress: Progress, held: ExitStack) -> dict[str, Any]:
+    """Its description. One that has to be pulled for this is removed when `held` ends."""
     side = cell.sides["stack"]
     image, name = side.image or "", side.image_name or ""
     again = f"; `{cell.command}` probes it anew" if cell.command else ""
@@ -67,6 +68,7 @@ def _probed_image(engine: Engine, cell: Cell, progress: Progress) -> dict[str, A
             transfers.pull(engine, by_digest, cell.hardware.arch or engine.arch, progress)
         except transfers.Refused as refusal:
             raise RunnerError(f"cannot pull {by_digest}, in which {cell.id} was probed: {refusal}") from None
+        held.callback(_remove, engine, by_digest)
     if by_digest and (found := engine.image(by_digest)):
         return found
     # Anything but an id could be a name, and so any image.
@@ -99,8 +101,12 @@ def _labelled(
             raise RunnerError("labelling changed more of the image than its labels, so it is not pushed")
         yield made["Id"]
     finally:
-        with suppress(RunnerError), engine.errors(f"remove {tag}"):
-            engine.api.remove_image(tag)
+        _remove(engine, tag)
+
+
+def _remove(engine: Engine, name: str) -> None:
+    with suppress(RunnerError), engine.errors(f"remove {name}"):
+        engine.api.remove_image(name)
 
 
 def _contents(image: Mapping[str, Any]) -> Sequence[object]:

@@ -64,8 +64,13 @@ def test_the_probed_image_is_pushed_removed_pulled_by_digest_and_probed(project,
     again = project.run()
     cell = again.cells["shipped"]
     assert (cell["versions"]["torch"], cell["sides"]["stack"]["image_name"]) == ("2.8.0", reference)
-    assert_no_login_in(project, registry, refused, pushed, again)
     images.remove(reference)
+
+    # A result that names a digest can be pushed from an engine that lacks the image.
+    onward = push(project, "shipped", f"{registry.host}/team/onward", "--force")
+    assert registry.config_of(onward.stdout.strip())["rootfs"] == config["rootfs"]
+    assert not [image for image in images.list() if reference in (image.attrs["RepoDigests"] or ())]
+    assert_no_login_in(project, registry, refused, pushed, again, onward)
 
 
 def test_a_base_comes_from_the_registry_by_a_helpers_login_and_a_refusal_is_told(project, registry, base):

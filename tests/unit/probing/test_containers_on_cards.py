@@ -15,7 +15,7 @@ HUB, QUAY = "ascendai/cann:8.5.0-910b", "quay.io/ascend/cann:8.5.0-910b"
 
 
 def host_settings(accelerator, own, other):
-    engine = SimpleNamespace(is_local=False, info={})
+    engine = SimpleNamespace(is_local=False, info={}, has_cdi=lambda cards: False)
     environment = ContainerEnvironment(engine=engine, image="", python="", accelerator=accelerator)
     cards = [
         [Device(accelerator=accelerator, index=index, identity=f"GPU-{index}")] for index in (own, other)

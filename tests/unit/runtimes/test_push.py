@@ -68,6 +68,11 @@ def push(tmp_path, monkeypatch):
         ([result("fail"), result("pass", cards="H100", day=2)], (1, None), (0, "fail")),
         ([result("fail", OTHER), result("pass", cards="H100", day=2)], (0, "pass"), (0, "pass")),
         ([result("pass", OTHER), result("partial", cards="H100", day=2)], (0, "partial"), (0, "partial")),
+        (
+            [replace(result("pass"), sides={"stack": Side(stack="a", image=ID, image_name="a.sif")})],
+            (3, None),
+            (3, None),
+        ),
         ([], (2, None), (2, None)),
     ],
 )
