@@ -85,6 +85,11 @@ def _dispatch(arguments: list[str]) -> int:
         from stackshake.util.text import did_you_mean
 
         raise InputError(f"no command {name!r}{did_you_mean(name, COMMANDS)}")
+    if name == "check":
+        from stackshake.cli.check_run import run_usual
+
+        if (code := run_usual(arguments[1:])) is not None:
+            return code
 
     import typer
 
