@@ -1,6 +1,7 @@
-"""`plan`, `diff` and `publish` at ten times the cells, and the load time of a page with 2,500 pairs.
+"""`plan`, `diff` and `publish` at ten times the cells, and the size and load time of two pages.
 
-Run alone: python benchmarks/scale.py. The results are synthetic; the commands are the real ones.
+Run alone: python benchmarks/scale.py, or with `pages` for those alone. The commands are the real ones.
+The results are synthetic, but for one page, which is that of docs/results.
 """
 
 import itertools
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from stackshake.results.model import Cell, Hardware, ProbeResult, Side
 from stackshake.results.store import save_cell
+from stackshake.util.resources import RESULTS
 
 # n stacks make n + n² cells: 240 and 2,450. The page has 50 stacks and 2,500 pairs.
 SMALL, LARGE, PAGE = 15, 49, 50
@@ -106,15 +108,16 @@ def _costs(folder: Path, stacks: int) -> dict[str, tuple[float, int]]:
     return {name: min(_cost(folder, *command) for _ in range(ROUNDS)) for name, command in commands.items()}
 
 
-def _page_load(folder: Path) -> dict[str, object]:
-    row: dict[str, object] = {"work": "page of 50 stacks and 2,500 pairs in Chromium", "target": "under 2 s"}
+def _page_load(folder: Path, results: Path, what: str, most_mb: int | None = None) -> dict[str, object]:
+    target = "under 2 s" + f" and {most_mb} MB" * bool(most_mb)
+    row: dict[str, object] = {"work": f"page of {what} in Chromium", "target": target}
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         return {**row, "skipped": "no Chromium on PATH"}
     from playwright.sync_api import sync_playwright
 
-    _write_results(folder / "results", PAGE)
-    _cost(folder, ["publish", "results", "--out", "site"])
+    folder.mkdir()
+    _cost(folder, ["publish", str(results), "--out", "site"])
     index = folder / "site" / "index.html"
     loads = []
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
@@ -124,8 +127,18 @@ def _page_load(folder: Path) -> dict[str, object]:
                 page.goto(index.as_uri())
                 page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")  # painted
                 loads.append(time.perf_counter() - start)
-    seconds = statistics.median(loads)
-    return {**row, "seconds": round(seconds, 2), "bytes": index.stat().st_size, "met": seconds < 2}
+    seconds, size = statistics.median(loads), index.stat().st_size
+    met = seconds < 2 and (not most_mb or size < most_mb * 10**6)
+    return {**row, "seconds": round(seconds, 2), "bytes": size, "met": met}
+
+
+def measure_pages() -> list[dict[str, object]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_results(Path(scratch, "results"), PAGE)
+        return [
+            _page_load(Path(scratch, "large"), Path(scratch, "results"), "50 stacks and 2,500 pairs"),
+            _page_load(Path(scratch, "atlas"), RESULTS, "docs/results", most_mb=2),
+        ]
 
 
 def measure() -> list[dict[str, object]]:
@@ -148,9 +161,9 @@ def measure() -> list[dict[str, object]]:
                     "met": max(time_ratio, memory_ratio) <= TARGET,
                 }
             )
-        return [*rows, _page_load(Path(scratch, "page"))]
+    return [*rows, *measure_pages()]
 
 
 if __name__ == "__main__":
-    for measured in measure():
+    for measured in measure_pages() if sys.argv[1:] == ["pages"] else measure():
         print(json.dumps(measured, ensure_ascii=False))

@@ -85,3 +85,21 @@ def lookalikes():
         )
         for name, changed in changes.items()
     ]
+
+
+def neighbours(releases, breaks):
+    """A stack for each release of vLLM, paired with itself and its neighbours.
+
+    `breaks` names, by release, the probe that fails between it and the one before.
+    """
+    cells = [stack(f"v{release}", versions={"vllm": release}) for release in releases]
+    for place, trainer in enumerate(releases):
+        for server in releases[max(0, place - 1) : place + 2]:
+            probe = trainer != server and breaks.get(max(trainer, server, key=releases.index))
+            outcome = ("fail", {probe: "fail"}) if probe else ("pass",)
+            cells.append(pair(f"v{trainer}", f"v{server}", *outcome))
+    return cells
+
+
+def with_trl(trl, vllm, verdict, **statuses):
+    return stack(f"trl{trl}-vllm{vllm}", verdict, statuses, versions={"trl": trl, "vllm": vllm})

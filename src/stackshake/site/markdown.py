@@ -1,17 +1,30 @@
 """compatibility.md: the page's tables, then what is behind each cell that does not simply work."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from stackshake.results.facts import BROKEN, VERDICTS, prediction_text, roles
+from stackshake.site.answers import LOOKS
+from stackshake.site.boundaries import BASES, Boundary
 from stackshake.site.folder import MARK
+from stackshake.site.grids import Grid, spans
+from stackshake.site.overview import Overview, overview_of
 from stackshake.site.page import dates
-from stackshake.site.table import Entry, Section, caveat, probe_columns
+from stackshake.site.table import SERVER_COLUMNS, Entry, Section, caveat, probe_columns
 from stackshake.util.text import markdown, without_controls
 
+_GRID_NOTE = (
+    "The releases of vLLM beside each framework's, in one CUDA stack. What was not measured was read from the"
+    ' source and metadata of the releases. `stackshake check "trl 0.24.0 vllm 0.11.0"` gives the reason.'
+)
 
-def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
-    lines = [f"<!-- {MARK} -->", f"# {markdown(title)}", ""]
+
+def compatibility_markdown(sections: Sequence[Section], title: str, overview: Overview | None = None) -> str:
+    overview = overview or overview_of(sections)
+    lines = [f"<!-- {MARK} -->", f"# {markdown(title)}", "", "## Where things break", ""]
+    lines += map(_boundary, overview.boundaries)
+    lines += ["", "## What was built and run", ""]
     lines += (f"- {symbol} **{verdict}**: {meaning}" for verdict, (symbol, meaning) in VERDICTS.items())
     for section in sections:
         lines += ["", f"## {markdown(section.title)}"]
@@ -24,7 +37,24 @@ def compatibility_markdown(sections: Sequence[Section], title: str) -> str:
         for entry in section.entries:
             if entry.cell.verdict in BROKEN or entry.cell.predictions:
                 lines += _details(entry, section)
+    lines += ["", "## Frameworks × vLLM", "", _GRID_NOTE]
+    for grid in overview.grids:
+        lines += _grid_table(grid)
     return "\n".join(lines) + "\n"
+
+
+def _boundary(each: Boundary) -> str:
+    text = markdown(f"{each.claim} {each.evidence}".strip(), 1000)
+    return f"- **{markdown(each.heading)}** ({BASES[each.basis]}). {text}"
+
+
+def _grid_table(grid: Grid) -> Iterator[str]:
+    """For each run of releases that are alike, the releases of vLLM under each look."""
+    runs = ((looks, list(run)) for looks, run in itertools.groupby(grid.rows, grid.rows.__getitem__))
+    rows = (
+        [spans(run, run[::-1]), *(grid.having(looks, [look]) for look in grid.tally)] for looks, run in runs
+    )
+    yield from _table(grid.title, [grid.framework, *(" ".join(LOOKS[look]) for look in grid.tally)], rows)
 
 
 def _table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -33,7 +63,7 @@ def _table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) 
 
 
 def _row(texts: Sequence[str]) -> str:
-    return f"| {' | '.join(map(markdown, texts))} |"
+    return f"| {' | '.join(markdown(text, 10_000) for text in texts)} |"
 
 
 def _probe_table(heading: str, entries: Sequence[Entry], section: Section) -> Iterator[str]:
@@ -59,9 +89,16 @@ def _pair_table(section: Section) -> Iterator[str]:
             return f"{entry.label}: {entry.failed.name}{' (known)' if entry.cell.known else ''}"
         return f"{entry.label}, failure predicted" if entry.cell.predictions else entry.label
 
+    def met(trainer: str, server: str) -> str:
+        return text(section.pairs[trainer, server]) + f" ({server})" * (server != trainer)
+
     if not section.is_grid:
-        listed = ([*sides, text(entry)] for sides, entry in section.pairs.items())
-        yield from _table("Pairs", ["trainer", "server", "verdict"], listed)
+        listed = (
+            [trainer, *("; ".join(met(trainer, server) for server in servers) for servers in columns)]
+            for trainer, columns in section.servers_met.items()
+        )
+        yield from _table("Pairs", ["trainer", *SERVER_COLUMNS], listed)
+        yield from ("", "No other pair was run.")
     elif section.pairs:
         rows = (
             [trainer, *(text(section.pairs.get((trainer, server))) for server in section.servers)]

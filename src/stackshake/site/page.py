@@ -9,15 +9,18 @@ import yaml
 from stackshake.results import facts
 from stackshake.results.model import Cell
 from stackshake.site import table
+from stackshake.site.answers import LOOKS
+from stackshake.site.boundaries import BASES
 from stackshake.site.folder import MARK
+from stackshake.site.overview import Overview, overview_of
 from stackshake.util.text import line
 
 ASSETS = Path(__file__).with_name("assets")
 # With more cells than this, the browser parses a cell's details only when it is opened.
-FOLD_ABOVE = 300
+FOLD_ABOVE = 100
 
 
-def page(sections: Sequence[table.Section], title: str) -> str:
+def page(sections: Sequence[table.Section], title: str, overview: Overview | None = None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -25,9 +28,13 @@ def page(sections: Sequence[table.Section], title: str) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
     environment.filters.update(as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements)
     environment.globals.update(
         VERDICTS=facts.VERDICTS,
+        LOOKS=LOOKS,
+        BASES=BASES,
+        SERVER_COLUMNS=table.SERVER_COLUMNS,
         tally=table.tally,
         probe_columns=table.probe_columns,
         caveat=table.caveat,
@@ -36,6 +43,7 @@ def page(sections: Sequence[table.Section], title: str) -> str:
     cells = [entry.cell for section in sections for entry in section.entries]
     return environment.get_template("index.html").render(
         sections=sections,
+        overview=overview or overview_of(sections),
         packages=_packages(sections),
         title=title,
         mark=MARK,

@@ -8,6 +8,7 @@ from stackshake.results.model import FORMAT, Cell
 from stackshake.site.badges import badge_path, badges
 from stackshake.site.folder import MARK
 from stackshake.site.markdown import compatibility_markdown
+from stackshake.site.overview import overview_of
 from stackshake.site.page import ASSETS, page
 from stackshake.site.table import Entry, Section, arrange, tally
 
@@ -17,12 +18,13 @@ SCHEMA = "compatibility.schema.json"
 def site_files(cells: Sequence[Cell], title: str, asked: Sequence[str] = ()) -> dict[str, str]:
     """The content of each file, by its path in the site. The same cells always give the same bytes."""
     sections = arrange(cells, asked)
+    overview = overview_of(sections)
     return {
         **badges(sections),
         SCHEMA: (ASSETS / SCHEMA).read_text(encoding="utf-8"),
         "compatibility.json": _json(sections, title),
-        "compatibility.md": compatibility_markdown(sections, title),
-        "index.html": page(sections, title),
+        "compatibility.md": compatibility_markdown(sections, title, overview),
+        "index.html": page(sections, title, overview),
     }
 
 

@@ -19,6 +19,7 @@ from stackshake.util.files import digest
 from stackshake.util.text import without_controls
 
 _LOG_HEAD, _LOG_TAIL = 700, 1800
+SERVER_COLUMNS = ("with an earlier server", "with itself", "with a later server")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +103,19 @@ class Section:
     def servers(self) -> list[str]:
         return list(filter({server for _, server in self.pairs}.__contains__, self.versions))
 
+    @cached_property
+    def servers_met(self) -> dict[str, list[list[str]]]:
+        """By trainer, its servers under each of SERVER_COLUMNS."""
+        rank = {name: place for place, name in enumerate(self.versions)}
+        met: dict[str, list[list[str]]] = {trainer: [[], [], []] for trainer in self.trainers}
+        for trainer, server in sorted(self.pairs, key=lambda sides: rank[sides[1]]):
+            met[trainer][(rank[server] >= rank[trainer]) + (rank[server] > rank[trainer])].append(server)
+        return met
+
     @property
     def is_grid(self) -> bool:
         """A few chosen pairs among many stacks are listed, since their grid would be nearly all gaps."""
-        return len(self.trainers) * len(self.servers) <= max(400, 4 * len(self.pairs))
+        return len(self.trainers) * len(self.servers) <= max(100, 3 * len(self.pairs))
 
     def headline(self, name: str, versions: Mapping[str, str]) -> str:
         """The versions that tell this stack from the others."""

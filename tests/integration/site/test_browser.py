@@ -1,11 +1,19 @@
+import functools
+import random
 import re
 import shutil
 
 import pytest
 
-from made_up_results import lookalikes, pair, probes, stack, table
-from stackshake.site.folder import write_folder
+from made_up_results import CPU, lookalikes, neighbours, pair, probes, stack, table, with_trl
+from stackshake.checking.records import bundled_cells
+from stackshake.cli.check_input import given_versions
+from stackshake.cli.check_run import answer
+from stackshake.reports.reading import read_report
+from stackshake.site import page as site_page
+from stackshake.site.answers import BREAKING, LOOKS
 from stackshake.site.publish import site_files
+from stackshake.site.questions import SHEETS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")]
@@ -13,6 +21,15 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 OLD_TO_MID = 'td a[href^="#pair-old+mid"]'
+
+
+def _html(cells):
+    return site_files(cells, "A table")["index.html"]
+
+
+@functools.cache
+def _usual_html(fold_above):
+    return _html(table())
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +45,8 @@ def visit(browser, tmp_path):
     pages, faults = [], []
 
     def visit(view="", cells=None, **options):
-        write_folder(tmp_path, site_files(cells or table(), "A table"))
+        html = _html(cells) if cells else _usual_html(site_page.FOLD_ABOVE)
+        (tmp_path / "index.html").write_text(html, encoding="utf-8")
         page = browser.new_page(offline=True, **options)
         page.on("request", lambda request: request.url.startswith(index) or faults.append(request.url))
         page.on("pageerror", lambda error: faults.append(error))
@@ -126,6 +144,12 @@ def test_every_verdict_is_legible_and_only_pass_is_green(visit, scheme):
         dark, light = sorted(map(_luminance, (ink, fill)))
         assert (light + 0.05) / (dark + 0.05) >= 4.5, verdict
         assert any(green > max(red, blue) for red, green, blue in (ink, fill)) == (verdict == "pass")
+    for look in LOOKS.keys() - {"unknown"}:
+        ink, fill = (colour(f".square.as-{look}", name) for name in ("color", "backgroundColor"))
+        dark, light = sorted(map(_luminance, (ink, fill)))
+        assert (light + 0.05) / (dark + 0.05) >= 4.5, look
+        assert any(green > max(red, blue) for red, green, blue in (ink, fill)) == (look == "pass")
+    assert len(set(page.locator(".square").all_inner_texts())) == len(LOOKS)
 
 
 def test_a_phone_scrolls_the_tables_and_not_the_page(visit):
@@ -165,3 +189,94 @@ def test_the_filter_can_be_asked_about_any_package(visit, query, stacks, told):
     assert "".join(row.get_attribute("data-stack") for row in rows) == stacks
     assert all(told in row.inner_text() for row in rows)
     assert "was not tested" not in page.inner_text("#answer")
+
+
+def _typed_inputs():
+    """Each is the trainer's text and the server's: some as people write them, and a draw from each sheet."""
+    yield from ((text, "") for text in ("vllm 0.11.0 torch 2.6.0", "vLLM==0.11 pytorch 2.6.0+cu124"))
+    yield from (
+        (text, "")
+        for text in ("vllm 0.14 ms-swift 3.9", "trl==0.27.2, vllm==0.14.0", "trl 0.28.0 vllm 0.14.0")
+    )
+    yield from (("vllm-ascend 0.11.0 torch-npu 2.5.1", ""), ("vllm 0.8.5.post1", "vllm 0.11"))
+    draw = random.Random(1)
+    for sheet in SHEETS:
+        for point in draw.choices(list(sheet.points()), k=12 if sheet.all_keys[1:] else 2):
+            sides = ((side or {}).items() for side in sheet.sides(point))
+            yield tuple(" ".join(f"{key.replace('_', '-')}=={each}" for key, each in side) for side in sides)
+
+
+_TYPE_EACH = """inputs => inputs.map(([mine, theirs]) => {
+  const form = document.forms.filters;
+  [form.q.value, form.server.value] = [mine, theirs];
+  form.dispatchEvent(new Event("input"));
+  const card = document.querySelector("#answer .check:not(.unanswered)");
+  const instead = [...document.querySelectorAll("#answer .instead")].map(node => node.textContent);
+  return card && [card.dataset.look, instead, card.textContent];
+})"""
+
+
+def test_the_page_and_the_terminal_give_the_same_answer_and_nearest_set(visit):
+    cells = [*table(), with_trl("0.28.0", "0.14.0", "fail", framework="fail")]
+    inputs = list(_typed_inputs())
+    offered = 0
+    for (mine, theirs), shown in zip(inputs, visit(cells=cells).evaluate(_TYPE_EACH, inputs), strict=True):
+        found, near = answer(
+            given_versions(read_report(mine), read_report(theirs) if theirs else None), cells
+        )
+        assert shown, (mine, theirs)
+        look, instead, text = shown
+        said = "breaks" if look in BREAKING else "unknown" if look == "unknown" else "no-known-problem"
+        assert (said, instead) == (found.answer, list(map(str, near))), (mine, theirs)
+        assert all(each.detail[:80] in text for each in found.findings[:1]), (mine, theirs)
+        offered += bool(near)
+    assert offered > len(inputs) / 3
+
+
+def test_the_closest_tested_stack_is_of_the_same_accelerator(visit):
+    npu = stack("npu", accelerator="ascend", hardware=CPU, versions={"vllm": "0.11.0", "torch": "2.7.1"})
+    page = visit(cells=[*table(), npu])
+    for text, stacks in [("torch 2.6.0", {"mid"}), ("torch 2.7.1", {"mid"}), ("torch 2.6.0 ascend", {"npu"})]:
+        page.fill("[name=q]", f"vllm 0.11.0 {text}")
+        assert {
+            row.get_attribute("data-stack") for row in page.locator(".stacks tbody tr:visible").all()
+        } == stacks
+
+
+@pytest.mark.parametrize(
+    "text", ["vllm 0.999.0", "trl 1.5.0 vllm 0.14.0 transformers 4.30.0", "trl 1.5.0 vllm 0.14.0 on ascend"]
+)
+def test_versions_without_a_stored_answer_get_the_command_and_no_guess(visit, text):
+    card = visit(f"?q={text}").locator("#answer .check")
+    expect(card).to_have_attribute("data-look", "unknown")
+    expect(card.locator(".command")).to_have_text(f'stackshake check "{text}"')
+
+
+def test_a_square_gives_its_reason_by_click_and_by_key(visit):
+    page = visit(cells=[with_trl("0.23.1", "0.11.2", "partial", framework="pass", nccl="untested")])
+    page.click('[data-sheet="trl,vllm"] td.as-partial')
+    expect(page.locator("#reason")).to_contain_text(re.compile("measured: partial.*nccl did not run"))
+    page.keyboard.press("ArrowRight")
+    told = "not measured trl 0.23.1 vllm 0.12.0.*vllm 0.11.2.*read from source.*GuidedDecodingParams"
+    expect(page.locator("#reason")).to_contain_text(re.compile(told))
+    page.keyboard.press("Escape")
+    expect(page.locator("#reason")).to_be_empty()
+
+
+def test_the_page_of_the_shipped_results_is_small_and_each_boundary_leads_to_its_case(visit, tmp_path):
+    page = visit(cells=bundled_cells(), viewport={"width": 360, "height": 700})
+    assert (tmp_path / "index.html").stat().st_size < 2_000_000
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator(".boundaries li:has(.source) a").first.click()
+    expect(page.locator("#answer .check")).to_have_attribute("data-look", "breaks")
+    page.click("[type=reset]")
+    page.locator(".boundaries li:has(.measured) a").first.click()
+    expect(page.locator("article:visible")).to_contain_text("Broke at")
+
+
+def test_few_pairs_among_many_stacks_are_listed_by_trainer_and_can_be_asked_for(visit):
+    page = visit(cells=neighbours([f"9.{n}.0" for n in range(12)], {"9.3.0": "store"}))
+    expect(page.locator(".pairs tbody tr")).to_have_count(12)
+    page.fill("[name=q]", "v9.3.0")
+    page.fill("[name=server]", "v9.2.0")
+    expect(page.locator(".pairs a:visible")).to_have_text(["✗ fail store"])

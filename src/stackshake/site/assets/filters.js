@@ -6,11 +6,12 @@
   const MOST_CARDS = 4;
   // Joining words, and the parts of `doctor`'s version string that describe the machine.
   const FILLER = /(?<!\S)(and|with|on|\+|(accelerator|arch|driver)=\S*)(?!\S)/g;
-  const all = (root, selector) => [...root.querySelectorAll(selector)];
-  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
   const installed = JSON.parse(document.getElementById("packages").textContent);
-  const keyOf = (name) => name.toLowerCase().replace(/[-_.]+/g, "_").replace(/^py$/, "python").replace(/^pytorch$/, "torch");
+  const keyOf = (name) => {
+    const key = name.toLowerCase().replace(/[-_.]+/g, "_").replace(/^py$/, "python");
+    return answers.aliases.get(key) ?? key;
+  };
 
   // `versions` has every package of the stack; a plain word is looked for only in its id and in what was loaded.
   function stackOf(node, section) {
@@ -18,21 +19,21 @@
     const loaded = node.dataset.versions.split(", ").filter(Boolean).map((item) => item.split(" "));
     const known = [...Object.entries(installed[section.id]?.[id] ?? {}), ...loaded];
     const versions = new Map(known.map(([name, version]) => [keyOf(name), (version ?? "").toLowerCase()]));
-    return { id, versions, text: `${id} ${node.dataset.versions}`.toLowerCase() };
+    return { id, versions, accelerator: section.dataset.accelerator, text: `${id} ${node.dataset.versions}`.toLowerCase() };
   }
 
-  const sections = all(document, "main section").map((node) => {
+  const sections = all(document, "section[data-accelerator]").map((node) => {
     const stacks = new Map(all(node, ":is(.stacks, .pairs) [data-stack]").map((n) => [n.dataset.stack, stackOf(n, node)]));
     const columns = all(node, ".grid thead [data-stack]");
     const cells = all(node, "td a").map((link) => {
       const row = link.closest("tr");
-      const column = link.closest(".grid") ? columns[link.parentNode.cellIndex - 1] : row.querySelector("td[data-stack]");
+      const column = link.closest(".grid") ? columns[link.parentNode.cellIndex - 1] : link.closest("div[data-stack]");
       return { link, row, column, stack: row.dataset.stack, server: column?.dataset.stack, verdict: link.dataset.verdict };
     });
     return { node, stacks: [...stacks.values()], columns, cells };
   });
 
-  const packages = new Set(sections.flatMap((s) => s.stacks.flatMap((stack) => [...stack.versions.keys()])));
+  const packages = new Set([...answers.keys, ...sections.flatMap((s) => s.stacks.flatMap((stack) => [...stack.versions.keys()]))]);
   const ids = new Set(sections.flatMap((s) => s.stacks.map((stack) => stack.id)));
 
   // "vLLM==0.11, torch2.8 numpy prod" gives two versions, a package of any version, and a word.
@@ -54,22 +55,40 @@
   const magnitude = (version) =>
     (version.split("+")[0].match(/\d+/g) ?? []).slice(0, 3).reduce((sum, part, i) => sum + part * 100 ** (2 - i), 0);
 
-  // The ids that fit the text; where none does, those nearest to its versions.
-  function search(text) {
+  // The accelerator that the texts name, or else that of the chosen hardware, or else the usual one.
+  function acceleratorOf(texts) {
+    const named = texts.flatMap((text) => {
+      const { names, words } = parse(text);
+      return [...names, ...words, text.toLowerCase().match(/accelerator=(\w+)/)?.[1]];
+    });
+    const chosen = sections.find((s) => s.node.id === form.hardware.value)?.node.dataset.accelerator;
+    return answers.acceleratorOf(named) || chosen || answers.usual;
+  }
+
+  // The ids that fit the text; where none does, the stacks of that accelerator that are nearest to its versions.
+  function search(text, accelerator) {
     if (!text) return { ids, exact: true };
     if (ids.has(text)) return { ids: new Set([text]), exact: true };
     const { wanted, words } = parse(text);
     const stacks = sections.filter((s) => !form.hardware.value || s.node.id === form.hardware.value).flatMap((s) => s.stacks);
-    const named = stacks.filter((stack) => words.every((word) => stack.text.includes(word) || stack.versions.has(keyOf(word))));
-    const found = named.filter((stack) => wanted.every(([name, version]) => fits(stack.versions.get(name), version)));
+    const alike = stacks.filter((stack) => !stack.accelerator || stack.accelerator === accelerator);
+    const leading = answers.core.find((key) => wanted.some(([name]) => name === key));
+    const isNamed = (stack) => words.every((word) => word === stack.accelerator || stack.text.includes(word) || stack.versions.has(keyOf(word)));
+    const found = (leading && alike.length ? alike : stacks)
+      .filter((stack) => isNamed(stack) && wanted.every(([name, version]) => fits(stack.versions.get(name), version)));
     if (found.length) return { ids: new Set(found.map((stack) => stack.id)), exact: true };
-    const distance = (stack) => wanted.reduce((sum, [name, version]) => {
-      const have = stack.versions.get(name);
-      return sum + (have === undefined ? Infinity : fits(have, version) ? 0 : 1e6 + Math.abs(magnitude(have) - magnitude(version)));
-    }, 0);
-    const pool = named.length || !wanted.length ? named : stacks;
-    const least = Math.min(...pool.map(distance));
-    return { ids: new Set(pool.filter((s) => least < Infinity && distance(s) === least).map((s) => s.id)), exact: false };
+    const named = alike.filter(isNamed);
+    let pool = named.length || !wanted.length ? named : alike;
+    // The package that pins the others decides first.
+    for (const [name, version] of [...wanted].sort(([a], [b]) => (b === leading) - (a === leading))) {
+      const distance = (have) => fits(have, version) ? -1 : Math.abs(magnitude(have) - magnitude(version));
+      const having = pool.filter((stack) => stack.versions.has(name));
+      if (!having.length && leading && name !== leading) continue;
+      pool = having;
+      const least = Math.min(...pool.map((stack) => distance(stack.versions.get(name))));
+      pool = pool.filter((stack) => distance(stack.versions.get(name)) === least);
+    }
+    return { ids: new Set(pool.map((stack) => stack.id)), exact: false };
   }
 
   // Under each stack's name, the versions of the packages that were asked about and that it does not show already.
@@ -97,7 +116,8 @@
 
   function apply() {
     const [mine, theirs, hardware, verdict] = FIELDS.map((name) => form[name].value.trim());
-    const trainers = search(mine), servers = search(theirs);
+    const accelerator = acceleratorOf([mine, theirs]);
+    const trainers = search(mine, accelerator), servers = search(theirs, accelerator);
     const names = [mine, theirs].flatMap((text) => ids.has(text) ? [] : parse(text).names);
     const found = [];
     let shown = 0;
@@ -122,15 +142,31 @@
       for (const block of all(section.node, ".block")) block.hidden = !block.querySelector("tbody tr:not([hidden])");
       section.node.hidden = !rows.size;
     }
-    const say = (text) => answer.append(element("p", { textContent: text }));
-    answer.replaceChildren();
-    for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
-      if (!result.exact) say(`“${text}” was not tested.${result.ids.size ? " The nearest versions that were are shown in its place." : ""}`);
+    const filtered = Boolean(mine || theirs || hardware || verdict);
+    for (const grid of all(document, "#frameworks details")) {
+      grid.hidden = filtered && !names.includes(grid.dataset.sheet.split(",")[0]);
+      grid.open ||= filtered && !grid.hidden;
     }
-    if (!shown) say("No cell fits these filters.");
+    for (const node of all(document, "nav, #boundaries")) node.hidden = filtered;
+    document.getElementById("frameworks").hidden = !document.querySelector("#frameworks details:not([hidden])");
+    document.getElementById("measured").hidden = !shown;
+
+    const [own, server] = [mine, theirs].map((text) => ids.has(text) ? [] : parse(text).wanted);
+    const check = theirs && !server.length ? null : answers.ask(own, server, accelerator);
+    const say = (text) => answer.append(element("p", { textContent: text }));
+    answer.replaceChildren(...[check].filter(Boolean));
+    for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
+      if (!result.exact) say(`“${text}” was not tested.${result.ids.size ? " The closest stacks that were are shown below." : ""}`);
+    }
+    // Where `check` offers a nearest set, nothing else is offered beside it.
+    const offered = check?.querySelector(".instead");
+    const exact = trainers.exact && servers.exact;
+    if (!shown) (exact || !check) && say("No cell fits these filters.");
     else if ((mine || theirs) && found.length > MOST_CARDS) say(`${found.length} results fit; see the tables, or give more versions.`);
     else if (theirs && !found.length) say(verdict ? "No pair fits these filters." : "These stacks were not run as a pair.");
-    else if (mine || theirs) answer.append(...found.map(([cell, section]) => card(cell, section)));
+    else if ((mine || theirs) && (exact || !offered)) answer.append(...found.map(([cell, section]) => card(cell, section)));
+    if (exact && answer.querySelector(".card") && check?.matches(".unanswered")) answer.append(check);
+    if (offered) for (const node of all(answer, ".card .nearest")) node.remove();
     document.dispatchEvent(new Event("filtered"));
   }
 

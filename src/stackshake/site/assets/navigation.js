@@ -1,6 +1,5 @@
 // The keyboard: a grid is one tab stop and arrow keys move inside a table; Escape closes a cell.
 (() => {
-  const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
   const openCell = () => document.querySelector("article:target");
   let opener = null;
 
@@ -24,7 +23,7 @@
     document.querySelector("a[aria-current]")?.removeAttribute("aria-current");
     unfold(location.hash);
     const cell = openCell();
-    if (!cell) return opener?.focus();
+    if (!cell) return location.hash === "#close" && opener?.focus();
     const link = document.querySelector(`td a[href="#${CSS.escape(cell.id)}"]`);
     link.setAttribute("aria-current", "true");
     opener ??= link;
@@ -34,7 +33,7 @@
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a[href^='#']");
     if (link) unfold(link.hash);
-    if (link && !link.closest("article")) opener = link;
+    if (link && !link.closest("article, nav")) opener = link;
   });
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && openCell()) location.hash = "close";

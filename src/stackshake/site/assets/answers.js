@@ -1,0 +1,94 @@
+// The answers of `stackshake check` that the page holds. They are looked up here, and never worked out.
+const answers = (() => {
+  const data = JSON.parse(document.getElementById("answers").textContent);
+  const sheets = Object.entries(data.sheets).map(([name, sheet]) => {
+    const [keys, server = []] = name.split("/").map((side) => side.split(","));
+    return { ...sheet, keys, server };
+  });
+  const components = new Map(Object.entries(data.components));
+  const aliases = new Map([...components].flatMap(([key, { aliases }]) => aliases.map((alias) => [alias, key])));
+  const listed = (versions) => versions.map(([key, version]) => `${key.replace(/_/g, "-")} ${version}`).join(" ");
+
+  // The accelerator that these words or keys name, if any does.
+  const acceleratorOf = (names) => {
+    const named = names.map((name) => data.accelerators.includes(name) ? name : components.get(name)?.accelerator);
+    return named.find((name) => name && name !== data.usual) ?? named.find(Boolean);
+  };
+
+  function release([key, version]) {
+    const plain = version.split("+")[0].replace(/\.x$/, "");
+    return [key, components.get(key)?.series[plain] ?? plain];
+  }
+
+  // Each side is a list of [key, version]. Undefined unless the sheet has a release for each of its keys.
+  function find(sheet, mine, theirs) {
+    const pick = (keys, side) => keys.map((key) => [key, new Map(side).get(key)]);
+    const own = pick(sheet.keys, mine), server = pick(sheet.server, theirs);
+    const point = [...own, ...server].map(([, version]) => version);
+    const places = point.map((version, i) => sheet.axes[i].indexOf(version));
+    if (places.includes(-1)) return undefined;
+    const place = places.reduce((sum, each, i) => sum * sheet.axes[i].length + each, 0);
+    const [look, reasons, more, nearest] = data.answers[sheet.points[place]];
+    const fill = (text) => text.replace(/[①②]/g, (slot) => point["①②".indexOf(slot)]);
+    return {
+      look, more, own, server,
+      reasons: reasons.map((number) => data.texts[number]).map(([label, text, failure]) => [label, fill(text), failure]),
+      nearest: nearest.map((number) => data.texts[number]),
+    };
+  }
+
+  function box(look, words, own, server) {
+    const node = element("div", { className: "check" });
+    node.dataset.look = look;
+    const sides = server.length ? `trainer ${listed(own)}, server ${listed(server)}` : listed(own);
+    const badge = element("span", { className: `chip as-${look}`, textContent: `${data.looks[look][0]} ${words}` });
+    node.append(element("p", {}, badge, " ", element("b", {}, sides)), element("dl"));
+    return node;
+  }
+
+  const row = (node, label, ...content) => node.lastChild.append(element("dt", {}, label), element("dd", {}, ...content));
+
+  const breaks = (found) => data.breaking.includes(found.look);
+
+  function command(node, own, server, label = "in a terminal") {
+    const text = `stackshake check "${listed(own)}"${server.length ? ` --server "${listed(server)}"` : ""}`;
+    row(node, label, element("code", { className: "command" }, text));
+    return node;
+  }
+
+  function card(found) {
+    const node = box(found.look, data.looks[found.look][1], found.own, found.server);
+    const options = found.nearest.flatMap((text) => [", or ", element("b", { className: "instead" }, text)]).slice(1);
+    if (options.length) row(node, "nearest", ...options, element("small", {}, " (no known break, which is not a pass)"));
+    else if (breaks(found)) row(node, "nearest", "none was found among the indexed releases");
+    for (const [label, text, failure] of found.reasons) row(node, data.bases[label] ?? label, text + (failure ? ` [${failure}]` : ""));
+    if (found.more) row(node, "", `and ${found.more} more`);
+    return command(node, found.own, found.server);
+  }
+
+  // The card for typed versions; none where they name no indexed package.
+  function ask(typed, typedServer, accelerator) {
+    const [mine, theirs] = [typed, typedServer].map((side) => side.filter(([key]) => components.has(key)).map(release));
+    const given = [...mine, ...theirs];
+    const indexed = (key) => sheets.flatMap((sheet) => sheet.axes.filter((_, i) => [...sheet.keys, ...sheet.server][i] === key)).flat();
+    if (!mine.length || !given.some(([key]) => indexed(key).length)) return null;
+    const isFor = (sheet) => (acceleratorOf(sheet.keys) ?? data.usual) === accelerator && !sheet.server.length === !theirs.length;
+    const held = sheets.filter(isFor).map((sheet) => find(sheet, mine, theirs)).filter(Boolean);
+    const whole = held.find((found) => found.own.length + found.server.length === given.length);
+    if (whole) return card(whole);
+    const node = box("unknown", "not answered on this page", mine, theirs);
+    node.classList.add("unanswered");
+    const absent = given.filter(([key, version]) => indexed(key).length && !indexed(key).includes(version));
+    if (absent.length) row(node, "no data", listed(absent));
+    for (const part of held.filter((found) => found.own.length + found.server.length > 1)) {
+      const query = new URLSearchParams({ q: listed(part.own), ...(theirs.length && { server: listed(part.server) }) });
+      const name = [part.own, part.server].map(listed).filter(Boolean).join(", server ");
+      row(node, "a part of it", element("a", { href: `?${query}` }, name), ` alone: ${data.looks[part.look].join(" ")}`,
+        breaks(part) ? `. ${part.reasons[0][1]}` : "");
+    }
+    const word = accelerator === (acceleratorOf(given.map(([key]) => key)) ?? data.usual) ? [] : [["on", accelerator]];
+    return command(node, [...mine, ...word], theirs, "for all of it");
+  }
+
+  return { ask, acceleratorOf, aliases, keys: [...components.keys()], core: data.core, usual: data.usual };
+})();

@@ -1,0 +1,88 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from made_up_results import neighbours, pair, probes, stack, with_trl
+from stackshake.checking.records import Records, bundled_cells
+from stackshake.site.answers import answers_with, ask, hashes, stored
+from stackshake.site.overview import overview_of
+from stackshake.site.publish import site_files
+from stackshake.site.questions import SHEETS, Sheet
+from stackshake.site.table import arrange
+
+TRL = Sheet(("trl", "vllm"))
+STALE = "run scripts/build_answers.py"
+# What the index says of these: the first has no known problem, the second breaks.
+CLEAR, BREAKING = ("1.5.0", "0.14.0"), ("0.27.2", "0.14.0")
+
+
+def test_the_stored_answers_are_those_of_check():
+    answers, records, draw = stored(), Records(bundled_cells()), random.Random(0)
+    assert answers.data["cells"] == hashes(bundled_cells()), STALE
+    for sheet in SHEETS:
+        assert answers.axes(sheet) == [list(axis) for axis in sheet.axes()], STALE
+        for point in draw.choices(list(sheet.points()), k=25):
+            assert answers.get(sheet, point) == ask(sheet, point, records), STALE
+
+
+@pytest.mark.parametrize(
+    ("cell", "look"),
+    [
+        (with_trl(*CLEAR, "pass", framework="pass"), "pass"),
+        (with_trl(*CLEAR, "pass", framework="pass", nccl="untested"), "partial"),
+        (with_trl(*CLEAR, "fail", framework="fail"), "fail"),
+        (with_trl(*CLEAR, "pass", gloo="pass"), "clear"),
+        (with_trl(*CLEAR, "partial", gloo="pass", framework="untested"), "clear"),
+        (with_trl(*CLEAR, "pass"), "clear"),
+        (with_trl(*CLEAR, "error"), "clear"),
+        (stack("no-trl", versions={"vllm": CLEAR[1]}), "clear"),
+    ],
+)
+def test_a_square_is_measured_only_where_the_framework_was_probed(cell, look):
+    assert answers_with([cell]).look(TRL, CLEAR) == look
+
+
+def test_own_results_change_the_nearest_sets_around_them():
+    cells = [with_trl("0.28.0", "0.14.0", "fail", framework="fail")]
+    cells.append(with_trl("0.27.2", "0.15.0", "pass", framework="pass"))
+    answers, records = answers_with(cells), Records([*bundled_cells(), *cells])
+    for point in TRL.points():
+        if point[0] == BREAKING[0] or point[1] == BREAKING[1]:
+            assert answers.get(TRL, point) == ask(TRL, point, records)
+    assert answers.get(TRL, BREAKING).nearest != stored().get(TRL, BREAKING).nearest
+
+
+def found(cells):
+    return {each.heading: each for each in overview_of(arrange(cells)).boundaries}
+
+
+def test_boundaries_come_from_the_index_and_are_measured_only_where_a_pair_failed():
+    read = found([])
+    assert read["From vLLM 0.9.0"].basis == "rule"
+    assert "GuidedDecodingParams" in read["From vLLM 0.12.0"].evidence
+    assert "measured" not in {each.basis for each in read.values()}
+    seen = found(neighbours(["0.7.3", "0.8.5", "0.9.2"], {"0.9.2": "stateless-group"}))["From vLLM 0.9.0"]
+    assert (seen.basis, "between 0.8.5 and 0.9.2" in seen.evidence) == ("measured", True)
+
+
+def test_a_boundary_that_no_rule_knows_is_found_in_the_results():
+    def measured(cells):
+        return [heading for heading, each in found(cells).items() if each.basis == "measured"]
+
+    cells = neighbours(["9.1.0", "9.2.0", "9.3.0"], {"9.3.0": "store"})
+    across = [pair("v9.1.0", "v9.3.0", "fail", {"store": "fail"})]
+    assert measured(cells) == measured(cells + across) == ["Between vLLM 9.2.0 and 9.3.0"]
+    crossing = [
+        pair(*sides, "pass", {"store": "pass"}) for sides in [("v9.1.0", "v9.3.0"), ("v9.3.0", "v9.1.0")]
+    ]
+    assert measured(cells + crossing) == []
+    broken = {"verdict": "fail", "probes": probes({"imports": "fail"})}
+    assert measured([replace(cell, **broken) if cell.id == "v9.3.0" else cell for cell in cells]) == []
+
+
+def test_the_markdown_lists_few_pairs_by_trainer_and_a_grid_by_ranges():
+    text = site_files(neighbours([f"9.{n}.0" for n in range(12)], {"9.3.0": "store"}), "")["compatibility.md"]
+    assert "| v9.3.0 | ✗ fail: store (v9.2.0) | ✓ pass | ✓ pass (v9.4.0) |" in text
+    assert "| not run" not in text
+    assert "| 1.11.0 to 1.12.0 | 0.6.0 to 0.25.1, 0.28.0 to " in text
