@@ -34,6 +34,7 @@ jobs:
       - run: pip install -e '.[dev]'
       - run: python scripts/build_index.py
       - run: python scripts/build_api_index.py
+      - run: python scripts/build_answers.py
       - name: The known combinations still get their answers
         run: pytest tests/unit/checking tests/unit/reports
       - name: Propose the indexes, if they have changed

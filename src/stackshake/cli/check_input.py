@@ -8,7 +8,7 @@ from stackshake.catalogue import components
 from stackshake.catalogue.api_index import BUILT_FOR_TORCH
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.checking.model import SideName
-from stackshake.checking.releases import side_of
+from stackshake.checking.releases import releases, side_of
 from stackshake.reports.model import Reading, Version
 from stackshake.results.versions import package_key
 
@@ -51,6 +51,14 @@ def _names_a_package(versions: Mapping[str, str]) -> bool:
     return any(key in versions for key in components.packages())
 
 
+def _follows(key: str, firm: Mapping[str, str], accelerator: str | None) -> bool:
+    """What an indexed release settles is left to it, so that it moves with that release in a nearest set."""
+    core = components.core()
+    above = core[: core.index(key)] if key in core else ()
+    indexed = any(firm.get(each) in releases(each) for each in above)
+    return indexed or key in side_of("stack", firm, accelerator).versions
+
+
 def _firm(versions: Mapping[str, Version], reading: Reading, notes: list[str]) -> dict[str, str]:
     firm = {
         key: each.value for key, each in versions.items() if each.origin == "stated" and key in COMPONENTS
@@ -59,7 +67,7 @@ def _firm(versions: Mapping[str, Version], reading: Reading, notes: list[str]) -
         version = versions[key]
         if version.ambiguous:
             notes.append(f"{key} is taken to be {version.value}; as likely: {', '.join(version.candidates)}")
-        elif key not in firm and key not in side_of("stack", firm, reading.accelerator).versions:
+        elif key not in firm and not _follows(key, firm, reading.accelerator):
             if version.candidates:
                 notes.append(f"{key} is left out: it is not stated, and several releases fit")
             else:
