@@ -56,6 +56,9 @@ def _side(name: SideName, stated: tuple[tuple[str, str], ...], accelerator: str)
         for target, version in pins(key, versions[key], accelerator).items() if key in versions else ():
             if target not in versions:
                 versions[target], pinned_by[target] = version, pinned_by.get(key, key)
+            # Beside a release that pins torch 2.9.0, "torch 2.9" means that one, and not the newest 2.9.x.
+            elif (target, ".".join(version.split(".")[:2])) in stated:
+                given[target] = versions[target] = version
     return Side(name, accelerator, given, versions, pinned_by)
 
 
