@@ -7,7 +7,8 @@ from typing import Any
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.checking.releases import release_meant, releases
+from stackshake.checking.model import Versions
+from stackshake.checking.releases import pins, release_meant, releases
 from stackshake.site.answers import BREAKING, LOOKS, Answers, answers_with
 from stackshake.site.boundaries import BASES, Boundary, boundaries
 from stackshake.site.grids import Grid, grids
@@ -34,7 +35,12 @@ class Overview:
             "accelerators": list(ACCELERATORS),
             "usual": DEFAULT.name,
             "components": {
-                key: {"aliases": each.aliases, "accelerator": each.accelerator, "series": _series(key)}
+                key: {
+                    "aliases": each.aliases,
+                    "accelerator": each.accelerator,
+                    "series": _series(key),
+                    "pins": _pins(key),
+                }
                 for key, each in COMPONENTS.items()
             },
         }
@@ -44,6 +50,11 @@ def overview_of(sections: Sequence[Section]) -> Overview:
     answers = answers_with([entry.cell for section in sections for entry in section.entries])
     drawn = grids(answers)
     return Overview(answers=answers, grids=drawn, boundaries=boundaries(sections, answers, drawn))
+
+
+def _pins(key: str) -> dict[str, Versions]:
+    accelerator = COMPONENTS[key].accelerator or DEFAULT.name
+    return {each: pins(key, each, accelerator) for each in releases(key) if key in components.core()}
 
 
 def _series(key: str) -> dict[str, str]:

@@ -199,6 +199,8 @@ def _typed_inputs():
         for text in ("vllm 0.14 ms-swift 3.9", "trl==0.27.2, vllm==0.14.0", "trl 0.28.0 vllm 0.14.0")
     )
     yield from (("vllm-ascend 0.11.0 torch-npu 2.5.1", ""), ("vllm 0.8.5.post1", "vllm 0.11"))
+    yield from ((f"vllm {vllm} torch 2.9", "") for vllm in ("0.11.0", "0.12", "0.14"))
+    yield from (("vllm-ascend 0.11.0 vllm 0.11", ""), ("torch-npu 2.7.1 torch 2.7", ""))
     draw = random.Random(1)
     for sheet in SHEETS:
         for point in draw.choices(list(sheet.points()), k=12 if sheet.all_keys[1:] else 2):
@@ -244,12 +246,20 @@ def test_the_closest_tested_stack_is_of_the_same_accelerator(visit):
 
 
 @pytest.mark.parametrize(
-    "text", ["vllm 0.999.0", "trl 1.5.0 vllm 0.14.0 transformers 4.30.0", "trl 1.5.0 vllm 0.14.0 on ascend"]
+    "text", ["vllm 0.999.0", "trl 1.5.0 vllm 0.14.0 transformers 4.57.6", "trl 1.5.0 vllm 0.14.0 on ascend"]
 )
 def test_versions_without_a_stored_answer_get_the_command_and_no_guess(visit, text):
     card = visit(f"?q={text}").locator("#answer .check")
     expect(card).to_have_attribute("data-look", "unknown")
     expect(card.locator(".command")).to_have_text(f'stackshake check "{text}"')
+
+
+def test_a_tested_stack_without_the_framework_never_answers_for_it(visit):
+    page = visit("?q=trl+1.20.0+vllm+0.35.0")
+    expect(page.locator("#answer .card").first).to_contain_text("It had no trl")
+    page.fill("[name=q]", "trl 0.23.1 vllm 0.35.0 torch 2.14.0")
+    expect(page.locator("#answer")).to_contain_text(re.compile("a part of it breaks.*GuidedDecodingParams"))
+    expect(page.locator("#answer .card")).to_have_count(0)
 
 
 def test_a_square_gives_its_reason_by_click_and_by_key(visit):
@@ -268,6 +278,7 @@ def test_the_page_of_the_shipped_results_is_small_and_each_boundary_leads_to_its
     assert (tmp_path / "index.html").stat().st_size < 2_000_000
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator(".boundaries li:has(.source) a").first.click()
+    page.wait_for_url(re.compile(r"\?q="))
     expect(page.locator("#answer .check")).to_have_attribute("data-look", "breaks")
     page.click("[type=reset]")
     page.locator(".boundaries li:has(.measured) a").first.click()

@@ -15,9 +15,16 @@ const answers = (() => {
     return named.find((name) => name && name !== data.usual) ?? named.find(Boolean);
   };
 
-  function release([key, version]) {
-    const plain = version.split("+")[0].replace(/\.x$/, "");
-    return [key, components.get(key)?.series[plain] ?? plain];
+  // A series such as 2.9 stands for the release that another given one pins, or else for its newest.
+  function releases(side, accelerator) {
+    const typed = new Map(side.filter(([key]) => components.has(key)).map(([key, text]) => [key, text.split("+")[0].replace(/\.x$/, "")]));
+    const meant = new Map([...typed].map(([key, version]) => [key, components.get(key).series[version] ?? version]));
+    for (const key of data.core.filter((key) => (components.get(key).accelerator ?? data.usual) === accelerator)) {
+      for (const [target, pin] of Object.entries(components.get(key).pins[meant.get(key)] ?? {})) {
+        if (/^\d+\.\d+$/.test(typed.get(target)) && pin.startsWith(`${typed.get(target)}.`)) meant.set(target, pin);
+      }
+    }
+    return [...meant];
   }
 
   // Each side is a list of [key, version]. Undefined unless the sheet has a release for each of its keys.
@@ -40,6 +47,7 @@ const answers = (() => {
   function box(look, words, own, server) {
     const node = element("div", { className: "check" });
     node.dataset.look = look;
+    node.classList.toggle("broken", data.breaking.includes(look));
     const sides = server.length ? `trainer ${listed(own)}, server ${listed(server)}` : listed(own);
     const badge = element("span", { className: `chip as-${look}`, textContent: `${data.looks[look][0]} ${words}` });
     node.append(element("p", {}, badge, " ", element("b", {}, sides)), element("dl"));
@@ -68,7 +76,7 @@ const answers = (() => {
 
   // The card for typed versions; none where they name no indexed package.
   function ask(typed, typedServer, accelerator) {
-    const [mine, theirs] = [typed, typedServer].map((side) => side.filter(([key]) => components.has(key)).map(release));
+    const [mine, theirs] = [typed, typedServer].map((side) => releases(side, accelerator));
     const given = [...mine, ...theirs];
     const indexed = (key) => sheets.flatMap((sheet) => sheet.axes.filter((_, i) => [...sheet.keys, ...sheet.server][i] === key)).flat();
     if (!mine.length || !given.some(([key]) => indexed(key).length)) return null;
@@ -76,15 +84,18 @@ const answers = (() => {
     const held = sheets.filter(isFor).map((sheet) => find(sheet, mine, theirs)).filter(Boolean);
     const whole = held.find((found) => found.own.length + found.server.length === given.length);
     if (whole) return card(whole);
-    const node = box("unknown", "not answered on this page", mine, theirs);
+    const parts = held.filter((found) => found.own.length + found.server.length > 1);
+    const node = parts.some(breaks)
+      ? box("breaks", "a part of it breaks", mine, theirs)
+      : box("unknown", "not answered on this page", mine, theirs);
     node.classList.add("unanswered");
     const absent = given.filter(([key, version]) => indexed(key).length && !indexed(key).includes(version));
     if (absent.length) row(node, "no data", listed(absent));
-    for (const part of held.filter((found) => found.own.length + found.server.length > 1)) {
+    for (const part of parts) {
       const query = new URLSearchParams({ q: listed(part.own), ...(theirs.length && { server: listed(part.server) }) });
       const name = [part.own, part.server].map(listed).filter(Boolean).join(", server ");
       row(node, "a part of it", element("a", { href: `?${query}` }, name), ` alone: ${data.looks[part.look].join(" ")}`,
-        breaks(part) ? `. ${part.reasons[0][1]}` : "");
+        ...(breaks(part) ? [element("br"), element("small", {}, part.reasons[0][1])] : []));
     }
     const word = accelerator === (acceleratorOf(given.map(([key]) => key)) ?? data.usual) ? [] : [["on", accelerator]];
     return command(node, [...mine, ...word], theirs, "for all of it");

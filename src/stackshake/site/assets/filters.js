@@ -103,13 +103,16 @@
     }
   }
 
-  function card(cell, section) {
+  function card(cell, section, names) {
     const box = element("div", { className: "card" });
     const name = cell.server ? `trainer ${cell.stack}, server ${cell.server}` : cell.stack;
     const gist = unfold(cell.link.hash).querySelector(".gist");
     box.append(element("a", { href: cell.link.getAttribute("href"), textContent: name }));
     const versions = [cell.row, cell.column].filter(Boolean).map((node) => node.dataset.versions);
     for (const textContent of [...versions, section.node.dataset.title]) box.append(element("small", { textContent }));
+    const stacks = section.stacks.filter((stack) => [cell.stack, cell.server].includes(stack.id));
+    const lacking = [...new Set(names)].filter((name) => !stacks.some((stack) => stack.versions.has(name)));
+    if (lacking.length) box.append(element("b", {}, `It had no ${lacking.join(" or ").replace(/_/g, "-")}, and says nothing of that.`));
     box.append(gist.cloneNode(true));
     return box;
   }
@@ -158,13 +161,13 @@
     for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
       if (!result.exact) say(`“${text}” was not tested.${result.ids.size ? " The closest stacks that were are shown below." : ""}`);
     }
-    // Where `check` offers a nearest set, nothing else is offered beside it.
+    // Versions that break are not answered with another stack that works, nor with a second nearest set.
     const offered = check?.querySelector(".instead");
     const exact = trainers.exact && servers.exact;
     if (!shown) (exact || !check) && say("No cell fits these filters.");
     else if ((mine || theirs) && found.length > MOST_CARDS) say(`${found.length} results fit; see the tables, or give more versions.`);
     else if (theirs && !found.length) say(verdict ? "No pair fits these filters." : "These stacks were not run as a pair.");
-    else if ((mine || theirs) && (exact || !offered)) answer.append(...found.map(([cell, section]) => card(cell, section)));
+    else if ((mine || theirs) && (exact || !check?.matches(".broken"))) answer.append(...found.map(([cell, section]) => card(cell, section, names)));
     if (exact && answer.querySelector(".card") && check?.matches(".unanswered")) answer.append(check);
     if (offered) for (const node of all(answer, ".card .nearest")) node.remove();
     document.dispatchEvent(new Event("filtered"));
