@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from inside.checks.extensions import TORCH_LIBRARY, linking_torch, needed
 from inside.distributions import Distribution, installed, owner
+from inside.errors import RunnerFault
 from inside.inventory import folder_of, loaded_libraries
 from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
@@ -173,6 +175,8 @@ def _trace(libraries: list[Path]) -> str:
     }
     done = subprocess.run([sys.executable, "-c", ""], cwd=root, env=env, capture_output=True)
     output = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode == -signal.SIGBUS:
+        raise RunnerFault("the loader could not read a library (SIGBUS): its file or its disk is damaged")
     unreadable = re.search(r"object '(\./.*)' from LD_PRELOAD cannot be preloaded \((.*)\)", output)
     if unreadable:
         raise ProbeFailure("abi-mismatch", f"{unreadable[1]} cannot be loaded: {unreadable[2]}")

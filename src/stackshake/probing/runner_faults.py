@@ -20,6 +20,7 @@ _EXHAUSTED = re.compile(
     r"|DefaultCPUAllocator: (?:can't allocate|not enough) memory|disk quota exceeded",
     re.I,
 )
+_UNREADABLE = re.compile(r"input/output error|stale file handle", re.I)
 
 
 def runner_fault(ranks: Sequence["RankTrace"], memory_bounded: bool = False) -> str:
@@ -54,7 +55,12 @@ def _of_rank(trace: "RankTrace", memory_bounded: bool) -> str:
         for name in _FROM_OUTSIDE:
             if end["code"] == -getattr(signal, name):
                 return f"{who} was ended from outside, by {name}"
+        # A /dev/shm that is too small gives this signal too, and the catalogue names that.
+        if end["code"] == -signal.SIGBUS and "/dev/shm" not in trace.log:
+            return f"{who} was ended by SIGBUS: a file that it had mapped could not be read or written"
     last_words = {"error": report.get("text", ""), "ended": trace.log[-2000:]}.get(trace.event or "", "")
     if not memory_bounded and (found := _EXHAUSTED.search(last_words)):
         return f"{who} met a limit of this machine: {found[0]}"
+    if found := _UNREADABLE.search(last_words):
+        return f"{who} could not read or write a file: {found[0]}"
     return ""

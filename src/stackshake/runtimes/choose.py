@@ -15,12 +15,13 @@ from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.launcher import DockerLauncher
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.host import LocalLauncher
-from stackshake.runtimes.image_files import ImageFileStore, compression_of
+from stackshake.runtimes.image_files import ImageFileStore
 from stackshake.runtimes.kubernetes import settings as kubernetes
 from stackshake.runtimes.kubernetes.opening import kubernetes_runtime
 from stackshake.runtimes.podman.engine import PodmanEngine, open_engine, open_podman
 from stackshake.runtimes.prefix import PrefixLauncher
 from stackshake.runtimes.scheduled import ClusterSettings
+from stackshake.runtimes.squashfs import compression_of
 from stackshake.runtimes.venv import VenvStore
 from stackshake.util.progress import Progress
 from stackshake.util.text import did_you_mean

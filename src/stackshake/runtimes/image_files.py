@@ -7,8 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import Layer
-from stackshake.errors import InputError, RunnerError, Untestable
+from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
@@ -26,6 +25,7 @@ from stackshake.runtimes.docker.attached import archive_of
 from stackshake.runtimes.docker.engine import NO_PULLS, Engine
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.registry import PullingStore
+from stackshake.runtimes.squashfs import write_squashfs
 from stackshake.runtimes.venv import VenvStore
 from stackshake.settings import cache_folder
 from stackshake.util import owners
@@ -36,12 +36,6 @@ from stackshake.util.text import line
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
 
-# Every kernel reads gzip. The others are much quicker to write.
-_COMPRESSIONS = {
-    "gzip": ("-comp", "gzip", "-Xcompression-level", "1"),
-    "zstd": ("-comp", "zstd", "-Xcompression-level", "1"),
-    "lz4": ("-comp", "lz4"),
-}
 _CONVERTED = r"[0-9a-f]{16}\.(sqsh|sif)"
 _NOT_STARTED = r"(?m)^(FATAL|ERROR) *:|srun: error: (?!\S+: task)|error: pyxis"
 _NO_PROGRAM = re.compile(r"executable file not found|(stat|execve\(\):) .*no such file", re.I)
@@ -53,13 +47,6 @@ RunInImage = Callable[[str, list[str]], "subprocess.CompletedProcess[str]"]
 def image_file(plan: InstallPlan, image: str | None) -> str | None:
     """The file in which an installed stack runs. None for an environment."""
     return plan.file or plan.stack.image_file or (image and str(_converted(image)))
-
-
-def compression_of(settings: Mapping[str, str]) -> Sequence[str]:
-    """The options of mksquashfs that the user's settings ask for."""
-    if (name := settings.get("compression", "gzip")) not in _COMPRESSIONS:
-        raise InputError(f"--set compression takes {', '.join(_COMPRESSIONS)}, not {name!r}")
-    return _COMPRESSIONS[name]
 
 
 def remove_converted() -> None:
@@ -174,7 +161,7 @@ class ImageFileStore:
         try:
             with engine.errors("export an image"), owners.scratch_folder() as folder:
                 engine.api.put_archive(container, "/", archive_of(_variable_files(settings)))
-                _squash(engine.api.export(container), folder / "image", self._compression)
+                write_squashfs(engine.api.export(container), folder / "image", self._compression)
                 shutil.move(folder / "image", _converted(image))
         finally:
             engine.remove(container)
@@ -211,26 +198,6 @@ def _variable_files(settings: Iterable[str]) -> dict[str, str | bytes]:
         ".singularity.d/libs/.keep": "",
         "etc/environment": "".join(f"{name}={value}\n" for name, value in pairs),
     }
-
-
-def _squash(tar: Iterable[bytes], target: Path, compression: Sequence[str]) -> None:
-    if not shutil.which("mksquashfs"):
-        raise RunnerError("writing an image to a file needs mksquashfs, of squashfs-tools 4.5 or later")
-    command = ["mksquashfs", "-", str(target), "-tar", "-quiet", "-no-progress", "-no-xattrs", "-mem", "256M"]
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([*command, *compression], stdin=subprocess.PIPE, stdout=log, stderr=log)
-        try:
-            assert process.stdin
-            with suppress(BrokenPipeError), process.stdin as pipe:
-                for chunk in tar:
-                    pipe.write(chunk)
-            if process.wait():
-                log.seek(0)
-                said = " ".join(log.read(400).decode(errors="replace").split())
-                raise RunnerError(f"mksquashfs (4.5 or later is needed) fails: {said}")
-        finally:
-            process.kill()
-            process.wait()
 
 
 def _hash_of(file: Path, progress: Progress) -> str:

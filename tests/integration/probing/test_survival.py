@@ -111,6 +111,22 @@ def test_a_signal_from_outside_blames_the_runner(tmp_path, name):
         run_deed(tmp_path, f"signal.signal(1, signal.SIG_DFL)\nos.kill(os.getpid(), signal.{name})")
 
 
+@pytest.mark.parametrize(
+    ("deed", "said"),
+    [
+        (
+            "import mmap, tempfile\nfile = tempfile.TemporaryFile()\nfile.truncate(9999)\n"
+            "pages = mmap.mmap(file.fileno(), 0)\nfile.truncate(0)\npages[9000]",
+            "rank 1 was ended by SIGBUS",
+        ),
+        ("open('/proc/self/mem', 'rb').read(1)", "rank 1 could not read or write a file: Input/output"),
+    ],
+)
+def test_a_file_that_cannot_be_read_blames_the_runner(tmp_path, deed, said):
+    with pytest.raises(RunnerError, match=said):
+        run_deed(tmp_path, deed)
+
+
 @pytest.mark.parametrize("fault", ["raise OSError('by chance')", "ctypes.string_at(0)", "time.sleep(1000)"])
 def test_a_failure_that_does_not_repeat_is_a_flaky_pass(tmp_path, fault):
     deed = f"if not os.path.exists('{tmp_path}/once'):\n    open('{tmp_path}/once', 'w')\n    {fault}"

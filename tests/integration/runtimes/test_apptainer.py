@@ -3,11 +3,15 @@
 import hashlib
 import json
 import os
+import shutil
 
 import pytest
 
 from local_index import LocalIndex
 from small_runs import Project, statuses
+from stackshake.errors import RunnerError
+from stackshake.runtimes.docker.attached import archive_of
+from stackshake.runtimes.squashfs import compression_of, write_squashfs
 from stand_ins import write
 
 OUTSIDE = os.path.expanduser("~/.apptainer")  # Apptainer makes it, in a home that no container may see
@@ -76,3 +80,15 @@ def test_an_engine_builds_a_locked_stack_and_apptainer_runs_its_file(sif, engine
     assert (statuses(cell)["imports"], seen(cell)["APPTAINER_NAME"]) == ("pass", file.name)
     assert f"PATH={seen(cell)['PATH']}" in image.attrs["Config"]["Env"]
     assert not os.listdir(tmp_path / "cache/scratch")
+
+
+def test_a_file_that_mksquashfs_damages_is_the_runners_fault(sif, tmp_path, monkeypatch):
+    tar, compression = [archive_of({"library.so": str(list(range(99999)))})], compression_of({})
+    write_squashfs(tar, tmp_path / "whole", compression)
+    damage = 'dd if=/dev/zero of="$2" bs=1k seek=4 count=1 conv=notrunc status=none'
+    write(tmp_path / "bin/mksquashfs", f'#!/bin/sh\n{shutil.which("mksquashfs")} "$@" && {damage}').chmod(
+        0o755
+    )
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    with pytest.raises(RunnerError, match=r"wrote a file that cannot be read.*library\.so"):
+        write_squashfs(tar, tmp_path / "damaged", compression)

@@ -1,5 +1,7 @@
 """`versions`, `imports`, `abi` and `install`, predictions and verdicts, on small stacks made here."""
 
+import os
+
 import pytest
 import yaml
 
@@ -113,6 +115,13 @@ def test_abi_excuses_only_the_drivers_libraries(tmp_path, library, failure):
         tmp_path / "stack/vllm/_C.abi3.so", "void cuInit(void); void f(void) { cuInit(); }", needed
     )
     assert by_name(probe(stack))["abi"].failure == failure
+
+
+def test_a_library_whose_pages_cannot_be_read_is_no_abi_mismatch(tmp_path):
+    stack = small_stack(tmp_path, files=VLLM)
+    os.truncate(compile_library(tmp_path / "vllm/_C.abi3.so", "char large[99999] = {1};"), 8192)
+    with pytest.raises(RunnerError, match="the loader could not read a library"):
+        probe(stack)
 
 
 def test_an_ascend_stack_without_cann_loads_no_plugin_and_skips_vllms_cuda_libraries(tmp_path):
