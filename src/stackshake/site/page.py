@@ -1,5 +1,6 @@
 """index.html: one file that holds its own style and script."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,6 +22,20 @@ FOLD_ABOVE = 100
 
 
 def page(sections: Sequence[table.Section], title: str, overview: Overview | None = None) -> str:
+    cells = [entry.cell for section in sections for entry in section.entries]
+    return _template().render(
+        sections=sections,
+        overview=overview or overview_of(sections),
+        packages=_packages(sections),
+        title=title,
+        mark=MARK,
+        dates=dates(cells),
+        folded=len(cells) > FOLD_ABOVE,
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -40,16 +55,7 @@ def page(sections: Sequence[table.Section], title: str, overview: Overview | Non
         caveat=table.caveat,
         facts=facts,
     )
-    cells = [entry.cell for section in sections for entry in section.entries]
-    return environment.get_template("index.html").render(
-        sections=sections,
-        overview=overview or overview_of(sections),
-        packages=_packages(sections),
-        title=title,
-        mark=MARK,
-        dates=dates(cells),
-        folded=len(cells) > FOLD_ABOVE,
-    )
+    return environment.get_template("index.html")
 
 
 def dates(cells: Sequence[Cell]) -> str:

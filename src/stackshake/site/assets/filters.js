@@ -159,7 +159,7 @@
     const say = (text) => answer.append(element("p", { textContent: text }));
     answer.replaceChildren(...[check].filter(Boolean));
     for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
-      if (!result.exact) say(`“${text}” was not tested.${result.ids.size ? " The closest stacks that were are shown below." : ""}`);
+      if (!result.exact) say(`“${text}” was not tested in these results.${result.ids.size ? " The closest stacks that were are shown below." : ""}`);
     }
     // Versions that break are not answered with another stack that works, nor with a second nearest set.
     const offered = check?.querySelector(".instead");
