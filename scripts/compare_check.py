@@ -80,7 +80,10 @@ def probe(work: Path) -> Cell:
     matrix = load_matrix(work / "matrix.yaml")
     probing = ProbeOptions(only=PROBES, deadline=600, import_deadline=1200)
     options = RunOptions(results=work / "results", force=True, probing=probing)
-    return run_matrix(matrix, select(matrix, ()), RuntimeOptions(runtime="venv"), options, Progress())[0]
+    cells: list[Cell] = run_matrix(
+        matrix, select(matrix, ()), RuntimeOptions(runtime="venv"), options, Progress()
+    )
+    return cells[0]
 
 
 def run_band(seed: str, vllm: str, each: int, work: Path, file: Path) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from inside.checks.reading.values import Scope
@@ -37,7 +38,8 @@ def top(key: str) -> str:
 
 def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
     """The ranges of other components that it requires, and those that only its extra of their name does."""
-    required, extra = {}, {}
+    required: dict[str, str] = {}
+    extra = {}
     for text in wheel.metadata.get_all("Requires-Dist", []):
         requirement = Requirement(text)
         key, marker = package_key(requirement.name), requirement.marker
@@ -87,10 +89,8 @@ class Needs:
 
     def of_entry_points(self) -> list[dict[str, Any]]:
         """For each role. "alone" is a trainer without vLLM."""
-        found = []
-        for role in ("trainer", "server", "alone"):
-            found += self._found(role, lambda others, role=role: self._read_entry_points(role, others))  # type: ignore[misc]
-        return found
+        roles = ("trainer", "server", "alone")
+        return [each for role in roles for each in self._found(role, partial(self._read_entry_points, role))]
 
     def imports_of(self, key: str) -> dict[str, Imports]:
         """By role: what `of_entry_points` saw the release import of a framework that it builds on."""
@@ -168,31 +168,30 @@ class Needs:
         """One package varies at a time, and the others are of the release's own time."""
         usual = self._usual | ({ENGINE: None} if role == "alone" else {})
         for key, wheels in self._wheels.items():
-            if not usual.get(top(key)):
-                continue
-            lacking: dict[Need, set[Wheel]] = defaultdict(set)
-            for alike, reader in readings(wheels, lambda choice, key=key: read(usual | {top(key): choice})):  # type: ignore[misc]
-                for finding in reader.findings:
-                    if not finding.condition:
-                        lacking[finding.about].update(alike)
-            said = set()
-            for need, unmet in lacking.items():
-                # What fails with each release of this package is not about this package.
-                if (need.of == top(key) if need.of else len(unmet) < len(wheels)) and (
-                    need.what,
-                    frozenset(unmet),
-                ) not in said:
-                    said.add((need.what, frozenset(unmet)))
-                    yield {
-                        "role": role,
-                        "of": key,
-                        "what": need.what,
-                        "where": need.where,
-                        "failure": need.failure,
-                        "unless": need.unless,
-                        "unmet": spans(wheels, unmet.__contains__),
-                        "offered": spans(
-                            wheels,
-                            need.offered_by if need.of else lambda each, unmet=unmet: each not in unmet,
-                        ),  # type: ignore[misc]
-                    }
+            if usual.get(top(key)):
+                yield from ({"role": role} | each for each in _unmet(key, wheels, usual, read))
+
+
+def _unmet(
+    key: str, wheels: Sequence[Wheel], usual: _Others, read: Callable[[_Others], WheelReader]
+) -> Iterator[dict[str, Any]]:
+    lacking: dict[Need, set[Wheel]] = defaultdict(set)
+    for alike, reader in readings(wheels, lambda choice: read(usual | {top(key): choice})):
+        for finding in reader.findings:
+            if not finding.condition:
+                lacking[finding.about].update(alike)
+    said = set()
+    for need, unmet in lacking.items():
+        # What fails with each release of this package is not about this package.
+        about_it = need.of == top(key) if need.of else len(unmet) < len(wheels)
+        if about_it and (need.what, frozenset(unmet)) not in said:
+            said.add((need.what, frozenset(unmet)))
+            yield {
+                "of": key,
+                "what": need.what,
+                "where": need.where,
+                "failure": need.failure,
+                "unless": need.unless,
+                "unmet": spans(wheels, unmet.__contains__),
+                "offered": spans(wheels, need.offered_by if need.of else (set(wheels) - unmet).__contains__),
+            }

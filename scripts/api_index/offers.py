@@ -18,6 +18,15 @@ from api_index.wheels import Wheel, parse
 Path = tuple[str, ...]
 # "value" is sure to be there and "unclear" is not.
 Kind = Literal["module", "definition", "value", "unclear", "missing"]
+_KINDS = {
+    int(each): each
+    for each in (
+        Parameter.POSITIONAL_OR_KEYWORD,
+        Parameter.VAR_POSITIONAL,
+        Parameter.KEYWORD_ONLY,
+        Parameter.VAR_KEYWORD,
+    )
+}
 _PLAIN_BASES = ("object", "ABC", "abc.ABC", "Generic", "Protocol")
 
 
@@ -59,7 +68,7 @@ def misfit(
     if refused := _refused(wheel, *found, keywords):
         return f"takes no keyword {', '.join(refused)}"
     listed = [
-        Parameter(name, type(Parameter.VAR_KEYWORD)(place), default=None if optional else Parameter.empty)
+        Parameter(name, _KINDS[place], default=None if optional else Parameter.empty)
         for name, place, optional in found[1].parameters
     ]
 
@@ -140,7 +149,8 @@ def _lineage(wheel: Wheel, place: _Place) -> tuple[list[tuple[_Place, Class]], l
     entry = outline(wheel, place.module).names.get(place.name) if place.kind == "definition" else None
     if not isinstance(entry, Class):
         return [], [place.name]
-    classes, foreign = [(place, entry)], []
+    classes = [(place, entry)]
+    foreign: list[str] = []
     for base in entry.bases:
         if base not in _PLAIN_BASES:
             parent = _in_module(wheel, place.module, base, 0) if base.isidentifier() else _UNCLEAR

@@ -176,7 +176,7 @@ class WheelReader(Importer):
         choice = self.others[first.top]
         assert choice
         if call.name == "_is_package_available" and (found := choice.ask(offers.function_source, first.path)):
-            return self._borrow(*found, call, scope)
+            return self._borrow(found[0], found[1], call, scope)
         registers = first.path[-2:] == ("AutoConfig", "register") and "exist_ok" not in call.keywords
         if registers and len(call.arguments) == 2 and isinstance(model_type := call.arguments[0], str):
             if choice.ask(offers.model_type_taken, model_type):

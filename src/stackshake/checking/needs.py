@@ -105,7 +105,7 @@ def _needs(side: Side) -> Iterator[tuple[str, str, Need, bool]]:
 
     Last comes whether it is only a warning.
     """
-    roles = ("trainer", "server") if side.name == "stack" else (side.name,)
+    roles: Sequence[str] = ("trainer", "server") if side.name == "stack" else (side.name,)
     if side.name == "stack" and "vllm" not in side.versions:
         roles = ("alone",)
     present = {

@@ -51,7 +51,8 @@ def side_of(name: SideName, versions: Versions, accelerator: str | None = None) 
 @functools.lru_cache(maxsize=4096)
 def _side(name: SideName, stated: tuple[tuple[str, str], ...], accelerator: str) -> Side:
     given = {key: release_meant(key, version) for key, version in stated}
-    versions, pinned_by = dict(given), {}
+    versions = dict(given)
+    pinned_by: dict[str, str] = {}
     for key in ("vllm_ascend", "vllm", "torch_npu", "torch"):
         for target, version in pins(key, versions[key], accelerator).items() if key in versions else ():
             if target not in versions:
