@@ -78,6 +78,7 @@ def read_release(key: str, place: int) -> tuple[dict[str, Any], dict[str, dict[s
         return entry | {"needs": needs.of_engine()}, {}
     entry |= {
         "needs": needs.of_entry_points(),
+        "undeclared": needs.undeclared(),
         "client": routes.client(wheel, WHEELS),
         "routes": routes.server(wheel),
     }

@@ -20,6 +20,7 @@ from inside.checks.reading.values import (
     Scope,
     bound,
     outside_functions,
+    spelling,
     top_level_imports,
 )
 from packaging.version import Version
@@ -32,6 +33,7 @@ from api_index.wheels import Wheel, parse
 
 # A reading is of a stack for NVIDIA's cards that serves with vLLM. Of other packages, it does not know.
 ABSENT = ("vllm_ascend", "torch_npu", "sglang")
+_INSISTS = re.compile(r"assert importlib.util.find_spec\('(\w+)'\) is not None")
 _LIBRARIES = ("importlib", "packaging", "inspect", "typing")
 
 
@@ -78,6 +80,7 @@ class Importer(Walker):
         # Each import that every run makes of another package, with the names that are patched in by then.
         self.uses: dict[offers.Path, set[str]] = {}
         self.patched_in: set[str] = set()
+        self.insists_on: set[str] = set()  # the packages that it asserts to be installed
 
     def load(self, module: str, scope: Scope, name: str = "") -> Any:
         """What `from module import name` gives, or the module itself."""
@@ -210,10 +213,19 @@ class Importer(Walker):
     def _statement(self, node: ast.stmt, scope: Scope) -> ast.stmt | None:
         if isinstance(node, ast.Expr) and _is_inert(node) and "vllm" not in self.text(scope.module):
             return None
+        sure = isinstance(node, ast.Assert) and not (scope.condition or self._guards)
+        if sure and (asked := _INSISTS.match(spelling(node))):
+            self.insists_on.add(asked[1])
         if not isinstance(node, ast.ClassDef):
             return super()._statement(node, scope)
         for base in node.bases:
             self._value(base, scope)
+        for each in node.body:  # an attribute that is an object of its own is made on import
+            made = each.value if isinstance(each, ast.Assign) else None
+            if isinstance(made, ast.Call) and isinstance(
+                scope.names.get(getattr(made.func, "id", "")), Defined
+            ):
+                self._value(made, scope)
         scope.names[node.name] = Defined(scope.module, node)
         return None
 

@@ -86,11 +86,18 @@ class Needs:
         self._wheel, self._wheels = wheel, wheels
         self._usual = of_its_time(wheel, wheels)
         self._uses: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(dict)
+        self._insists_on: set[str] = set()
 
     def of_entry_points(self) -> list[dict[str, Any]]:
         """For each role. "alone" is a trainer without vLLM."""
         roles = ("trainer", "server", "alone")
         return [each for role in roles for each in self._found(role, partial(self._read_entry_points, role))]
+
+    def undeclared(self) -> list[str]:
+        """The packages that `of_entry_points` saw the release insist on, and that no install brings."""
+        listed = map(Requirement, self._wheel.metadata.get_all("Requires-Dist", []))
+        required = {package_key(each.name) for each in listed if "extra" not in str(each.marker)}
+        return sorted(set(map(package_key, self._insists_on)) - required - COMPONENTS.keys())
 
     def imports_of(self, key: str) -> dict[str, Imports]:
         """By role: what `of_entry_points` saw the release import of a framework that it builds on."""
@@ -160,6 +167,7 @@ class Needs:
                 for function in reader.functions(home or module, name):
                     reader.load(home or module, scope)
                     reader.read(home or module, function)
+        self._insists_on |= reader.insists_on
         for path, patched in reader.uses.items():
             self._uses[role].setdefault(path, set()).update(patched)
         return reader

@@ -217,7 +217,8 @@ class WheelReader(Importer):
         is_method = bool(node.args.args) and node.args.args[0].arg in ("self", "cls")
         if _QUESTION.search(node.name) and not is_method and call.complete and call.positional is not None:
             return self.result(callee.module, node, _given(node, call), scope.condition)
-        if "patch" in node.name or ENGINE in self.text(callee.module):
+        text = self.text(callee.module)
+        if "patch" in node.name or ENGINE in text or "assert importlib" in text:
             self.read(callee.module, node, Scope(callee.module, condition=scope.condition))
         return UNKNOWN
 

@@ -62,6 +62,7 @@ class Release:
     requires: Mapping[str, str]  # ranges of other components, by key
     extras: Mapping[str, str]  # those that only an extra declares
     needs: Sequence[Need] = ()
+    undeclared: Sequence[str] = ()  # packages that it does not load without, and does not require
     # By framework that it builds on, and role: the name of what it imports of that one.
     imports: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     needs_of_imports: Mapping[str, Sequence[Need]] = field(default_factory=dict)  # by such a name

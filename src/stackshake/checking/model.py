@@ -20,6 +20,7 @@ class Finding:
     involves: tuple[tuple[SideName, str], ...]  # each side and key whose version it rests on
     probe: str = ""  # the one that shows it
     warning: bool = False  # it does not make the answer `breaks`
+    unless: str = ""  # a package that mends it, and of which versions do not tell whether it is installed
 
     @property
     def side(self) -> str:

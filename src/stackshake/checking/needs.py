@@ -18,7 +18,22 @@ _LEFT_OPEN = ("trl", "transformers")
 
 def unmet_needs(side: Side) -> list[Finding]:
     """A dependency whose version is not given is a break only if each release that it may have is."""
-    return _with_open(side, _LEFT_OPEN)
+    return [*_with_open(side, _LEFT_OPEN), *_undeclared(side)]
+
+
+def _undeclared(side: Side) -> Iterator[Finding]:
+    for key, version in side.given.items():
+        release = api_index.releases(key).get(version)
+        for name in release.undeclared if release else ():
+            yield Finding(
+                failure="import-error",
+                basis="source",
+                detail=f"install {name}: {side.title(key)} does not load without it, and does not require it",
+                involves=side.involves(key),
+                probe="framework",
+                warning=True,
+                unless=name,
+            )
 
 
 def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:

@@ -60,10 +60,12 @@ def answer(given: Given, cells: Sequence[Cell] = ()) -> tuple[Check, list[Neares
     found = check(given.versions, given.server, records=records, accelerator=given.accelerator)
     others = (
         NoData(side=side, package=name, version=version, decides=False)
-        for side, listed in given.others.items()
-        for name, version in listed.items()
+        for side, packages in given.others.items()
+        for name, version in packages.items()
     )
-    found = replace(found, no_data=(*found.no_data, *others))
+    listed = {(side, name) for side, names in given.others.items() for name in names}
+    warnings = tuple(each for each in found.warnings if (each.side, each.unless) not in listed)
+    found = replace(found, warnings=warnings, no_data=(*found.no_data, *others))
     return found, nearest(given.versions, given.server, records=records, accelerator=given.accelerator)
 
 

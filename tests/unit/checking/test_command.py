@@ -73,6 +73,12 @@ def test_a_report_of_two_sides_is_a_pair(check):
     assert {"barrier-mismatch", "nccl-version-mismatch"} == {each["failure"] for each in found["findings"]}
 
 
+def test_a_package_that_is_needed_and_not_declared(check):
+    stack = "ms-swift==3.6.4\nvllm==0.8.5.post1\n"
+    found = [str(check(text)[1]["warnings"]) for text in (stack, f"{stack}math-verify==0.8.0\n")]
+    assert ["install math-verify" in each for each in found] == [True, False]
+
+
 def test_results_of_ones_own(check, tmp_path):
     versions = {"vllm": "0.11.0", "trl": "0.26.0"}
     failed = ProbeResult(name="protocol", status="fail", failure="weights-mismatch", detail="old weights")
