@@ -220,12 +220,15 @@ class Importer(Walker):
             return super()._statement(node, scope)
         for base in node.bases:
             self._value(base, scope)
+        inner = scope.under("")
         for each in node.body:  # an attribute that is an object of its own is made on import
             made = each.value if isinstance(each, ast.Assign) else None
-            if isinstance(made, ast.Call) and isinstance(
-                scope.names.get(getattr(made.func, "id", "")), Defined
+            if isinstance(each, ast.ImportFrom):
+                self._statement(each, inner)
+            elif isinstance(made, ast.Call) and isinstance(
+                inner.names.get(getattr(made.func, "id", "")), Defined
             ):
-                self._value(made, scope)
+                self._value(made, inner)
         scope.names[node.name] = Defined(scope.module, node)
         return None
 
