@@ -37,7 +37,7 @@ from stackshake.util.resources import PROBES
 
 sys.path.insert(0, str(PROBES))
 from api_index import routes
-from api_index.needs import Imports, Needs, declared, top
+from api_index.needs import Imports, Needs, declared, other_ranges, top
 from api_index.reader import ENGINE
 from api_index.wheels import Wheel, fetch
 
@@ -70,6 +70,7 @@ def read_release(key: str, place: int) -> tuple[dict[str, Any], dict[str, dict[s
     wheel = WHEELS[key][place]
     required, extra = declared(wheel)
     entry = {"date": wheel.date, "withdrawn": wheel.withdrawn, "requires": required, "extras": extra}
+    entry["other_ranges"] = other_ranges(wheel)
     if key not in FRAMEWORKS:
         return entry, {}
     print(f"reading {key} {wheel.version}", file=sys.stderr)

@@ -54,6 +54,14 @@ def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
     return required, extra
 
 
+def other_ranges(wheel: Wheel) -> dict[str, str]:
+    """The ranges that it requires of packages that are no components."""
+    listed = map(Requirement, wheel.metadata.get_all("Requires-Dist", []))
+    applying = (each for each in listed if not each.marker or each.marker.evaluate({**_LINUX, "extra": ""}))
+    found = {package_key(each.name): str(each.specifier) for each in applying if each.specifier}
+    return {name: text for name, text in found.items() if name not in COMPONENTS}
+
+
 def spans(wheels: Sequence[Wheel], chosen: Callable[[Wheel], bool]) -> list[list[str]]:
     """The first and last version of each run of chosen releases."""
     found: list[list[str]] = []

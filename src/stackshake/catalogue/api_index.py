@@ -61,6 +61,7 @@ class Release:
     withdrawn: bool
     requires: Mapping[str, str]  # ranges of other components, by key
     extras: Mapping[str, str]  # those that only an extra declares
+    other_ranges: Mapping[str, str]  # of any other package that it requires
     needs: Sequence[Need] = ()
     undeclared: Sequence[str] = ()  # packages that it does not load without, and does not require
     # By framework that it builds on, and role: the name of what it imports of that one.

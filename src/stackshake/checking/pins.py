@@ -1,5 +1,8 @@
 """The versions of one stack, held against the ranges and pins that its releases declare."""
 
+import functools
+import itertools
+import re
 from collections.abc import Iterator
 
 from stackshake.catalogue import api_index
@@ -28,6 +31,27 @@ def unmet_requirements(side: Side) -> Iterator[Finding]:
             if target in side.versions and not accepts(declared, side.versions[target]):
                 detail = f"{side.title(key)} declares {target}{declared} in an extra, {_has(side, target)}"
                 yield _finding(side, key, target, detail, warning=True)
+
+
+def conflicts(side: Side) -> Iterator[Finding]:
+    """Two releases that ask for a third package in ranges with nothing in common cannot be installed."""
+    found = ((key, api_index.releases(key).get(version)) for key, version in side.given.items())
+    ranges = [(key, release.other_ranges) for key, release in found if release]
+    for (one, first), (other, second) in itertools.combinations(ranges, 2):
+        for name in sorted(first.keys() & second.keys()):
+            if not _overlap(first[name], second[name]):
+                detail = (
+                    f"{side.title(one)} requires {name}{first[name]}, and {side.title(other)} {second[name]}"
+                )
+                yield _finding(side, one, other, detail, warning=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _overlap(one: str, other: str) -> bool:
+    """If they do, they share one of their bounds, a version just above one, or the lowest of all."""
+    bounds = re.findall(r"\d[\w.]*\w|\d", f"{one},{other}")
+    above = (".".join(map(str, (*numbers(bound), 0, 0, 1))) for bound in bounds)
+    return any(accepts(one, each) and accepts(other, each) for each in (*bounds, *above, "0.0.1"))
 
 
 def _fits(target: str, declared: str, version: str) -> bool:

@@ -7,7 +7,7 @@ from stackshake.catalogue import api_index
 from stackshake.catalogue.probes import StackRole
 from stackshake.checking.model import Answer, Check, Finding, Measurement, NoData, Versions
 from stackshake.checking.needs import unmet_needs
-from stackshake.checking.pins import unmet_requirements
+from stackshake.checking.pins import conflicts, unmet_requirements
 from stackshake.checking.protocol import mismatches
 from stackshake.checking.records import Records
 from stackshake.checking.releases import Side, component, pins, releases, side_of
@@ -62,7 +62,7 @@ def check_sides(sides: Sequence[Side], records: Records | None) -> Check:
 @functools.lru_cache(maxsize=4096)
 def _of_one(side: Side) -> list[Finding]:
     own_server = mismatches(side, side) if side.name == "stack" else []
-    return [*unmet_needs(side), *own_server, *unmet_requirements(side)]
+    return [*unmet_needs(side), *own_server, *unmet_requirements(side), *conflicts(side)]
 
 
 def _refutes(measurement: Measurement, finding: Finding) -> bool:

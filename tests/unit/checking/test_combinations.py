@@ -1,6 +1,8 @@
 """Combinations that were run, or read in the source, get their answers with no recorded result."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +42,7 @@ BREAKING_STACKS = [
     ("trl 1.14.0 vllm 0.24.0", "/reset_prefix_cache as JSON"),
     ("swift 3.8.0 trl 0.20.0 vllm 0.11.0", "_log_task_completion"),
     ("vllm 0.11.0 torch 2.6.0", "pins torch 2.8.0"),
+    ("vllm 0.34.0 tf 5.16.1", "huggingface-hub>=2"),
     ("vllm 0.8.5.post1 xformers 0.0.30", "pins xformers 0.0.29.post2"),
 ]
 SOUND_STACKS = [
@@ -170,6 +173,16 @@ def test_a_side_is_judged_by_its_role():
         "no-known-problem",
         "breaks",
     ]
+
+
+def test_the_drawn_runs():
+    """Those of scripts/compare_check.py, against the index as it is now."""
+    runs = json.loads(Path(__file__).with_name("drawn_runs.json").read_text())
+    assert len(runs) >= 24
+    said = [(bool(check(run["versions"]).findings), run) for run in runs]
+    assert [run for breaks, run in said if breaks and not run["failed"]] == []
+    found = [breaks for breaks, run in said if run["failed"]]
+    assert sum(found) >= 0.9 * len(found)
 
 
 def test_the_indexes_are_small_and_whole():
