@@ -257,6 +257,7 @@ class OwnKubernetes:
         self.nodes = [f"node{number + 1}" for number in range(nodes)]
         self._groups = {names: CGROUPS / names / self.folder.name for names in hierarchies()}
         self._listeners = []
+        self._logins = []
         self.env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "KUBECONFIG": f"{self.folder}/user"}
         self.env["KUBECACHEDIR"] = f"{self.folder}/cache"
 
@@ -356,10 +357,9 @@ class OwnKubernetes:
             self._listeners.append(listener)
             _in_background(_forward, listener, port)
         login = {".dockerconfigjson": json.dumps({"auths": {registry.host: registry.login}})}
-        self.create(
-            "Secret", metadata={"name": "login"}, type="kubernetes.io/dockerconfigjson", stringData=login
-        )
-        secrets = json.dumps({"imagePullSecrets": [{"name": "login"}]})
+        self._logins.append(name := {"name": f"login-{port}"})
+        self.create("Secret", metadata=name, type="kubernetes.io/dockerconfigjson", stringData=login)
+        secrets = json.dumps({"imagePullSecrets": self._logins})
         eventually(lambda: self.admin("patch", "serviceaccount", "default", "--patch", secrets, check=False))
 
     def admin(self, *arguments, check=True, **options):
