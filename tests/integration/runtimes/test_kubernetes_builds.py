@@ -1,12 +1,20 @@
 """A locked stack on its way from an engine, through a registry, to a real Kubernetes."""
 
+import os
+
 import pytest
 
 from local_index import LocalIndex
 from registry import OwnRegistry
 from small_runs import Project, statuses
 
-pytestmark = pytest.mark.docker
+pytestmark = [
+    pytest.mark.docker,
+    pytest.mark.skipif(
+        not os.environ.get("STACKSHAKE_TEST_KUBERNETES_BUILDS"),
+        reason="starts a second cluster beside the engine; set STACKSHAKE_TEST_KUBERNETES_BUILDS to run it",
+    ),
+]
 
 
 def test_a_stack_is_built_once_pushed_and_run_by_digest(engine, kubernetes, tmp_path):
