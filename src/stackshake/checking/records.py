@@ -167,6 +167,7 @@ def _failures(cell: Cell, recorded: Sequence[_Recorded], sides: Sequence[Side]) 
             or (traits(failure).setting and "the cause is a setting of that machine")
             or (other_role and f"that may not concern a {sides[0].name}")
             or (python and "it had another Python")
+            or (not probe and detail.endswith("has no wheel") and "pip may build it from its source")
         )
         what = (
             f"failed {probe}" if probe else "did not install" if cell.verdict == "unbuildable" else "failed"

@@ -54,6 +54,7 @@ def test_a_cell_says_nothing_of_other_versions(other):
         (cell(detail="stops", env={"A": "1"}), "further packages or settings"),
         (cell(detail="stops", packages=["xformers==0.0.30"]), "further packages or settings"),
         (cell(detail="stops", failure="port-in-use"), "a setting of that machine"),
+        (replace(cell(), verdict="unbuildable", probes=(), detail="trl 0.26.0 has no wheel"), "its source"),
     ],
 )
 def test_a_failure_that_may_come_of_something_else_is_a_warning(recorded, doubt):
