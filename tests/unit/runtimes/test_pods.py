@@ -50,7 +50,7 @@ def test_a_bad_setting_is_named(given, message):
     [
         ("", "line 1: the file is empty"),
         ("- a", "must be a mapping"),
-        ("kind: Job", "line 1: the template is of a Pod"),
+        ("kind: Job", "line 1: `kind` must be Pod"),
         ("tolerations: []", "a pod has no key 'tolerations'"),
         ("metadata:\n  namespace: a", "line 2: remove namespace.*--set namespace"),
         ("spec: {nodeName: a}", "use a nodeSelector"),

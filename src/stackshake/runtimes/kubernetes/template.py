@@ -27,7 +27,7 @@ def read_template(path: Path, resource: str | None) -> dict[str, Any]:
         if key not in _TOP:
             raise node.key_error(f"a pod has no key {key!r}{did_you_mean(key, _TOP)}")
     if "kind" in top and top["kind"].value != "Pod":
-        raise top["kind"].error("the template is of a Pod")
+        raise top["kind"].error("`kind` must be Pod")
     metadata, spec = (_below(top, key) for key in ("metadata", "spec"))
     _refuse(metadata, "namespace", advice="; use --set namespace=NAME")
     _refuse(spec, "nodeName", advice="; use a nodeSelector")
