@@ -6,6 +6,7 @@ import os
 import queue
 import re
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -31,7 +32,7 @@ from stackshake.util.redact import redact
 DEFAULT_LIMIT = 15 * GB
 _ATTEMPTS = 4  # in a row that bring nothing new
 _PAUSE = 0.5
-_THREADS = 4
+_THREADS = 6
 # Python is the bottleneck with small chunks, but a cut connection loses the one that it was in.
 _CHUNK, _SMALL_CHUNK = 1 << 20, 1 << 16
 _TIMEOUT = (20, 40)  # to connect, and of silence; a mirror that is still fetching the file is asked again
@@ -162,22 +163,27 @@ class WheelCache:
                 failed.set()
 
     def _for_each(self, work: Callable[[Pin], None], pins: Sequence[Pin]) -> None:
-        """In threads that nobody waits for, so that a stalled server holds up neither an error nor Ctrl-C."""
-        waiting = queue.SimpleQueue[Pin | None]()
+        """In threads that nobody waits for, so that a stalled server holds up neither an error nor Ctrl-C.
+
+        Half of them start from the small end of `pins`, so that round trips pass while large files flow.
+        """
+        waiting = deque(pins)
         outcomes = queue.SimpleQueue[Exception | None]()
 
-        def serve() -> None:
+        def serve(take: Callable[[], Pin]) -> None:
             try:
-                for pin in iter(waiting.get, None):
+                while True:
+                    try:
+                        pin = take()
+                    except IndexError:
+                        break
                     work(pin)
                 outcomes.put(None)
             except Exception as error:
                 outcomes.put(error)
 
-        for pin in (*pins, *[None] * _THREADS):
-            waiting.put(pin)
-        for _ in range(_THREADS):
-            threading.Thread(target=serve, daemon=True).start()
+        for take in (waiting.popleft, waiting.pop) * (_THREADS // 2):
+            threading.Thread(target=serve, args=(take,), daemon=True).start()
         running = _THREADS
         while running:
             if self._stopped.is_set():

@@ -7,7 +7,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -118,9 +118,7 @@ class VenvStore:
             _uv(*install, given=requirements(pin for pin in lock.pins if not pin.is_source))
             if sources := [pin for pin in lock.pins if pin.is_source]:
                 _uv(*install, "--no-build-isolation", given=requirements(sources))
-        files_made = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
-        sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files_made}
-        write_atomic(folder / _DONE, json.dumps(sizes))
+        write_atomic(folder / _DONE, json.dumps(dict(_sizes(str(folder)))))
 
     def _python(self, version: str) -> str:
         """One that the machine has, else conda-forge's."""
@@ -173,6 +171,15 @@ def remove_pythons() -> None:
 
 def _is_ours(folder: Path) -> bool:
     return not folder.is_symlink() and any(os.path.exists(folder / mark) for mark in (_DONE, _BEGUN))
+
+
+def _sizes(folder: str, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """The size of each file but bytecode, by its relative path."""
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _sizes(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file() and not entry.name.endswith(".pyc"):
+            yield prefix + entry.name, entry.stat().st_size
 
 
 def _is_whole(folder: Path) -> bool:
