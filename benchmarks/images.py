@@ -38,6 +38,8 @@ class Ours:
     def matrix(self, file: str, *options: str) -> float:
         seconds, output = stackshake(self.folder, "matrix", "-f", file, "--json", *options)
         for cell in json.loads(output)["cells"]:
+            if cell["kind"] == "stack" and cell["verdict"] != "partial":
+                sys.exit(f"{cell['id']} is {cell['verdict']}, so its time means nothing: {cell['detail']}")
             ran = (probe for probe in cell["probes"] if probe["status"] != "untested")
             self.statuses[cell["id"]] = {probe["name"]: probe["status"] for probe in ran}
         return seconds
