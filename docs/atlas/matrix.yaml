@@ -1,5 +1,5 @@
 # The atlas: the newest release of each vLLM series, and each vllm-ascend release that has a recipe.
-# Its results are in docs/results, which `stackshake check` draws on.
+# Its results are in docs/results/atlas, which `stackshake check` draws on.
 version: 1
 defaults: {accelerator: cuda, python: 3.11}
 
@@ -10,3 +10,12 @@ stacks:
   - {accelerator: ascend, vllm_ascend: [0.7.3.post1, 0.9.1, 0.11.0, 0.13.0, 0.18.0, 0.23.0]}
 
 pairs: neighbours
+
+known_failures:
+  - &barrier
+    trainer: "*vllm0.8.*"
+    server: "*vllm0.9.*"
+    probe: stateless-group
+    reason: vLLM 0.9 changed the protocol of StatelessProcessGroup.barrier
+  - {<<: *barrier, trainer: "*vllm0.9.*", server: "*vllm0.8.*"}
+  - {stack: "*vllm-ascend0.7.3.post1", probe: build, reason: it was released as source only}
