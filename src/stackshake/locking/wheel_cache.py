@@ -28,6 +28,7 @@ from stackshake.util import owners
 from stackshake.util.files import link_or_copy
 from stackshake.util.progress import Progress
 from stackshake.util.redact import redact
+from stackshake.util.text import count
 
 DEFAULT_LIMIT = 15 * GB
 _ATTEMPTS = 4  # in a row that bring nothing new
@@ -138,7 +139,7 @@ class WheelCache:
             return
         failed = threading.Event()
         total = sum(pin.size for pin in wanted)
-        with self._progress.task(f"download {len(wanted)} files for {title}", total) as task:
+        with self._progress.task(f"download {count(len(wanted), 'file')} for {title}", total) as task:
             urls = {
                 pin.filename: locate_directly(pin, lock.file, self._indexes, scratch)
                 for pin in wanted
