@@ -1,6 +1,7 @@
 """The command line. A command's module, and the stages that it imports, load only when it is run."""
 
 import errno
+import gc
 import importlib
 import signal
 import sys
@@ -37,11 +38,13 @@ COMMANDS = {
 
 def main() -> NoReturn:
     prepare_streams()
+    gc.set_threshold(50_000)  # what a command loads at its start is no garbage
     try:
         code = run(sys.argv[1:])
     except Exception:  # Python's own exit code, 1, would say that a stack fails
         sys.excepthook(*sys.exc_info())
         code = 3
+    gc.freeze()  # the collections at exit take a tenth of a short command's time
     sys.exit(code)
 
 
