@@ -1,9 +1,11 @@
 """The versions of a reading that are firm enough to be checked."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from stackshake.accelerators import implied_by
 from stackshake.catalogue import components
 from stackshake.catalogue.api_index import BUILT_FOR_TORCH
 from stackshake.catalogue.components import COMPONENTS
@@ -22,6 +24,27 @@ class Given:
     accelerator: str | None
     others: Mapping[SideName, Mapping[str, str]]  # the listed packages that no check is about
     notes: tuple[str, ...]  # on what was left out, or taken for granted
+
+
+def read_given(stack: str, server: str | None) -> Given:
+    """From the command's arguments. A plain list does without the reader of reports, for speed."""
+    first, second = _plain_list(stack), None if server is None else _plain_list(server)
+    if first and (second or server is None):
+        others: dict[SideName, dict[str, str]] = {"trainer": {}, "server": {}} if second else {"stack": {}}
+        return Given(versions=first, server=second, accelerator=None, others=others, notes=())
+    from stackshake.reports.reading import read_report
+
+    return given_versions(read_report(stack), None if server is None else read_report(server))
+
+
+def _plain_list(argument: str) -> dict[str, str] | None:
+    """The versions of `trl 0.26.0, vllm==0.11.0`, if each is indexed and nothing is left to infer."""
+    items = [re.split("==?| ", item) for item in re.split(r"(?<=\d),? ", argument)]
+    if any(len(item) != 2 for item in items) or os.path.exists(argument):
+        return None
+    stated = {name.lower().replace("-", "_"): version for name, version in items}
+    indexed = {key: stated[key] for key in COMPONENTS if key in stated and stated[key] in releases(key)}
+    return indexed if len(indexed) == len(items) and not implied_by(indexed) else None
 
 
 def given_versions(reading: Reading, server: Reading | None = None) -> Given:

@@ -12,10 +12,9 @@ from stackshake.checking.model import Check, Nearest, NoData
 from stackshake.checking.nearest import nearest
 from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.verdict import check
-from stackshake.cli.check_input import Given, given_versions
+from stackshake.cli.check_input import Given, read_given
 from stackshake.cli.output.check import print_check
 from stackshake.errors import InputError
-from stackshake.reports.reading import read_report
 from stackshake.results.model import Cell
 from stackshake.results.store import load_results
 
@@ -39,7 +38,7 @@ def run_usual(arguments: Sequence[str]) -> int | None:
 def run(stack: str, server: str | None, results: Sequence[Path], as_json: bool) -> int:
     if stack == server == "-":
         raise InputError("standard input can hold only one side; give the other as a file or as text")
-    given = given_versions(read_report(stack), None if server is None else read_report(server))
+    given = read_given(stack, server)
     found, near = answer(given, own_cells(results))
     if as_json:
         print(json.dumps(document(given, found, near), indent=1))
