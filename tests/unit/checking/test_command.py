@@ -146,3 +146,9 @@ def test_plan_points_it_out(capsys, tmp_path):
     assert "Nearest: vllm 0.11.2" in capsys.readouterr().err
     run(["plan", "-f", str(tmp_path / "matrix.yaml"), "--json"])
     assert list(json.loads(capsys.readouterr().out)["breaks"]) == ["broken", "new+old"]
+
+
+def test_a_stack_that_two_runs_measured_alike_is_printed_once(capsys):
+    assert run(["check", "vllm 0.8.5.post1"]) == 0
+    measured = [row for row in capsys.readouterr().out.splitlines() if row.startswith("  measured")]
+    assert len(measured) == len(set(measured)) == 2

@@ -32,9 +32,8 @@ def _rows(given: Given, found: Check, near: Sequence[Nearest]) -> Iterator[_Row]
         sides = f"a trainer with {sides}, and a server with {_listed(given.server)}"
     yield f"{_TITLES[found.answer]}: ", sides
     yield from _problems(found, near)
-    for each in found.measured:
-        if each.verdict in WORKING and not found.findings:
-            yield _label("measured"), _measurement(each)
+    working = (each for each in found.measured if each.verdict in WORKING and not found.findings)
+    yield from dict.fromkeys((_label("measured"), _measurement(each)) for each in working)
     for side in ("stack", "trainer", "server"):
         missing = sorted(
             (each for each in found.no_data if each.side == side), key=lambda each: not each.decides
