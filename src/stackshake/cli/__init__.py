@@ -38,7 +38,6 @@ COMMANDS = {
 
 def main() -> NoReturn:
     prepare_streams()
-    gc.set_threshold(50_000)  # what a command loads at its start is no garbage
     try:
         code = run(sys.argv[1:])
     except Exception:  # Python's own exit code, 1, would say that a stack fails
