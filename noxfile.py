@@ -93,6 +93,6 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time and disk against a Dockerfile that uses uv. It takes 45 minutes; see docs/benchmarks.md."""
+    """Time and disk against a uv Dockerfile. May remove stackshake's images, and takes 45 minutes."""
     _install_once(session)
     session.run("python", "benchmarks/run.py", *session.posargs)
