@@ -25,7 +25,7 @@ failures:
     check: >-
       Print torch.cuda.get_device_properties(torch.cuda.current_device()).uuid on each rank. Equal values mean one
       card; inside one job, that is a missing torch.cuda.set_device(local_rank).
-    source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3158; https://github.com/huggingface/trl/issues/3706
+    source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3706
     signatures:
       - Duplicate GPU detected
       - Multiple ranks detected using the same GPU
@@ -360,7 +360,7 @@ failures:
       install CANN and NNAL and source each one's set_env.sh. For libcuda or libascend_hal, give the container the
       host's driver.
     check: Search the disk for the file. If it is there, the path is wrong; if only another version is, the builds are mixed.
-    source: https://github.com/vllm-project/vllm/issues/52300; https://github.com/vllm-project/vllm-ascend/issues/130
+    source: https://github.com/vllm-project/vllm/issues/52300; https://github.com/vllm-project/vllm-ascend/issues/2727
     unless: [NCCL INFO, NET/Plugin, libnccl-net, libnccl-tuner, libnccl-profiler, libibverbs, libmlx5, dso_loader,
              Could not load dynamic library, Failed to load image Python extension, cannot be preloaded, libGL.so,
              libgthread, libtinfo]
@@ -382,7 +382,7 @@ failures:
       Lower gpu_memory_utilization, the batch size or the sequence length, or use more cards. NCCL and HCCL need
       memory of their own, outside torch's pool.
     check: Run nvidia-smi or npu-smi info before the start; memory in use by then belongs to another process.
-    source: https://github.com/sgl-project/sglang/issues/15453
+    source: https://github.com/THUDM/slime/pull/1086
     signatures:
       - CUDA out of memory
       - NPU out of memory
