@@ -1,4 +1,4 @@
-"""The manual against the product: its command reference, and its links."""
+"""The manual against the product: its command reference, its links, and the locks of its results."""
 
 import re
 import runpy
@@ -26,3 +26,9 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_a_stack_of_both_the_default_matrix_and_the_atlas_has_one_lock():
+    atlas = {lock.name: lock.read_text() for lock in ROOT.glob("docs/atlas/locks/*.txt")}
+    shared = {lock.name: lock.read_text() for lock in ROOT.glob("locks/*.txt") if lock.name in atlas}
+    assert shared and shared == {name: atlas[name] for name in shared}
