@@ -1,4 +1,7 @@
-"""A small base, cut from the bootstrapped one, for tests that move images between engines and registries."""
+"""A small base, cut from the bootstrapped one, for tests that move images between engines and registries.
+
+It has no CA certificates, and a stack must build on it all the same.
+"""
 
 from small_runs import BASE
 
@@ -12,8 +15,7 @@ mkdir -p /small/tmp /small/etc /small/root /small/usr/local/bin /small/opt/pytho
 echo root:x:0:0::/root:/bin/sh > /small/etc/passwd; ln -s python3.10 /small/opt/python/bin/python3
 tar -ch --exclude=idlelib --exclude=ensurepip --exclude=lib2to3 --exclude=setuptools --exclude='_test*' \
     --exclude='*tk*' --exclude='*tcl*' --exclude='*X11*' --exclude='*icu*' $library $programs $linked \
-    $(ls /lib/*/lib[dr][lt].so.? /lib/*/libgcc_s.so.1) \
-    /etc/ssl/certs/ca-certificates.crt | tar -xC /small
+    $(ls /lib/*/lib[dr][lt].so.? /lib/*/libgcc_s.so.1) | tar -xC /small
 tar -cC /small .
 """
 
