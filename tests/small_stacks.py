@@ -20,7 +20,7 @@ def add_torch(index, version, nccl="2.27.3", first="", **options):
     index.add("torch", version, requires=requires, files=files, **options)
 
 
-def add_real_torch(index, stack_python):
+def add_real_torch(index, stack_python, megabytes=0):
     """A wheel that stands for the torch of `stack_python`, by pointing at it. Returns its version."""
     code = "import importlib.metadata as m; d = m.distribution('torch'); print(d.version, d.locate_file(''))"
     version, site = subprocess.check_output([stack_python, "-c", code], text=True).strip().split(maxsplit=1)
@@ -37,5 +37,6 @@ for path in pathlib.Path({site!r}).iterdir():
             except FileExistsError:
                 pass
 """
-    index.add("torch", version, files={"lend.py": lend, "lend.pth": "import lend\n"})
+    files = {"lend.py": lend, "lend.pth": "import lend\n", "ballast": bytes(megabytes * 10**6)}
+    index.add("torch", version, files=files)
     return version

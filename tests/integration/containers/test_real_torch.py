@@ -59,7 +59,7 @@ def test_an_interface_that_works_alone_fails_between_two_containers(matrix):
 
 
 def test_a_pair_across_two_hosts_passes_and_then_shows_a_firewall(own_engine, matrix):
-    with OwnEngine() as other:
+    with OwnEngine(images_of=own_engine) as other:
         other.copy_image(BASE, own_engine)
         link = ["shake0", "netns", own_engine.name, "type", "veth", "peer", "shake0", "netns", other.name]
         subprocess.run(["ip", "link", "add", *link], check=True)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from integration.pipeline.test_runs import add_real_torch
 from local_index import LocalIndex
 from small_runs import Project, statuses
+from small_stacks import add_real_torch
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_merge_sets_aside_results_for_other_probes_topology_or_includes(project)
 
 @pytest.mark.torch
 def test_a_known_failure_of_a_stack_does_not_excuse_its_pairs(project, stack_python):
-    add_real_torch(project, stack_python, "2.6.0")
+    add_real_torch(project.index, stack_python)
     for name, kind in (("listed", "both"), ("between", "pair")):
         code = f"KIND = {kind!r}\ndef run(rank):\n    raise RuntimeError('{name} broke')\n"
         (project.folder / f"{name}.py").write_text(code)
@@ -121,7 +121,7 @@ def test_a_known_failure_of_a_stack_does_not_excuse_its_pairs(project, stack_pyt
 
 @pytest.mark.torch
 def test_an_edit_to_a_broken_version_holds_the_upgrade(project, stack_python):
-    add_real_torch(project, stack_python, "2.6.0")
+    add_real_torch(project.index, stack_python)
     project.add_torch("2.8.0")
     for version, saved in (("2.6.0", "before.json"), ("2.8.0", "after.json")):
         project.write(f"[{{torch: {version}}}]")
@@ -132,7 +132,7 @@ def test_an_edit_to_a_broken_version_holds_the_upgrade(project, stack_python):
 
 @pytest.mark.torch
 def test_a_trainer_that_hangs_against_the_server_holds_the_upgrade(project, stack_python):
-    add_real_torch(project, stack_python, "2.6.0")
+    add_real_torch(project.index, stack_python)
     hangs = "import os, time\nKIND = 'pair'\nDEADLINE = 3\ndef run(rank):\n"
     hangs += "    time.sleep(600 * ('HANG' in os.environ))\n    rank.init_process_group()\n"
     (project.folder / "sync.py").write_text(hangs)

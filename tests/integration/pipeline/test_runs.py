@@ -10,6 +10,7 @@ import pytest
 
 from local_index import LocalIndex
 from small_runs import Finished, Project, statuses
+from small_stacks import add_real_torch
 from stackshake.util import resources
 
 # Makes a run write a stored result again, without probing.
@@ -22,13 +23,6 @@ def project(tmp_path):
         project = Project(tmp_path, index)
         yield project
         project.end()
-
-
-def add_real_torch(project, stack_python, version, megabytes=0):
-    """A wheel through which a virtual environment finds the real torch."""
-    code = "import sys, sysconfig; print(sysconfig.get_path('purelib'), '%d.%d' % sys.version_info[:2])"
-    site, project.python = subprocess.check_output([stack_python, "-c", code], text=True).split()
-    project.index.add("torch", version, files={"real.pth": site, "ballast": bytes(megabytes * 10**6)})
 
 
 def test_a_conflict_is_one_sentence_the_rest_goes_on_and_neither_is_run_again(project):
@@ -188,7 +182,7 @@ def test_the_next_stack_is_built_while_the_last_is_probed(project):
 
 @pytest.mark.torch
 def test_three_shards_merged_equal_one_run(project, stack_python):
-    add_real_torch(project, stack_python, "2.6.0")
+    add_real_torch(project.index, stack_python)
     project.add_torch("2.8.0")
     project.write(
         "[{name: a, torch: 2.6.0}, {name: broken, torch: 2.8.0}, {name: no, torch: 9.9.9}]", pairs="all"
@@ -207,7 +201,7 @@ def test_three_shards_merged_equal_one_run(project, stack_python):
 
 @pytest.mark.torch
 def test_a_matrix_larger_than_the_budget_still_gets_every_pair(project, stack_python):
-    add_real_torch(project, stack_python, "2.6.0", megabytes=10)
+    add_real_torch(project.index, stack_python, megabytes=10)
     for name in "abc":
         project.index.add(f"extra-{name}", "1.0")
     stacks = ", ".join(f"{{name: {name}, torch: 2.6.0, packages: [extra-{name}]}}" for name in "abc")

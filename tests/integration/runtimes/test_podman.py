@@ -12,6 +12,7 @@ import pytest
 
 from local_index import LocalIndex
 from registry import PASSWORD, USER, OwnRegistry
+from small_base import SMALL_BASE, small_base
 from small_runs import BASE, Finished, Project, statuses
 from stackshake.accelerators.base import Device
 from stackshake.errors import RunnerError
@@ -203,8 +204,9 @@ def test_a_container_gets_the_cards_that_cdi_names_and_no_other(own_podman, envi
         environment.start(Placement(devices=(gpus[3],)))
 
 
-def test_the_probed_image_is_pushed_with_podmans_login_and_pulled_by_digest(own_podman, project):
-    project.write([{"name": "a", "image": BASE}])
+def test_the_probed_image_is_pushed_with_podmans_login_and_pulled_by_digest(own_podman, engine, project):
+    own_podman.copy_image(small_base(engine), engine.client)
+    project.write([{"name": "a", "image": SMALL_BASE}])
     probed = project.run().cells["a"]["sides"]["stack"]["image"]
     with OwnRegistry(*own_podman.namespaces) as registry:
         own_podman.trust(registry.host)
@@ -226,7 +228,7 @@ def test_the_probed_image_is_pushed_with_podmans_login_and_pulled_by_digest(own_
         assert cell["probes"], cell
         own_podman.run("rmi", reference)
 
-        write(project.folder / "Dockerfile", f"FROM {BASE}\nENV KEPT=1\n")
+        write(project.folder / "Dockerfile", f"FROM {SMALL_BASE}\nENV KEPT=1\n")
         project.write("[{name: kept, dockerfile: Dockerfile}]")
         cell = project.run("--set", f"registry={registry.host}/team/stacks").cells["kept"]
         assert cell["probes"], cell
