@@ -16,6 +16,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("engine"))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("STACKSHAKE_TEST_SLOW"):
+        pytest.skip("slow; set STACKSHAKE_TEST_SLOW=1 to run it")
+
+
 @pytest.fixture(scope="session")
 def stack_python():
     """A Python with real torch and vLLM: the default matrix's oldest, installed by the venv runtime.

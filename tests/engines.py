@@ -39,13 +39,11 @@ def eventually(condition, seconds=120):
 class OwnEngine:
     more_hosts = ()  # options of dockerd
 
-    def __init__(self, disk=None, settings=None, programs=None, images_of=None):
+    def __init__(self, disk=None, settings=None, programs=None):
         """`disk` is a size such as "900m" for a disk of its own, and `settings` go into daemon.json.
 
         `programs` is a folder in which another release's Debian packages are unpacked. That engine gets a
         containerd of its own too, whose folder is not on `disk`.
-
-        `images_of` is an idle engine of the same release. This one starts with its images, by hard links.
         """
         self.name = f"shake{uuid.uuid4().hex[:8]}"
         self.folder = Path(tempfile.mkdtemp(prefix=self.name))
@@ -54,7 +52,6 @@ class OwnEngine:
         self._disk = disk
         self._settings = settings or {}
         self._programs = programs
-        self._images_of = images_of
         self._daemon = self._containerd = None
 
     def __enter__(self):
@@ -64,8 +61,6 @@ class OwnEngine:
             subprocess.run(
                 ["mount", "-t", "tmpfs", "-o", f"size={self._disk}", "tmpfs", self.data], check=True
             )
-        if self._images_of:
-            self._link_images(self._images_of)
         subprocess.run(["ip", "netns", "add", self.name], check=True)
         self.ip("link", "set", "lo", "up")
         try:
@@ -74,12 +69,6 @@ class OwnEngine:
             self.__exit__()
             raise
         return self
-
-    def _link_images(self, source):
-        layers = source.data / source.client.info()["Driver"]
-        if layers.is_dir():  # the containerd image store keeps them elsewhere
-            subprocess.run(["cp", "--archive", source.data / "image", self.data], check=True)
-            subprocess.run(["cp", "--archive", "--link", "--one-file-system", layers, self.data], check=True)
 
     def ip(self, *arguments):
         subprocess.run(["ip", "-n", self.name, *arguments], check=True)
@@ -125,8 +114,7 @@ class OwnEngine:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def copy_image(self, name, source):
-        if not self.client.images.list(name):
-            self.client.images.load(source.client.images.get(name).save(named=name))
+        self.client.images.load(source.client.images.get(name).save(named=name))
 
 
 class UsualEngine:

@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 6"
 
 permissions:
   contents: read
@@ -15,7 +17,7 @@ concurrency:
 jobs:
   lint-and-test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 50
     steps:
       - uses: actions/checkout@v5
         with:
@@ -26,3 +28,5 @@ jobs:
       - name: Make room for real torch and vLLM
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /usr/local/.ghcup
       - run: .ci/run
+        env:
+          STACKSHAKE_TEST_SLOW: ${{ github.event_name == 'schedule' && '1' || '' }}

@@ -54,6 +54,7 @@ def test_the_oldest_nccl_that_torch_loads(bisect, tmp_path):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_a_pair_turns_beside_a_release_that_cannot_be_built(bisect, index, stack_python, tmp_path):
     torch = add_real_torch(index, stack_python)
     index.add("protocol", "1.0")

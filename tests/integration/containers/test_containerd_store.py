@@ -17,7 +17,7 @@ from stackshake.settings import setting
 from stackshake.util.progress import Progress
 from stand_ins import write
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.slow]
 
 
 def unpack_engine(folder):

@@ -124,6 +124,7 @@ def test_canns_scripts_are_sourced_and_keep_off_the_wire(project):
     engine.close()
 
 
+@pytest.mark.slow
 def test_a_lock_goes_over_a_base_and_a_template_of_ones_own(project):
     site = "/opt/python/lib/python3.10/site-packages/torch-1.0.dist-info"
     metadata = "printf 'Metadata-Version: 2.1\\nName: torch\\nVersion: 1.0\\n'"
@@ -278,6 +279,7 @@ def test_a_rendered_folder_builds_with_plain_docker_build_to_the_same_packages_t
     assert freezes[0] == freezes[1] and {"sympy==1.0", "torch==2.8.0"} <= set(freezes[0].split())
 
 
+@pytest.mark.slow
 def test_a_small_budget_and_clean_remove_only_our_own_idle_images(own_engine, project):
     project.run("--keep-bases", command="clean")
     theirs = own_image(project, "shake-test/theirs:1", f"FROM {BASE}", "ENV THEIRS=1")

@@ -68,6 +68,7 @@ def test_only_a_dockerfiles_own_fault_is_unbuildable(project):
         assert cells[name]["verdict"] == verdict and detail in cells[name]["detail"], cells[name]
 
 
+@pytest.mark.slow
 def test_what_a_file_adds_goes_over_the_layers_of_the_bare_stack(project):
     index = project.index
     project.add_torch("2.8.0", requires=["fsspec"])

@@ -58,8 +58,9 @@ def test_an_interface_that_works_alone_fails_between_two_containers(matrix):
     )
 
 
+@pytest.mark.slow
 def test_a_pair_across_two_hosts_passes_and_then_shows_a_firewall(own_engine, matrix):
-    with OwnEngine(images_of=own_engine) as other:
+    with OwnEngine() as other:
         other.copy_image(BASE, own_engine)
         link = ["shake0", "netns", own_engine.name, "type", "veth", "peer", "shake0", "netns", other.name]
         subprocess.run(["ip", "link", "add", *link], check=True)

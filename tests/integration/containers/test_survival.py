@@ -60,7 +60,7 @@ def test_a_signal_in_a_build_ends_it_and_the_next_run_goes_on(project, blow):
     assert list((project.folder / "cache/scratch").iterdir()) == []
 
 
-@pytest.mark.parametrize("during", ["build", "probe"])
+@pytest.mark.parametrize("during", [pytest.param("build", marks=pytest.mark.slow), "probe"])
 def test_an_engine_that_goes_away_is_an_error_and_no_verdict(own_engine, project, during):
     project.add_torch("2.8.0", on_import=HELD)
     if during == "build":
@@ -82,13 +82,14 @@ def test_an_engine_that_goes_away_is_an_error_and_no_verdict(own_engine, project
     assert project.containers(all=True) == []
 
 
-def test_a_disk_that_fills_is_an_error_and_the_next_run_succeeds(own_engine, project):
+def test_a_disk_that_fills_is_an_error_and_the_next_run_succeeds(own_engine, project, base):
     project.add_torch("2.8.0")
     (project.folder / "fill.j2").write_text(
         '{% extends "cuda.Dockerfile.j2" %}{% block system %}\nRUN cat /dev/zero > /fill\n{% endblock %}'
     )
-    with OwnEngine(disk="1500m") as small:
-        small.copy_image(BASE, own_engine)
+    with OwnEngine(disk="500m") as small:
+        small.copy_image(base, own_engine)
+        small.client.images.get(base).tag(*BASE.split(":"))
         project.env["DOCKER_HOST"] = small.url
         project.write("[{name: a, torch: 2.8.0, template: fill.j2}]")
         done = project.run()

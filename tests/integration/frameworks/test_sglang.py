@@ -116,6 +116,7 @@ def test_weights_that_arrive_changed_fail(sglang, without_sglang):
     assert update.failure == "wrong-values", update.log
 
 
+@pytest.mark.slow
 def test_requests_of_another_release_fail_with_their_fields_and_both_versions(sglang):
     (result,) = on_cpu(sglang(OLD), sglang(NEW), "protocol")
     assert result.failure == "protocol-mismatch", result.detail + result.log

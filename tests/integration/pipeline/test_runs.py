@@ -181,6 +181,7 @@ def test_the_next_stack_is_built_while_the_last_is_probed(project):
 
 
 @pytest.mark.torch
+@pytest.mark.slow
 def test_three_shards_merged_equal_one_run(project, stack_python):
     add_real_torch(project.index, stack_python)
     project.add_torch("2.8.0")

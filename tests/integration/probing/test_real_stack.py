@@ -125,12 +125,14 @@ def test_a_healthy_stack_without_a_gpu_is_partial(prober, subject):
     assert outcome.versions["stack"].keys() >= {"python", "torch", "vllm", "nccl", "cuda"}
 
 
+@pytest.mark.slow
 def test_many_handshakes_at_once_all_pass(prober, subject):
     with ThreadPoolExecutor(8) as pool:
         outcomes = list(pool.map(lambda _: prober.pair(subject, subject), range(50)))
     assert {outcome.verdict for outcome in outcomes} == {"partial"}, {outcome.detail for outcome in outcomes}
 
 
+@pytest.mark.slow
 def test_fresh_ranks_give_the_verdicts_of_forked_ones(subject, stack_python):
     env = {**os.environ, "GLOO_SOCKET_IFNAME": "absent0"}
     broken = replace(subject, id="broken", environment=HostEnvironment(stack_python, env))

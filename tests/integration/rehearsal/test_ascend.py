@@ -11,6 +11,7 @@ pytestmark = pytest.mark.torch
 WEIGHTS = ["weight-sync", "weight-transfer"]
 
 
+@pytest.mark.slow
 def test_a_stack_passes(stacks, npus):
     with prober_of(npus, requested=("engine",)) as prober:
         outcome = prober.stack(stacks.ascend("installed", uuid="None"))

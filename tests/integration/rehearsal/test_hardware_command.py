@@ -34,6 +34,7 @@ def test_with_no_card_nox_runs_the_rest_and_claims_nothing(stacks, tmp_path, mon
     assert {"nccl", "collectives on cards", "the drill duplicate-device", "GPU tests"} <= set(left_out)
 
 
+@pytest.mark.slow
 def test_one_card_needs_only_torch(stacks, tmp_path, monkeypatch, capsys):
     fake_nvidia_smi(tmp_path / "bin", monkeypatch, used=(0, 0))
     # The GPU tests have a process of their own, whose locks must stay in this folder too.

@@ -220,7 +220,11 @@ def cut_off(kubernetes, sandbox):
 
 @pytest.mark.parametrize(
     ("fate", "reason"),
-    [(evict, "EvictionByEvictionAPI"), (preempt, "PreemptionByScheduler"), (cut_off, "NodeNotReady")],
+    [
+        (evict, "EvictionByEvictionAPI"),
+        (preempt, "PreemptionByScheduler"),
+        pytest.param(cut_off, "NodeNotReady", marks=pytest.mark.slow),
+    ],
 )
 def test_a_pod_that_is_taken_away_is_a_fault_of_the_runner(start, kubernetes, tmp_path, fate, reason):
     probe = write(tmp_path / "waits.py", "import time\ndef run(rank): time.sleep(600)")

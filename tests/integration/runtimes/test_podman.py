@@ -204,6 +204,7 @@ def test_a_container_gets_the_cards_that_cdi_names_and_no_other(own_podman, envi
         environment.start(Placement(devices=(gpus[3],)))
 
 
+@pytest.mark.slow
 def test_the_probed_image_is_pushed_with_podmans_login_and_pulled_by_digest(own_podman, engine, project):
     own_podman.copy_image(small_base(engine), engine.client)
     project.write([{"name": "a", "image": SMALL_BASE}])

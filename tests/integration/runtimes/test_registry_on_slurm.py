@@ -9,6 +9,7 @@ from small_runs import Project, statuses
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_an_image_is_built_once_and_run_by_digest_with_and_without_an_engine(sif, cluster, engine, tmp_path):
     with LocalIndex() as index, OwnRegistry(*([engine.name] if engine.url else [])) as registry:
         project, repository = Project(tmp_path, index, engine), f"{registry.host}/stacks"
