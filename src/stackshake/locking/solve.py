@@ -17,6 +17,7 @@ from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import RunnerError, Unbuildable, Untestable
 from stackshake.locking.additions import SERVERS, axes_as_packages, between, on_top_of, with_runtime_extra
 from stackshake.locking.ascend import ascend_recipe, with_leader
+from stackshake.locking.backtracking import without_outdated
 from stackshake.locking.conflicts import Conflict, IncompleteIndex
 from stackshake.locking.lenient import JUST_AFTER, LenientResolver, always_wheels
 from stackshake.locking.lockfile import BareStack, Lock
@@ -114,6 +115,8 @@ class _Solution:
         ascend = self._stack.accelerator == "ascend"
         request = self._request()
         request, releases = self._with_newest_add_ons(request)
+        if self._stack.packages and self._stack.as_of != "today":
+            request, releases = without_outdated(self._resolver, request, releases, self._bare)
         if "torch" not in releases and not self._stack.base:
             raise Unbuildable("these packages do not install torch; add a torch version to the stack")
         substitute = False

@@ -127,3 +127,21 @@ def test_a_source_that_needs_a_toolkit_is_pointed_out(run, index):
     assert "flash-attn 2.8.3 has no wheel, and building its source needs a CUDA toolkit" in done.output
     with pytest.raises(Untestable, match="prebuilt wheel"):
         check_needs_no_toolkit(done.lock, "install one")
+
+
+def test_a_cap_on_a_shared_dependency_does_not_cost_a_years_old_release(run, index):
+    index.add("datasets", "2.19.0", ["fsspec<=2024.3.1"], uploaded="2024-04-19")
+    index.add("loaders", "1.0", ["datasets"], uploaded="2025-04-01")
+    index.add("verl", "0.3.0", ["loaders"], uploaded="2025-04-02")
+    packages = run("{name: a, vllm: 0.8.5, verl: 0.3.0}").lock.packages
+    assert (packages["datasets"], packages["fsspec"]) == ("3.5.1", "2025.3.0")
+
+
+def test_an_old_release_stays_where_the_newer_one_needs_another_old_one(run, index):
+    index.add("requests", "2.0.0", uploaded="2013-09-24")
+    index.add("client", "1.0", ["requests"], uploaded="2023-01-01")
+    index.add("client", "2.0", ["requests<2.1"], uploaded="2024-01-01")
+    index.add("loaders", "1.0", ["client"], uploaded="2025-04-01")
+    index.add("verl", "0.3.0", ["loaders"], uploaded="2025-04-02")
+    packages = run("{name: a, vllm: 0.8.5, verl: 0.3.0}").lock.packages
+    assert (packages["client"], packages["requests"]) == ("1.0", "2.32.3")
