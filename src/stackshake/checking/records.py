@@ -1,6 +1,7 @@
 """Recorded cells, looked up by the versions that they had."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from stackshake.util.versions import agree
 _OF_A_ROLE = ("tokenizer", "framework", "protocol")
 # As people state them, these are mostly the machine's, and a result holds for the next one too.
 _OF_THE_MACHINE = ("python", "cuda", "driver")
+# How `protocol` ends each failure, whichever package is at fault.
+_BOTH_SIDES = re.compile(r"\(trainer: [^()]*; server: [^()]*\)")
 
 
 @functools.cache
@@ -142,8 +145,9 @@ def _failures(cell: Cell, recorded: Sequence[_Recorded], sides: Sequence[Side]) 
         (each.name, each.failure, each.detail) for each in facts.failed_probes(cell) if not each.blocked_by
     ]
     for probe, failure, detail in failed or [("", None, cell.detail)]:
+        cause = _BOTH_SIDES.sub("", detail)
         said = {
-            key for each, _ in both for key in mentioned(detail, each.versions.keys() & components.packages())
+            key for each, _ in both for key in mentioned(cause, each.versions.keys() & components.packages())
         }
         unstated = sorted(
             {

@@ -33,6 +33,11 @@ def test_a_measured_failure_breaks_and_is_avoided():
     assert [str(each) for each in nearest(GIVEN, records=records)] == ["trl 0.26.1", "vllm 0.11.1"]
 
 
+def test_a_package_that_a_failure_only_lists_does_not_make_it_a_warning():
+    listed = "the server stops (trainer: trl 0.26.0, transformers 4.57.1; server: trl 0.26.0)"
+    assert check(GIVEN, records=Records([cell(detail=listed)])).answer == "breaks"
+
+
 @pytest.mark.parametrize(
     "other",
     [
