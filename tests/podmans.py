@@ -40,15 +40,15 @@ class OwnPodman:
         self.folder = Path(tempfile.mkdtemp(prefix="podman"))
         self._rootless = os.geteuid() != 0
         self.cdi = self.folder / "cdi"
+        # Under its HOME: given CONTAINERS_REGISTRIES_CONF, conda-forge's 5.8 reads the machine's file.
+        self._registries = self.folder / ".config/containers/registries.conf"
         self.env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
 
     def __enter__(self):
         program = Path(shutil.which(os.environ.get("STACKSHAKE_TEST_PODMAN", "podman")))
-        settings = {
-            "CONTAINERS_CONF": _ENGINE,
-            "CONTAINERS_STORAGE_CONF": _STORAGE,
-            "CONTAINERS_REGISTRIES_CONF": "",
-        }
+        settings = {"CONTAINERS_CONF": _ENGINE, "CONTAINERS_STORAGE_CONF": _STORAGE}
+        self._registries.parent.mkdir(parents=True)
+        self._registries.touch()
         run = self.folder if self._rootless else "/run"
         for name, text in settings.items():
             (self.folder / name).write_text(
@@ -84,9 +84,9 @@ class OwnPodman:
         return done.stdout.splitlines()
 
     def trust(self, registry):
-        """Unlike Docker, Podman wants TLS even on loopback. conda-forge's build ignores this."""
+        """Unlike Docker, Podman wants TLS even on loopback."""
         text = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
-        (self.folder / "CONTAINERS_REGISTRIES_CONF").write_text(text)
+        self._registries.write_text(text)
 
     def copy_image(self, name, client):
         """From a Docker engine, under the name that `podman build` would give it."""

@@ -178,10 +178,11 @@ def test_a_broken_helper_is_named_and_stops_no_public_pull(tmp_path, helper, tol
     assert "docker-credential-broken" in refusal and told in refusal and "hunter2" not in refusal
 
 
-def test_an_expired_login_is_followed_by_an_anonymous_pull_and_is_never_shown(tmp_path):
+@pytest.mark.parametrize("refused", ["unauthorized", "authentication required"])  # Docker, and Podman 5
+def test_an_expired_login_is_followed_by_an_anonymous_pull_and_is_never_shown(tmp_path, refused):
     write(tmp_path / "config.json", json.dumps({"credHelpers": {"registry.example": "old"}}))
     program(tmp_path, "docker-credential-old", """echo '{"Username": "me", "Secret": "hunter2"}'""")
-    engine = StandIn(answers=["unauthorized", None, "unauthorized: hunter2 is wrong", "denied"])
+    engine = StandIn(answers=[refused, None, "unauthorized: hunter2 is wrong", "denied"])
     assert engine.pull("registry.example/public:1", "x86_64", Progress()) is None
     assert [login.get("password") for _, login in engine.pulls] == ["hunter2", None]
     refusal = engine.pull("registry.example/private:1", "x86_64", Progress())

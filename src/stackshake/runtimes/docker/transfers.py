@@ -14,6 +14,7 @@ from stackshake.runtimes.docker.engine import PLATFORMS, Engine, error_in, reaso
 from stackshake.runtimes.docker.logins import Login, login_for, registry_of
 from stackshake.util.progress import Progress, Task
 
+_NEEDS_LOGIN = re.compile("unauthorized|denied|no basic auth|authentication required|401|403", re.I)
 _PAUSES = (2, 8)  # seconds before each further try
 _PASSING = re.compile(
     r"toomanyrequests|too many requests|(status|error)[ :]+(code )?(429|50[0234])\b"
@@ -49,7 +50,7 @@ def pull(engine: Engine, name: str, arch: str, progress: Progress) -> None:
         try:
             _transfer(start, login, task)
         except Refused as refusal:
-            if not (login.fields and re.search("unauthorized|denied|401|403", str(refusal), re.I)):
+            if not (login.fields and _NEEDS_LOGIN.search(str(refusal))):
                 raise
             try:  # a login that has expired is refused even for a public image
                 _transfer(start, Login(), task)
@@ -97,7 +98,7 @@ def look_up(engine: Engine, reference: str) -> str | None:
 
 
 def _advice(reference: str, refusal: Refused) -> str:
-    wanted = re.search("unauthorized|denied|no basic auth|401|403", str(refusal), re.I)
+    wanted = _NEEDS_LOGIN.search(str(refusal))
     return f"; `docker login {registry_of(reference)}` stores a login" if wanted else ""
 
 

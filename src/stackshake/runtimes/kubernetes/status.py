@@ -10,7 +10,7 @@ from stackshake.runtimes.kubernetes.template import CONTAINER
 _PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _NO_IMAGE = re.compile(
     r"ErrImageNeverPull|InvalidImageName|not found|manifest unknown|denied|unauthorized|no basic auth"
-    r"|no match for platform|403 Forbidden",
+    r"|authentication required|no match for platform|403 Forbidden",
     re.I,
 )
 _NO_PROGRAM = re.compile(r"executable file .*not found|exec: .*(no such file|permission denied)", re.I)
