@@ -55,7 +55,7 @@ def fetch_releases(index: str, key: str, cache: Path) -> list[Wheel]:
             files[Version(file["filename"].split("-")[1])] = file
 
     def fetched(version: Version) -> Wheel:
-        path, file = cache / "sources" / f"{key}-{version}.zip", files[version]
+        path, file = cache / "wheels" / f"{key}-{version}.zip", files[version]
         if not path.exists():
             fetch(file["url"], top(key), path)
         return Wheel(key, str(version), (file.get("upload-time") or "")[:10], bool(file.get("yanked")), path)

@@ -1,4 +1,4 @@
-# The atlas's frameworks: on three releases of vLLM, the newest TRL, ms-swift and verl of which `check` knew no problem.
+# The atlas's frameworks: a recent TRL, ms-swift and verl on each of three releases of vLLM.
 # Its results are in docs/results/frameworks, and are the measured squares of the page's grids.
 version: 1
 defaults: {accelerator: cuda, python: 3.11}

@@ -1,5 +1,7 @@
 """What each release needs of the packages that it meets, and which of their releases do not offer that."""
 
+import ast
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -175,6 +177,8 @@ class Needs:
                 for function in reader.functions(home or module, name):
                     reader.load(home or module, scope)
                     reader.read(home or module, function)
+        if role == "server":
+            _read_plugins(wheel, reader)
         self._insists_on |= reader.insists_on
         for path, patched in reader.uses.items():
             self._uses[role].setdefault(path, set()).update(patched)
@@ -186,6 +190,27 @@ class Needs:
         for key, wheels in self._wheels.items():
             if usual.get(top(key)):
                 yield from ({"role": role} | each for each in _unmet(key, wheels, usual, read))
+
+
+def _read_plugins(wheel: Wheel, reader: WheelReader) -> None:
+    """The functions that every engine calls at its start, as they run the first time."""
+    for place in wheel.entry_points("vllm.general_plugins"):
+        module, _, name = place.partition(":")
+        if module not in wheel.files:
+            continue
+        reader.load(module, Scope(""))
+        for function in map(copy.copy, reader.functions(module, name)):
+            function.body = [each for each in function.body if not _is_registered_check(each)]
+            reader.read(module, function)
+
+
+def _is_registered_check(statement: ast.stmt) -> bool:
+    """As in `if arch in ModelRegistry.get_supported_archs(): return`."""
+    return (
+        isinstance(statement, ast.If)
+        and isinstance(statement.body[-1], ast.Return)
+        and "Registry" in ast.unparse(statement.test)
+    )
 
 
 def _unmet(

@@ -1,6 +1,7 @@
 """The Python files of a release, fetched once from its wheel and kept as a small zip file."""
 
 import ast
+import configparser
 import functools
 import io
 import re
@@ -20,13 +21,13 @@ _DEFINITIONS: dict[str, frozenset[str]] = {}  # by checksum
 
 
 def fetch(url: str, top: str, target: Path) -> None:
-    """Keep METADATA and the package `top`. A file of which only names are kept gets the suffix .listed."""
+    """Keep the metadata and the package `top`. A file of which only names are kept ends in .listed."""
     wheel, buffer = open_wheel(url), io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as kept:
         for info in sorted(wheel.infolist(), key=lambda info: info.header_offset):
             name = info.filename
-            if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
-                kept.writestr("METADATA", wheel.read(info))
+            if listing := re.fullmatch(r"[^/]+\.dist-info/(METADATA|entry_points)(\.txt)?", name):
+                kept.writestr(listing[1], wheel.read(info))
             elif not (name.startswith(f"{top}/") and name.endswith((".py", ".so"))):
                 continue
             elif _NAMES_ONLY.match(name):
@@ -72,6 +73,12 @@ class Wheel:
     @functools.cached_property
     def metadata(self) -> Message:
         return HeaderParser().parsestr(self.text("METADATA"))
+
+    def entry_points(self, group: str) -> list[str]:
+        """Each as "module:name"."""
+        groups = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
+        groups.read_string(self.text("entry_points"))
+        return list(groups[group].values()) if group in groups else []
 
     def is_package(self, module: str) -> bool:
         return "/__init__." in self.files.get(module, "")

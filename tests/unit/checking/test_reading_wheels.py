@@ -117,10 +117,11 @@ def wheel(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(PROBES)
     monkeypatch.syspath_prepend(ROOT / "scripts")
 
-    def make(key, version, modules):
+    def make(key, version, modules, entry_points=""):
         path = tmp_path / f"{key}-{version}.zip"
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("METADATA", f"Name: {key}\n")
+            archive.writestr("entry_points", entry_points)
             for name, text in modules.items():
                 archive.writestr(f"{key}/{name}.py", textwrap.dedent(text))
         return importlib.import_module("api_index.wheels").Wheel(key, version, "", False, path)
@@ -128,15 +129,33 @@ def wheel(tmp_path, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
-def test_the_needs_of_a_server(wheel, source, expected):
+def unmet(wheel, trl):
     wheels = {
         "vllm": [wheel("vllm", version, modules | {"llm": LLM}) for version, modules in VLLM.items()],
         "transformers": [wheel("transformers", "4.50.0", {"__init__": ""})],
     }
+    found = importlib.import_module("api_index.needs").Needs(trl, wheels).of_entry_points()
+    return {each["what"]: each["unmet"] for each in found}
+
+
+@pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
+def test_the_needs_of_a_server(wheel, source, expected):
     server = textwrap.dedent(source) + "\ndef main(): ...\n"
     trl = wheel(
         "trl", "0.20.0", {"scripts/vllm_serve": server, "scripts/helper": "from vllm.params import Old"}
     )
-    found = importlib.import_module("api_index.needs").Needs(trl, wheels).of_entry_points()
-    assert {each["what"]: each["unmet"] for each in found} == expected
+    assert unmet(wheel, trl) == expected
+
+
+@pytest.mark.parametrize(
+    ("group", "done", "expected"),
+    [
+        ("vllm.general_plugins", "'Mine' in ModelRegistry.get_supported_archs()", OLD),
+        ("vllm.general_plugins", "not settings.wanted", {}),
+        ("console_scripts", "'Mine' in ModelRegistry.get_supported_archs()", {}),
+    ],
+)
+def test_the_needs_of_a_plugin_that_every_engine_loads(wheel, group, done, expected):
+    plugin = f"def register():\n    if {done}:\n        return\n    from vllm.params import Old"
+    trl = wheel("trl", "0.20.0", {"plugin": plugin}, f"[{group}]\nmine = trl.plugin:register\n")
+    assert unmet(wheel, trl) == expected

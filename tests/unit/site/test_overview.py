@@ -85,4 +85,5 @@ def test_the_markdown_lists_few_pairs_by_trainer_and_a_grid_by_ranges():
     text = site_files(neighbours([f"9.{n}.0" for n in range(12)], {"9.3.0": "store"}), "")["compatibility.md"]
     assert "| v9.3.0 | ✗ fail: store (v9.2.0) | ✓ pass | ✓ pass (v9.4.0) |" in text
     assert "| not run" not in text
-    assert "| 1.11.0 to 1.12.0 | 0.6.0 to 0.25.1, 0.28.0 to " in text
+    assert "| 1.11.0 to 1.12.0 |  | 0.6.0 to 0.25.1, 0.28.0 to " in text
+    assert "| 1.10.0 | 0.19.1 | 0.6.0 to 0.11.0 |" in text  # measured with 0.19.1
