@@ -264,8 +264,9 @@ def test_a_tested_stack_without_the_framework_never_answers_for_it(visit):
 
 def test_a_square_gives_its_reason_by_click_and_by_key(visit):
     page = visit(cells=[with_trl("0.23.1", "0.11.2", "partial", framework="pass", nccl="untested")])
-    page.click('[data-sheet="trl,vllm"] td.as-partial')
-    expect(page.locator("#reason")).to_contain_text(re.compile("measured: partial.*nccl did not run"))
+    page.click('[data-sheet="trl,vllm"] tr:has(th:text-is("0.23.1")) td.as-partial')
+    measured = "measured: partial trl 0.23.1 vllm 0.11.2.*nccl did not run"
+    expect(page.locator("#reason")).to_contain_text(re.compile(measured))
     page.keyboard.press("ArrowRight")
     told = "not measured trl 0.23.1 vllm 0.12.0.*vllm 0.11.2.*read from source.*GuidedDecodingParams"
     expect(page.locator("#reason")).to_contain_text(re.compile(told))
