@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from packaging.version import Version
-
 from stackshake.errors import Unbuildable
 from stackshake.locking.resolver import Release, Request, Resolver
 from stackshake.matrix.values import package_name
@@ -38,13 +36,13 @@ def without_outdated(
         then = resolver.resolve(Request(requirements=tuple(old), dependencies=False, cutoff=year_ago))
     except Unbuildable:
         return request, releases
-    for name in [name for name in old if _version(then[name]) > _version(releases[name])][:_MOST_TRIES]:
-        bound = f"{name}>={_version(then[name]).public}"
+    for name in [name for name in old if then[name].version > releases[name].version][:_MOST_TRIES]:
+        bound = f"{name}>={then[name].version.public}"
         bounded = replace(request, constraints=(*request.constraints, bound))
         with suppress(Unbuildable):
             found = resolver.resolve(bounded)
             if all(
-                _version(found[each]) >= _version(releases[each])
+                found[each].version >= releases[each].version
                 for each in _before(year_ago, found)
                 if each in releases
             ):
@@ -56,7 +54,3 @@ def _before(time: datetime, releases: Mapping[str, Release]) -> list[str]:
     """The packages whose release is older than that, the oldest first."""
     dated = sorted((each.uploaded, name) for name, each in releases.items() if each.uploaded)
     return [name for uploaded, name in dated if uploaded < time]
-
-
-def _version(release: Release) -> Version:
-    return Version(release.pin.version)

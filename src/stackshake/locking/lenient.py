@@ -11,7 +11,6 @@ from datetime import timedelta
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from stackshake.catalogue import components, recipes
 from stackshake.catalogue.components import distribution
@@ -103,13 +102,13 @@ class LenientResolver:
     ) -> tuple[Request, dict[str, Release]]:
         """uv takes a pre-release of one loosened package sooner than step back on another. pip would not."""
         for name in sorted(request.later):
-            if name in releases and (version := Version(releases[name].pin.version)).is_prerelease:
+            if name in releases and (version := releases[name].version).is_prerelease:
                 final = replace(
                     request, requirements=(*request.requirements, f"{name}<{version.base_version}")
                 )
                 with suppress(Conflict):
                     found = self._resolver.resolve(final)
-                    if not Version(found[name].pin.version).is_prerelease:
+                    if not found[name].version.is_prerelease:
                         request, releases = final, found
         return request, releases
 
@@ -159,7 +158,7 @@ class LenientResolver:
         blocked = set[str]()
         while names := sorted(needs.keys() - blocked):
             by_then = Request(
-                requirements=tuple(f"{name}<={Version(today[name].pin.version).public}" for name in names),
+                requirements=tuple(f"{name}<={today[name].version.public}" for name in names),
                 cutoff=request.cutoff,
                 dependencies=False,
                 wheels=frozenset(),

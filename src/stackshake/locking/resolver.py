@@ -18,6 +18,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from stackshake.catalogue.components import TORCH_FAMILY as TORCH_FAMILY
 from stackshake.errors import RunnerError
@@ -83,6 +84,10 @@ class Release:
     pin: Pin  # its hash is empty where the index gives none
     url: str
     uploaded: datetime | None
+
+    @property
+    def version(self) -> Version:
+        return Version(self.pin.version)
 
 
 def uv_program() -> str:

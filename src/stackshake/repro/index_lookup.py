@@ -59,9 +59,9 @@ class IndexLookup:
         """Another build of the same release, else the nearer of its neighbours; the older in a tie."""
         wanted = Version(version)
         below = self.newest(f"{name}<={wanted}")
-        if below and Version(below.pin.version).release == wanted.release:
-            return Version(below.pin.version).public
-        found = [Version(below.pin.version)] if below else []
+        if below and below.version.release == wanted.release:
+            return below.version.public
+        found = [below.version] if below else []
         found += self._next_after(name, wanted)
 
         def distance(other: Version) -> list[int]:
@@ -76,7 +76,7 @@ class IndexLookup:
         for limit in (f",=={version.base_version}", f",<{major}.{minor + 2}", f",<{major + 1}", ""):
             lowest = []
             while release := self.newest(floor + limit):
-                lowest = [Version(release.pin.version)]
+                lowest = [release.version]
                 limit = f",<={lowest[0].public},!={lowest[0].public}"
             if lowest:
                 return lowest
