@@ -121,7 +121,7 @@ def _places(node):
         yield from _places(node[key])
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(st.lists(st.tuples(st.integers(0, 10**6), JSON), min_size=1, max_size=6))
 def test_whatever_is_read_from_a_mangled_document_can_be_compared_and_published(edits):
     mangled = json.loads(json.dumps(document(table()[1:6])))
