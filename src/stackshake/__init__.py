@@ -1,15 +1,12 @@
 """Find out whether torch, vLLM, NCCL and HCCL stacks handshake.
 
-The names in `__all__` are the Python API, which docs/api.md describes. Each is imported at its first use.
+The names in `__all__` are the Python API. Each is imported at its first use.
 """
 
 import importlib
-import sys
 from typing import Any
 
-from stackshake import _compat
-
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _API = {
     "accelerators": ("register_accelerator",),
     "accelerators.base": ("Accelerator", "Card", "Device"),
@@ -40,6 +37,3 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-sys.meta_path.insert(0, _compat.Finder())

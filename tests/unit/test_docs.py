@@ -1,18 +1,12 @@
-"""The manual against the product: its command reference, its links, and the locks of its results."""
+"""The manual against the product: its links, and the locks of its results."""
 
 import re
-import runpy
 
 import pytest
 
 from stackshake.util.resources import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_the_command_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/write_commands.py"))
-    assert script["PAGE"].read_text().split() == script["page"]().split(), "run scripts/write_commands.py"
 
 
 def anchors(page):

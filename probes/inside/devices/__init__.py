@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-# Users' probes of earlier releases import these from here.
-from inside.devices.ascend import open_npu as open_npu
-from inside.devices.cuda import ask_driver as ask_driver
-from inside.devices.cuda import open_gpu as open_gpu
-from inside.devices.cuda import runs_on as runs_on
 from inside.rank import Rank
 from inside.wire import Message
 

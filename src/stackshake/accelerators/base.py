@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from stackshake.catalogue.components import COMPONENTS, Component, only_for
+from stackshake.catalogue.components import Component, only_for
 from stackshake.catalogue.probes import Topology
 
 
@@ -91,12 +91,6 @@ class Accelerator(ABC):
     def keys(self) -> tuple[str, ...]:
         """The keys of a stack that only this accelerator has."""
         return (*only_for(self.name), *("chip",) * bool(self.chips))
-
-    @property
-    def swappable_library(self) -> Component | None:
-        """Its library, if a stack may swap that for another release."""
-        component = COMPONENTS.get(self.library)
-        return component if component and component.replaceable else None
 
     @abstractmethod
     def discover(self) -> list[Card]:

@@ -16,6 +16,8 @@ from stackshake.errors import InputError, StackshakeError
 COMMANDS = {
     "init": "Write a starter matrix.yaml and noxfile.py.",
     "check": "Say whether versions work together, with no build. Offline.",
+    "upgrade": "Find the least change that lets a package move, and rewrite the pins.",
+    "hang": "Say why a running job hangs: who waits for whom, and where.",
     "plan": "List the stacks and pairs of a matrix file. Offline.",
     "lock": "Pin every package of each stack, with hashes.",
     "render": "Write one Docker build folder for each stack.",

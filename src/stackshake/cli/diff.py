@@ -39,8 +39,8 @@ def command(
     """
     from stackshake.results import diff_output
     from stackshake.results.diff import EXIT_CODES, ResultSet, compare_runs
+    from stackshake.results.gate import compare_stacks
     from stackshake.results.merge import current
-    from stackshake.results.upgrade import compare_stacks
     from stackshake.results.versions import package_key
     from stackshake.util.progress import wrapped
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from stackshake.dockerfiles.render import render
 from stackshake.errors import InputError
+from stackshake.inputs.model import file_hash
 from stackshake.locking.lockfile import read_lock
-from stackshake.matrix.environments.model import file_hash
 from stackshake.matrix.model import Stack
 from stackshake.util.files import write_atomic
 

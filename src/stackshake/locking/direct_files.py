@@ -12,16 +12,16 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename, parse_wheel_filename
 
 from stackshake.errors import RunnerError, Unbuildable
-from stackshake.locking.indexes import Indexes
-from stackshake.locking.lockfile import Pin
-from stackshake.locking.resolver import Release, Resolver
-from stackshake.matrix.environments.model import (
+from stackshake.inputs.model import (
     EnvironmentFile,
-    Listed,
+    RequirementLine,
     expanded,
     file_hash,
     without_credentials,
 )
+from stackshake.locking.indexes import Indexes
+from stackshake.locking.lockfile import Pin
+from stackshake.locking.resolver import Release, Resolver
 from stackshake.util.files import link_or_copy
 from stackshake.util.redact import redact
 
@@ -34,7 +34,7 @@ _NO_SUCH_REVISION = re.compile(
 )
 
 
-def pin_directly(listed: Listed, resolver: Resolver, wheels: "WheelCache", folder: Path) -> Pin:
+def pin_directly(listed: RequirementLine, resolver: Resolver, wheels: "WheelCache", folder: Path) -> Pin:
     """Bring the package into the wheel cache, and into `folder` under its pin's file name."""
     name, version, origin = "", "", _origin(listed)
     if listed.url.startswith("git+"):
@@ -77,7 +77,7 @@ def locate_directly(pin: Pin, file: EnvironmentFile | None, indexes: Indexes, sc
     return _archive(scratch / pin.name, _repository(listed)[2], pin.name, pin.version, scratch / pin.filename)
 
 
-def _origin(listed: Listed) -> str:
+def _origin(listed: RequirementLine) -> str:
     """What a lock says of its source. An archive's URL is cut to its host, as the path may be a secret."""
     if listed.path:
         return quote(f"file:{listed.path.name}", safe=":+")
@@ -91,7 +91,7 @@ def _origin(listed: Listed) -> str:
     return quote(f"{parts.netloc}:{unquote(parts.path.rpartition('/')[2])}", safe=":+")
 
 
-def _archive_url(listed: Listed) -> str:
+def _archive_url(listed: RequirementLine) -> str:
     return listed.path.as_uri() if listed.path else expanded(listed.url).partition("#")[0]
 
 
@@ -109,7 +109,7 @@ def _described(path: Path, filename: str, resolver: Resolver, folder: Path) -> t
     return found, release, f"{found.replace('-', '_')}-{release}{suffix}"
 
 
-def _repository(listed: Listed) -> tuple[str, str, str]:
+def _repository(listed: RequirementLine) -> tuple[str, str, str]:
     """Its URL for git, its revision and its subdirectory."""
     url, _, fragment = expanded(listed.url).removeprefix("git+").partition("#")
     _, at, revision = urlsplit(url).path.rpartition("@")
@@ -117,7 +117,7 @@ def _repository(listed: Listed) -> tuple[str, str, str]:
     return (url.rpartition("@")[0], unquote(revision), subdirectory) if at else (url, "HEAD", subdirectory)
 
 
-def _check_out(listed: Listed, commit: str | None, folder: Path, indexes: Indexes) -> str:
+def _check_out(listed: RequirementLine, commit: str | None, folder: Path, indexes: Indexes) -> str:
     """With the user's own git settings and credentials. Returns the commit."""
     repository, revision, _ = _repository(listed)
     revision, shown = commit or revision, without_credentials(repository)

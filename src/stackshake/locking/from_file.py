@@ -13,13 +13,13 @@ from stackshake.accelerators import owner_of_build
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import Unbuildable, Untestable
+from stackshake.inputs.model import EnvironmentFile, RequirementLine
 from stackshake.locking.additions import axes_as_packages
 from stackshake.locking.conflicts import Conflict
 from stackshake.locking.direct_files import pin_directly
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import TORCH_FAMILY, Request, Resolver
 from stackshake.locking.wheel_cache import WheelCache
-from stackshake.matrix.environments.model import EnvironmentFile, Listed
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util import owners
@@ -82,7 +82,7 @@ class _FileLock:
         self._check_hashes(lock)
         return replace(lock, notes=(*lock.notes, *self._file.notes, *self._not_kept(lock)))
 
-    def _here(self, group: Iterable[Listed]) -> list[Listed]:
+    def _here(self, group: Iterable[RequirementLine]) -> list[RequirementLine]:
         """Those for this target, each with its name. A file or commit is fetched on the way."""
         found, target = [], self._resolver.target
         for each in group:
@@ -100,10 +100,10 @@ class _FileLock:
             found.append(replace(each, name=each.likely_name))
         return found
 
-    def _listed(self) -> list[Listed]:
+    def _listed(self) -> list[RequirementLine]:
         return [*self._requirements, *self._constraints, *self._overrides]
 
-    def _text(self, listed: Listed) -> str:
+    def _text(self, listed: RequirementLine) -> str:
         if listed.is_direct:
             return f"{listed.with_extras} @ {(self._folder / self._direct[listed.name].filename).as_uri()}"
         if listed.name in TORCH_FAMILY and _is_build(listed.exact or ""):  # asked for through `torch`
@@ -154,7 +154,7 @@ class _FileLock:
             stack, versions=versions, packages=tuple(sorted(set(packages))), requirements=None
         ), terms
 
-    def _gives_way(self, listed: Listed) -> bool:
+    def _gives_way(self, listed: RequirementLine) -> bool:
         """Whether a key of the stack decides this package instead."""
         versions, name = self._stack.versions, listed.name
         other_torch = "cuda" in versions or self._differs("torch")
@@ -225,7 +225,7 @@ class _FileLock:
         """A note for each reason that some of the file's pins are not in the lock."""
         reasons: dict[str, list[str]] = {}
 
-        def note(listed: Listed, why: str) -> None:
+        def note(listed: RequirementLine, why: str) -> None:
             now = lock.packages.get(listed.name)
             reasons.setdefault(why, []).append(f"{listed} (now {now})" if now else str(listed))
 
@@ -253,7 +253,7 @@ class _FileLock:
             for why, pins in reasons.items()
         ]
 
-    def _why_not(self, listed: Listed, lock: Lock) -> str:
+    def _why_not(self, listed: RequirementLine, lock: Lock) -> str:
         locked = lock.packages.get(listed.name, "")
         if self._gives_way(listed):
             return "the stack's own keys decide"
@@ -274,11 +274,11 @@ class _FileLock:
         return "the recipe for this accelerator decides" if lock.cann else "they cannot be had"
 
 
-def _names(group: Sequence[Listed]) -> set[str]:
+def _names(group: Sequence[RequirementLine]) -> set[str]:
     return {each.name for each in group}
 
 
-def _holds(listed: Listed, locked: Mapping[str, str]) -> bool:
+def _holds(listed: RequirementLine, locked: Mapping[str, str]) -> bool:
     return listed.name in locked and SpecifierSet(listed.specifier).contains(
         locked[listed.name], prereleases=True
     )

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from stackshake.errors import InputError
+from stackshake.inputs.model import EnvironmentFile, expanded
 from stackshake.locking.config_files import pip_settings, uv_settings
-from stackshake.matrix.environments.model import EnvironmentFile, expanded
 from stackshake.settings import setting
 
 _KEPT_UV_VARIABLES = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)")

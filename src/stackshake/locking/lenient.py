@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from stackshake.catalogue import components, recipes
 from stackshake.catalogue.components import distribution
 from stackshake.errors import Untestable
+from stackshake.inputs.model import RequirementLine
 from stackshake.locking.conflicts import Conflict, NoWheel
 from stackshake.locking.resolver import (
     NOT_RUN,
@@ -29,7 +30,6 @@ from stackshake.locking.sources import (
     declared_requirements,
 )
 from stackshake.locking.wheel_cache import WheelCache
-from stackshake.matrix.environments.model import Listed
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 
@@ -193,7 +193,7 @@ class LenientResolver:
         for line in lines or ():
             with suppress(InvalidRequirement):
                 need = Requirement(line)
-                listed = Listed(name=canonicalize_name(need.name), marker=str(need.marker or ""))
+                listed = RequirementLine(name=canonicalize_name(need.name), marker=str(need.marker or ""))
                 if (
                     need.specifier
                     and "extra" not in listed.marker

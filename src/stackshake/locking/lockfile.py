@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import EnvironmentFile
+from stackshake.inputs.model import EnvironmentFile
 
 FORMAT = 1
 # The oldest glibc among the bases: CANN's Ubuntu 22.04. Debian 12 has 2.36.

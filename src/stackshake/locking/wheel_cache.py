@@ -18,11 +18,11 @@ from filelock import FileLock, Timeout
 from requests.auth import HTTPBasicAuth
 
 from stackshake.errors import InputError, RunnerError, Unbuildable
+from stackshake.inputs.model import EnvironmentFile, IndexOptions, file_hash
 from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
-from stackshake.matrix.environments.model import EnvironmentFile, IndexOptions, file_hash
 from stackshake.settings import GB, cache_folder, size_setting
 from stackshake.util import owners
 from stackshake.util.files import link_or_copy

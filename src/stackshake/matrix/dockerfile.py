@@ -12,7 +12,7 @@ from pathlib import Path
 from string import Template
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import file_hash
+from stackshake.inputs.model import file_hash
 from stackshake.util.files import digest
 
 _INSTRUCTIONS = (

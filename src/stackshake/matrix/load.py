@@ -8,9 +8,9 @@ from stackshake.catalogue.probes import TOPOLOGIES, Topology
 from stackshake.frameworks import probe_names
 from stackshake.matrix import values
 from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
-from stackshake.matrix.nodes import Node, read_tree
 from stackshake.matrix.stacks import expand, file_beside, keyed, parsed
 from stackshake.util import resources
+from stackshake.util.yaml_nodes import Node, read_tree
 
 FORMAT = 1
 _KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_failures", "topology")

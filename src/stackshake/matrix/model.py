@@ -7,8 +7,8 @@ from pathlib import Path
 
 from stackshake.catalogue import components
 from stackshake.catalogue.probes import StackRole, Topology
+from stackshake.inputs.model import EnvironmentFile
 from stackshake.matrix.dockerfile import OwnDockerfile
-from stackshake.matrix.environments.model import EnvironmentFile
 from stackshake.matrix.values import is_image_file, package_name
 
 

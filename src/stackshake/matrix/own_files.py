@@ -8,8 +8,8 @@ from packaging.specifiers import SpecifierSet
 
 from stackshake.accelerators import implied_by
 from stackshake.accelerators.base import Accelerator
+from stackshake.inputs.model import EnvironmentFile
 from stackshake.matrix.dockerfile import OwnDockerfile, read_dockerfile
-from stackshake.matrix.environments.model import EnvironmentFile
 from stackshake.matrix.values import OLDEST_PYTHON
 
 _PYTHONS = [f"3.{minor}" for minor in (*range(11, 20), *range(10, OLDEST_PYTHON - 1, -1))]
@@ -31,7 +31,7 @@ class OwnFiles:
         return self._dockerfile(self.folder, point["dockerfile"], context)
 
     def _read_environment(self, name: str, extras: tuple[str, ...]) -> EnvironmentFile:
-        from stackshake.matrix.environments.read import read_environment
+        from stackshake.inputs.read import read_environment
 
         return read_environment(self.folder, name, extras)
 

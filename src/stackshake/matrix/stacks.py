@@ -14,10 +14,10 @@ from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
-from stackshake.matrix.nodes import Node
 from stackshake.matrix.own_files import OwnFiles, accelerator_of, python_for
 from stackshake.util.files import digest
 from stackshake.util.text import did_you_mean
+from stackshake.util.yaml_nodes import Node
 
 T = TypeVar("T")
 

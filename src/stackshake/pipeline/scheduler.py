@@ -215,7 +215,6 @@ class Scheduler:
             substitute=bool(plan.lock and plan.lock.substitute),
             emulated=plan.emulated,
             entry=side.stack.entry(),
-            idle_cards=installed.idle_cards,
             launcher=installed.launcher,
             role=side.stack.role,
             toolkit=plan.lock.cann if plan.lock else None,

@@ -32,7 +32,7 @@ class CellPlacement:
         self._pair = "stack" not in sides
         self._ranks = ranks or context.options.ranks or max(2, len(context.options.devices or ()))
         self.accelerator = ACCELERATORS[next(iter(sides.values())).accelerator]
-        self._sources = list(dict.fromkeys(side.subject.cards or context.cards for side in sides.values()))
+        self._sources = list(dict.fromkeys(side.subject.launcher or context.cards for side in sides.values()))
         options = context.options
         stated = options.topology_stated or options.topology != ProbeOptions.topology
         self.stated_topology = options.topology if stated and self._pair else None

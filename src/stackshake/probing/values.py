@@ -1,12 +1,10 @@
 """What goes into probing, and what comes out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
 
-from stackshake.accelerators.base import Device
-from stackshake.accelerators.pool import CardSource, RemoteCards
+from stackshake.accelerators.pool import CardSource
 from stackshake.catalogue.probes import StackRole, Topology
 from stackshake.probing.fingerprint import code_fingerprint
 from stackshake.results.model import Prediction, ProbeResult, Verdict
@@ -26,17 +24,11 @@ class InstalledStack:
     substitute: bool = False  # a CUDA torch stands in for Ascend's +cpu build
     emulated: bool = False
     entry: Mapping[str, object] | None = None  # its item in matrix.yaml, from which a fix is written
-    idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
     launcher: CardSource | None = None  # leases its cards; by default they are this machine's
     role: StackRole = "both"
     named: tuple[str, ...] = ()  # the distributions that its entry or its files name
     overridden: tuple[str, ...] = ()  # those that are installed against their dependants' wishes on purpose
     toolkit: str | None = None  # the release of its accelerator's toolkit that its lock names
-
-    @cached_property
-    def cards(self) -> CardSource | None:
-        idle = self.idle_cards
-        return self.launcher or (RemoteCards(lambda named: idle()) if idle else None)
 
     @property
     def nodes(self) -> int | None:

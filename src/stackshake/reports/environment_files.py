@@ -13,7 +13,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from stackshake.matrix.environments.model import Listed
+from stackshake.inputs.model import RequirementLine
 from stackshake.reports import machine
 from stackshake.reports.choose import choose
 from stackshake.reports.mentions import find_mentions
@@ -129,7 +129,7 @@ def _applies(markers: list[str], python: str, arch: str) -> bool:
     """A marker that cannot be read, or that names an extra, rules nothing out."""
     try:
         return not markers or any(
-            "extra" in each or Listed(name="", marker=each).applies(python, arch) for each in markers
+            "extra" in each or RequirementLine(name="", marker=each).applies(python, arch) for each in markers
         )
     except (ValueError, UndefinedComparison, UndefinedEnvironmentName, RecursionError):
         return True

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.matrix.environments.model import Listed
+from stackshake.inputs.model import RequirementLine
 from stackshake.reports import wording
 from stackshake.reports.environment_files import EXTRAS, LOCKED, NAME, SPECIFIER
 from stackshake.reports.formats import Source
@@ -158,7 +158,7 @@ def _requirement(written: str, start: int, end: int, source: Source) -> Iterator
         if parsed.url or parsed.marker:
             return
         extras = tuple(sorted(map(canonicalize_name, parsed.extras)))
-        listed = Listed(name=_name(parsed.name), extras=extras, specifier=str(parsed.specifier))
+        listed = RequirementLine(name=_name(parsed.name), extras=extras, specifier=str(parsed.specifier))
         version = str(Version(listed.exact)) if listed.exact else ""
         loose = listed.with_extras * bool(extras) if version else listed.with_extras + listed.specifier
         yield Stated(name=listed.name, version=version, loose=loose, start=start, end=end, source=source)

@@ -1,11 +1,10 @@
 """A runtime: a store, which keeps installed stacks, and a launcher, which starts their sandboxes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
-from stackshake.accelerators.base import Device
 from stackshake.accelerators.pool import CardSource, LocalCards
 from stackshake.dockerfiles.layers import Layer
 from stackshake.errors import Untestable
@@ -45,7 +44,6 @@ class Installation:
     environment: Environment
     image: str | None = None
     launcher: CardSource | None = None  # leases its cards
-    idle_cards: Callable[[], Sequence[Device]] | None = None  # without a launcher: asks another machine
     name: str | None = None  # by which a person can run the image
 
 

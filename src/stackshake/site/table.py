@@ -45,8 +45,6 @@ class Entry:
     def failed(self) -> ProbeResult | None:
         return facts.failed_probe(self.cell)
 
-    rung = failed  # its released name
-
     @property
     def reason(self) -> str:
         return facts.reason(self.cell)

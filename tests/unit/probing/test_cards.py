@@ -160,7 +160,7 @@ def test_hccl_gets_the_time_to_report_its_own_error():
 )
 def test_a_card_must_be_among_the_builds_architectures(monkeypatch, built, card, runs):
     monkeypatch.syspath_prepend(PROBES)
-    from inside.devices import runs_on
+    from inside.devices.cuda import runs_on
 
     assert runs_on(built.split(), card) == runs
 

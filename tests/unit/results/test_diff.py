@@ -6,8 +6,8 @@ import pytest
 from made_up_results import A100, CPU, H100, pair, stack, table, write
 from stackshake.results import diff_output
 from stackshake.results.diff import ResultSet, compare_runs
+from stackshake.results.gate import compare_stacks
 from stackshake.results.model import Side
-from stackshake.results.upgrade import compare_stacks
 
 
 def outcome(old, new):

@@ -9,9 +9,9 @@ from made_up_results import A100, CPU, H100, pair, probes, stack, write
 from stackshake.cli import run
 from stackshake.results import diff_output
 from stackshake.results.diff import ResultSet, compare_runs
+from stackshake.results.gate import compare_stacks
 from stackshake.results.merge import current
 from stackshake.results.model import Prediction, ProbeResult, Side
-from stackshake.results.upgrade import compare_stacks
 
 NCCL = (
     Prediction(probe="nccl", failure="nccl-version-mismatch", detail="predicted to fail: 2.21 meets 2.27"),

@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from stackshake.errors import InputError
-from stackshake.matrix.nodes import MAX_BYTES, Node, read_tree
 from stackshake.util.files import read_limited
 from stackshake.util.text import did_you_mean, line
+from stackshake.util.yaml_nodes import MAX_BYTES, Node, read_tree
 
 CONTAINER = "stackshake"
 _TOP = ("apiVersion", "kind", "metadata", "spec")

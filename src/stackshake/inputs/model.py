@@ -22,7 +22,7 @@ VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listed:
+class RequirementLine:
     """One requirement of a file."""
 
     name: str  # empty for a URL that does not say
@@ -78,17 +78,17 @@ class EnvironmentFile:
 
     name: str  # as the matrix file has it
     folder: Path  # that of the matrix file
-    requirements: tuple[Listed, ...]
-    constraints: tuple[Listed, ...] = ()
-    overrides: tuple[Listed, ...] = ()
-    preferences: tuple[Listed, ...] = ()  # conda's own packages: pins for where the stack needs them
+    requirements: tuple[RequirementLine, ...]
+    constraints: tuple[RequirementLine, ...] = ()
+    overrides: tuple[RequirementLine, ...] = ()
+    preferences: tuple[RequirementLine, ...] = ()  # conda's own packages: pins for where the stack needs them
     indexes: IndexOptions = field(default_factory=IndexOptions)
     python: str = ""  # a specifier
     prereleases: bool = False
     no_binary: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     is_whole: bool = False  # a lock or a freeze: it lists dependencies too
-    left_out: tuple[Listed, ...] = ()  # what it installs from a folder, or from a file that is gone
+    left_out: tuple[RequirementLine, ...] = ()  # what it installs from a folder, or from a file that is gone
     notes: tuple[str, ...] = ()
 
     def named(self, python: str) -> tuple[str, ...]:
@@ -165,7 +165,7 @@ def file_hash(path: Path) -> str:
     return sha256.hexdigest()
 
 
-def _meanings(group: Iterable[Listed]) -> list[str]:
+def _meanings(group: Iterable[RequirementLine]) -> list[str]:
     return sorted(
         {
             digest(each.with_extras, each.specifier, each.marker, each.hashes, without_credentials(each.url))

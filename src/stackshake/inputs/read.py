@@ -7,9 +7,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import EnvironmentFile
-from stackshake.matrix.environments.pip_files import Collector, read_text
-from stackshake.matrix.environments.toml_files import add_pyproject, add_uv_lock
+from stackshake.inputs.model import EnvironmentFile
+from stackshake.inputs.pip_files import Collector, read_text
+from stackshake.inputs.toml_files import add_pyproject, add_uv_lock
 
 _OTHER_LOCKS = {
     "poetry.lock": "poetry export",
@@ -34,7 +34,7 @@ def read_environment(folder: Path, name: str, extras: Sequence[str] = ()) -> Env
     elif extras:
         raise InputError(f"{name} has no extras: `extras` is for pyproject.toml and uv.lock")
     elif suffix in (".yml", ".yaml"):
-        from stackshake.matrix.environments.conda_files import add_conda_environment
+        from stackshake.inputs.conda_files import add_conda_environment
 
         add_conda_environment(found, path)
     else:

@@ -13,8 +13,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import PUBLIC_INDEX, Listed
-from stackshake.matrix.environments.pip_files import Collector, logical_lines, read_text
+from stackshake.inputs.model import PUBLIC_INDEX, RequirementLine
+from stackshake.inputs.pip_files import Collector, logical_lines, read_text
 from stackshake.util.redact import redact
 from stackshake.util.text import did_you_mean
 
@@ -128,10 +128,10 @@ def _no_such_extra(extra: str, known: list[str]) -> str:
     return f"no extra or dependency group {extra!r}{did_you_mean(extra, known) if known else ''}"
 
 
-def _requirements(found: Collector, file: _Toml, key: str, item: object) -> list[Listed]:
+def _requirements(found: Collector, file: _Toml, key: str, item: object) -> list[RequirementLine]:
     if not isinstance(item, str) or item.strip().startswith("-") or not item.strip():
         raise file.error(key, f"{key} must be a list of requirements")
-    listed: list[Listed] = []
+    listed: list[RequirementLine] = []
     place = file.place(f'"{item}"', f"'{item}'", item.partition(";")[0])
     found.add_line(item.strip(), file.path.parent, place, listed)
     return listed
@@ -155,7 +155,7 @@ def _add_index(found: Collector, file: _Toml, index: dict[str, Any]) -> None:
         found.add_line(f'{option} "{url}"', file.path.parent, file.place(url), [])
 
 
-def _add_with_sources(found: Collector, file: _Toml, listed: Listed, extras: Sequence[str]) -> None:
+def _add_with_sources(found: Collector, file: _Toml, listed: RequirementLine, extras: Sequence[str]) -> None:
     """Add a requirement as `[tool.uv.sources]` redirects it."""
     tables = {canonicalize_name(key): value for key, value in file.get(dict, "tool", "uv", "sources").items()}
     given = tables.get(canonicalize_name(listed.name), [])
@@ -163,7 +163,7 @@ def _add_with_sources(found: Collector, file: _Toml, listed: Listed, extras: Seq
     if not all(isinstance(each, dict) for each in sources):
         raise file.error("tool.uv.sources", f"the source of {listed.name} must be a table")
     sources = [each for each in sources if each.get("extra", each.get("group")) in (None, *extras)]
-    redirected: list[Listed] = []
+    redirected: list[RequirementLine] = []
     for source in sources:
         markers = [f"({each})" for each in (listed.marker, source.get("marker")) if each]
         target = _target(found, file, listed, source)
@@ -175,7 +175,7 @@ def _add_with_sources(found: Collector, file: _Toml, listed: Listed, extras: Seq
         found.requirements.append(listed)
 
 
-def _target(found: Collector, file: _Toml, listed: Listed, source: dict[str, Any]) -> str | None:
+def _target(found: Collector, file: _Toml, listed: RequirementLine, source: dict[str, Any]) -> str | None:
     """What follows the name in a requirement for this source."""
     if "git" in source:
         revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
@@ -209,7 +209,7 @@ def add_uv_lock(found: Collector, path: Path, extras: Sequence[str]) -> None:
     for extra in set(extras) - groups - optional:
         raise file.error("optional-dependencies", _no_such_extra(extra, [*groups, *optional]))
     flags = [f"--{'extra' if extra in optional else 'group'}={extra}" for extra in extras]
-    listed: list[Listed] = []
+    listed: list[RequirementLine] = []
     for _, text in logical_lines(_export(file, ["--no-default-groups", "--no-emit-workspace", *flags])):
         place = file.place(f'[[package]]\nname = "{re.split(r"[^a-z0-9-]", text)[0]}"')
         found.add_line(text, path.parent, place, listed)

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from rattler.exceptions import InvalidMatchSpecError
 
 from stackshake.catalogue import components
-from stackshake.matrix.environments.model import Listed
-from stackshake.matrix.environments.pip_files import Collector, logical_lines
-from stackshake.matrix.nodes import Node, read_tree
+from stackshake.inputs.model import RequirementLine
+from stackshake.inputs.pip_files import Collector, logical_lines
+from stackshake.util.yaml_nodes import Node, read_tree
 
 _ON_INDEX = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch"}
 # Another name need not be the same project on a package index, so it is never installed for its own sake.
@@ -52,14 +52,14 @@ def add_conda_environment(found: Collector, path: Path) -> None:
         found.notes.append(f"{place}: its variables are not set; repeat them in the stack's `env`")
 
 
-def _package(node: Node, place: str) -> Listed:
+def _package(node: Node, place: str) -> RequirementLine:
     text = node.text("a package").strip()
     try:
         spec = rattler.MatchSpec(text)
         name = canonicalize_name(spec.name.normalized)
     except (InvalidMatchSpecError, AttributeError):
         raise node.error(f"{text[:60]!r} is not a conda package such as numpy=2.2") from None
-    listed = Listed(name=_ON_INDEX.get(name, name), place=place)
+    listed = RequirementLine(name=_ON_INDEX.get(name, name), place=place)
     # conda reads 2.5.1 as 2.5.1.*, and people mean that release.
     version = re.sub(r"^(\d+\.\d+\.\d+)\.\*$", r"\1", (spec.version or "").removeprefix("*"))
     try:

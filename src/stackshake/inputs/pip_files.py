@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.errors import InputError
-from stackshake.matrix.environments.model import VARIABLE, EnvironmentFile, IndexOptions, Listed
+from stackshake.inputs.model import VARIABLE, EnvironmentFile, IndexOptions, RequirementLine
 from stackshake.util.encoding import encoding_of
 from stackshake.util.files import read_limited
 from stackshake.util.redact import redact
@@ -39,12 +39,12 @@ class Collector:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.requirements: list[Listed] = []
-        self.constraints: list[Listed] = []
-        self.overrides: list[Listed] = []
-        self.preferences: list[Listed] = []
-        self.projects: list[tuple[Path, Listed]] = []  # folders that it installs
-        self.left_out: list[Listed] = []
+        self.requirements: list[RequirementLine] = []
+        self.constraints: list[RequirementLine] = []
+        self.overrides: list[RequirementLine] = []
+        self.preferences: list[RequirementLine] = []
+        self.projects: list[tuple[Path, RequirementLine]] = []  # folders that it installs
+        self.left_out: list[RequirementLine] = []
         self.notes: list[str] = []
         self.indexes = IndexOptions()
         self.python = ""
@@ -79,13 +79,13 @@ class Collector:
         """A file's path from the matrix file's folder, so that it reads the same on every machine."""
         return os.path.relpath(path, self.folder) + (f", line {number}" if number else "")
 
-    def add_file(self, path: Path, into: list[Listed], asked_at: str = "") -> None:
+    def add_file(self, path: Path, into: list[RequirementLine], asked_at: str = "") -> None:
         if (key := (path.resolve(), into is self.constraints)) not in self._read:
             self._read.add(key)
             for number, text in logical_lines(read_text(path, asked_at)):
                 self.add_line(text, path.parent, self.place(path, number), into)
 
-    def add_line(self, text: str, folder: Path, place: str, into: list[Listed]) -> None:
+    def add_line(self, text: str, folder: Path, place: str, into: list[RequirementLine]) -> None:
         """One line with no comment. Its paths start at `folder`."""
         if "://" not in text and not text.startswith(
             "-"
@@ -109,7 +109,7 @@ class Collector:
             shown = "this line" if "://" in text else repr(one_line(redact(text), 60))
             raise InputError(f"{place}: cannot read {shown}: {redact(problem)}{_hint(text)}") from None
 
-    def _add_options(self, options: Values, folder: Path, place: str, into: list[Listed]) -> None:
+    def _add_options(self, options: Values, folder: Path, place: str, into: list[RequirementLine]) -> None:
         for names, target in ((options.requirements, into), (options.constraints, self.constraints)):
             for name in names:
                 if "://" in name:
@@ -140,7 +140,7 @@ class Collector:
         return next(filter(os.path.exists, paths), paths[0])
 
     def _add_requirement(
-        self, text: str, hashes: tuple[str, ...], folder: Path, place: str, into: list[Listed]
+        self, text: str, hashes: tuple[str, ...], folder: Path, place: str, into: list[RequirementLine]
     ) -> None:
         name, location = found.groups() if (found := _NAMED.fullmatch(text)) else ("", text)
         if not name and not _LOCATION.match(text):
@@ -168,7 +168,9 @@ class Collector:
         else:
             raise ValueError("a URL names a .whl, .tar.gz or .zip file, or a git+ repository")
 
-    def _add_local(self, listed: Listed, path: Path, by_freeze: bool, into: list[Listed]) -> None:
+    def _add_local(
+        self, listed: RequirementLine, path: Path, by_freeze: bool, into: list[RequirementLine]
+    ) -> None:
         """`pip freeze` writes the path of whatever conda or a build installed, though it is long gone."""
         if path.is_file() and ARCHIVE.search(path.name):
             into.append(replace(listed, path=path))
@@ -180,7 +182,7 @@ class Collector:
         else:
             raise ValueError(f"no wheel, source archive or folder {self.place(path)}")
 
-    def leave_out(self, listed: Listed, why: str) -> None:
+    def leave_out(self, listed: RequirementLine, why: str) -> None:
         self.left_out.append(listed)
         self.notes.append(f"{listed.place}: {listed.name or 'a package'} is left out, as {why}")
 
@@ -191,9 +193,9 @@ def logical_lines(text: str) -> Iterable[tuple[int, str]]:
     return [(each.line_number, each.line) for each in lines if isinstance(each, pip.TextLine)]
 
 
-def _listed(text: str, hashes: tuple[str, ...], place: str) -> Listed:
+def _listed(text: str, hashes: tuple[str, ...], place: str) -> RequirementLine:
     parsed = Requirement(text)
-    listed = Listed(
+    listed = RequirementLine(
         name=canonicalize_name(parsed.name),
         extras=tuple(sorted(map(canonicalize_name, parsed.extras))),
         specifier=str(parsed.specifier).replace("===", "=="),
