@@ -1,1 +1,1 @@
-"""The files in which people keep an environment: requirements.txt, uv.lock, pyproject.toml, conda's."""
+"""The files in which people keep an environment, read as their installers read them, and rewritten."""

@@ -12,6 +12,7 @@ from rattler.exceptions import InvalidMatchSpecError
 from stackshake.catalogue import components
 from stackshake.inputs.model import RequirementLine
 from stackshake.inputs.pip_files import Collector, logical_lines
+from stackshake.inputs.places import Place
 from stackshake.util.yaml_nodes import Node, read_tree
 
 _ON_INDEX = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch"}
@@ -52,7 +53,7 @@ def add_conda_environment(found: Collector, path: Path) -> None:
         found.notes.append(f"{place}: its variables are not set; repeat them in the stack's `env`")
 
 
-def _package(node: Node, place: str) -> RequirementLine:
+def _package(node: Node, place: Place) -> RequirementLine:
     text = node.text("a package").strip()
     try:
         spec = rattler.MatchSpec(text)

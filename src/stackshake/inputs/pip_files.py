@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.errors import InputError
 from stackshake.inputs.model import VARIABLE, EnvironmentFile, IndexOptions, RequirementLine
+from stackshake.inputs.places import Place
 from stackshake.util.encoding import encoding_of
 from stackshake.util.files import read_limited
 from stackshake.util.redact import redact
@@ -75,17 +76,17 @@ class Collector:
             notes=tuple(dict.fromkeys(self.notes)),
         )
 
-    def place(self, path: Path, number: int | None = None) -> str:
+    def place(self, path: Path, number: int | None = None) -> Place:
         """A file's path from the matrix file's folder, so that it reads the same on every machine."""
-        return os.path.relpath(path, self.folder) + (f", line {number}" if number else "")
+        return Place(file=os.path.relpath(path, self.folder), line=number or 0, path=path)
 
-    def add_file(self, path: Path, into: list[RequirementLine], asked_at: str = "") -> None:
+    def add_file(self, path: Path, into: list[RequirementLine], asked_at: Place | str = "") -> None:
         if (key := (path.resolve(), into is self.constraints)) not in self._read:
             self._read.add(key)
-            for number, text in logical_lines(read_text(path, asked_at)):
+            for number, text in logical_lines(read_text(path, str(asked_at))):
                 self.add_line(text, path.parent, self.place(path, number), into)
 
-    def add_line(self, text: str, folder: Path, place: str, into: list[RequirementLine]) -> None:
+    def add_line(self, text: str, folder: Path, place: Place, into: list[RequirementLine]) -> None:
         """One line with no comment. Its paths start at `folder`."""
         if "://" not in text and not text.startswith(
             "-"
@@ -109,7 +110,7 @@ class Collector:
             shown = "this line" if "://" in text else repr(one_line(redact(text), 60))
             raise InputError(f"{place}: cannot read {shown}: {redact(problem)}{_hint(text)}") from None
 
-    def _add_options(self, options: Values, folder: Path, place: str, into: list[RequirementLine]) -> None:
+    def _add_options(self, options: Values, folder: Path, place: Place, into: list[RequirementLine]) -> None:
         for names, target in ((options.requirements, into), (options.constraints, self.constraints)):
             for name in names:
                 if "://" in name:
@@ -140,7 +141,7 @@ class Collector:
         return next(filter(os.path.exists, paths), paths[0])
 
     def _add_requirement(
-        self, text: str, hashes: tuple[str, ...], folder: Path, place: str, into: list[RequirementLine]
+        self, text: str, hashes: tuple[str, ...], folder: Path, place: Place, into: list[RequirementLine]
     ) -> None:
         name, location = found.groups() if (found := _NAMED.fullmatch(text)) else ("", text)
         if not name and not _LOCATION.match(text):
@@ -153,7 +154,7 @@ class Collector:
         target = unquote(parts.path) if parts.scheme else location.replace("\\", "/")
         if target.endswith(".whl"):
             in_filename = parse_wheel_filename(target.rpartition("/")[2])[0]
-            if name and _listed(name, (), "").name != in_filename:
+            if name and _listed(name, (), Place()).name != in_filename:
                 raise ValueError(f"this is a wheel of {in_filename}")
             name = name or in_filename
         name = name or fragment.get("egg") or _UNNAMED
@@ -193,7 +194,7 @@ def logical_lines(text: str) -> Iterable[tuple[int, str]]:
     return [(each.line_number, each.line) for each in lines if isinstance(each, pip.TextLine)]
 
 
-def _listed(text: str, hashes: tuple[str, ...], place: str) -> RequirementLine:
+def _listed(text: str, hashes: tuple[str, ...], place: Place) -> RequirementLine:
     parsed = Requirement(text)
     listed = RequirementLine(
         name=canonicalize_name(parsed.name),

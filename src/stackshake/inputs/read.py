@@ -1,5 +1,6 @@
 """Reading an environment file by its kind."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
 from stackshake.inputs.model import EnvironmentFile
-from stackshake.inputs.pip_files import Collector, read_text
+from stackshake.inputs.pip_files import Collector, logical_lines, read_text
+from stackshake.inputs.places import Place
 from stackshake.inputs.toml_files import add_pyproject, add_uv_lock
 
 _OTHER_LOCKS = {
@@ -16,6 +18,30 @@ _OTHER_LOCKS = {
     "pdm.lock": "pdm export",
     "Pipfile.lock": "pipenv requirements",
 }
+
+
+def read_path(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> EnvironmentFile:
+    """The environment that a file or a project's folder describes. Raises InputError with a file and line."""
+    if path.is_dir():
+        names = ("uv.lock", "pyproject.toml", "requirements.txt", "environment.yml")
+        path = next((path / name for name in names if (path / name).is_file()), path)
+    return replace(read_environment(path.parent, path.name, (*extras, *groups)), files=(path,))
+
+
+def is_environment_file(path: Path) -> bool:
+    """Whether `read_path` is the reader for this file, and not the reader of bug reports."""
+    return path.suffix in (".toml", ".lock", ".yml", ".yaml") or "requirements" in path.name
+
+
+def read_listing(text: str, name: str) -> EnvironmentFile | None:
+    """The output of `pip freeze`. None for any other text. No file is opened."""
+    lines = logical_lines(text)
+    if not lines or not all(re.fullmatch(r"[\w.-]+==[\w.+]+", line) for _, line in lines):
+        return None
+    found = Collector(Path())
+    for number, line in lines:
+        found.add_line(line, Path(), Place(file=name, line=number), found.requirements)
+    return replace(found.result(name), format="listing")
 
 
 def read_environment(folder: Path, name: str, extras: Sequence[str] = ()) -> EnvironmentFile:

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from stackshake.errors import InputError
 from stackshake.inputs.model import PUBLIC_INDEX, RequirementLine
 from stackshake.inputs.pip_files import Collector, logical_lines, read_text
+from stackshake.inputs.places import Place
 from stackshake.util.redact import redact
 from stackshake.util.text import did_you_mean
 
@@ -38,7 +39,7 @@ class _Toml:
             number = int(at[1]) if (at := re.match(r"line (\d+)", where)) else len(self.text.splitlines())
             raise InputError(f"{found.place(path, number)}: not valid TOML: {problem}") from None
 
-    def place(self, *texts: str) -> str:
+    def place(self, *texts: str) -> Place:
         """The first line that holds the first of `texts` that is there."""
         start = next((at for text in texts if (at := self.text.find(text)) >= 0), 0)
         return self._found.place(self.path, self.text.count("\n", 0, start) + 1)
@@ -249,6 +250,6 @@ def _export(file: _Toml, flags: list[str]) -> str:
     if done.returncode:
         number = re.search(r"at line (\d+)", done.stderr)
         lines = [each.strip() for each in done.stderr.splitlines() if each.strip() and "|" not in each]
-        place = file.place().removesuffix("1") + (number[1] if number else "1")
+        place = str(file.place()).removesuffix("1") + (number[1] if number else "1")
         raise InputError(f"{place}: uv cannot read this lock: {redact(lines[-1] if lines else '')}")
     return done.stdout

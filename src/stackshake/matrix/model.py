@@ -34,9 +34,11 @@ class Stack:
     role: StackRole = "both"
     requirements: EnvironmentFile | None = None
     extras: tuple[str, ...] = ()  # of a project under `requirements`
+    groups: tuple[str, ...] = ()  # its dependency groups
+    code: tuple[Path, ...] = ()  # files and folders of the user's own Python, as absolute paths
     dockerfile: OwnDockerfile | None = None
     interpreter: str | None = None  # the Python of an environment that exists
-    folder: Path | None = None  # from which that, or an image's file, is found
+    folder: Path | None = None  # from which that, an image's file and `code` are found
 
     @property
     def is_locked(self) -> bool:
@@ -98,6 +100,8 @@ class Stack:
             "role": self.role != "both" and self.role,
             "requirements": self.requirements and self.requirements.name,
             "extras": list(self.extras),
+            "groups": list(self.groups),
+            "code": [os.path.relpath(path, self.folder) for path in self.code],
             "dockerfile": self.dockerfile and self.dockerfile.name,
             "contents": file and file.digest,
         }

@@ -24,7 +24,7 @@ class OwnFiles:
         self._dockerfile = cache(read_dockerfile)
 
     def environment(self, point: dict[str, Any]) -> EnvironmentFile:
-        return self._environment(point["requirements"], point.get("extras", ()))
+        return self._environment(point["requirements"], (*point.get("extras", ()), *point.get("groups", ())))
 
     def dockerfile(self, point: dict[str, Any]) -> OwnDockerfile:
         context = self.folder / point["context"] if "context" in point else None

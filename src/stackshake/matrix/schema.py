@@ -26,7 +26,9 @@ _DESCRIPTIONS = {
     "interpreter": "The Python, or the folder, of an environment that exists. It is probed as it is.",
     "base": "An image that the lock is installed over.",
     "requirements": "A requirements.txt, uv.lock, pyproject.toml or conda environment.",
-    "extras": "Extras and dependency groups of the project under requirements.",
+    "extras": "Extras of the project under requirements.",
+    "groups": "Dependency groups of the project under requirements.",
+    "code": "Files and folders of your own Python. The imports that they make are tried in the stack.",
     "dockerfile": "A Dockerfile that is built as it is.",
     "context": "The build context of the Dockerfile.",
     "packages": "Further requirements, such as peft==0.17.1.",
@@ -80,7 +82,7 @@ def _stack_key(key: str) -> Schema:
             "additionalProperties": {"type": ["string", "number", "boolean"]},
         },
     }.get(key, _TEXT)
-    if key in (*axis_keys(), "extras"):
+    if key in (*axis_keys(), "extras", "groups", "code"):
         value = {"anyOf": [value, _list(value)]}
     version = f"The version of {components.distribution(key)}." * (key in components.axes())
     return value | {

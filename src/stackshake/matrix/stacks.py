@@ -54,6 +54,7 @@ _NOT_FOR_IMAGES = (
     "sources",
     "requirements",
     "extras",
+    "groups",
 )
 # The keys of a stack that has no lock, each with what becomes of such a stack.
 _AS_IT_IS = {
@@ -61,7 +62,12 @@ _AS_IT_IS = {
     "dockerfile": "a Dockerfile is built",
     "interpreter": "an environment that exists is probed",
 }
-_GOES_WITH = {"extras": "requirements", "context": "dockerfile", "from_source": "wheels_only"}
+_GOES_WITH = {
+    "extras": "requirements",
+    "groups": "requirements",
+    "context": "dockerfile",
+    "from_source": "wheels_only",
+}
 
 
 def _axes() -> dict[str, Callable[[str], str]]:
@@ -76,7 +82,7 @@ def axis_keys() -> tuple[str, ...]:
 
 def stack_keys() -> tuple[str, ...]:
     """Every key that an item under `stacks:` may have."""
-    return (*_axes(), *_SINGLES, "packages", "env", "template", "extras", "from_source")
+    return (*_axes(), *_SINGLES, "packages", "env", "template", "extras", "groups", "from_source", "code")
 
 
 def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
@@ -180,8 +186,11 @@ def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
             result[key] = parsed(value, key, _SINGLES[key])
             if key == "context" and not os.path.isdir(value.path.parent / result[key]):
                 raise value.error(f"context: no folder {value.path.parent / result[key]}")
-        elif key == "extras":
+        elif key in ("extras", "groups"):
             result[key] = tuple(sorted({parsed(item, key, values.extra) for item in value.one_or_more()}))
+        elif key == "code":
+            items = [] if value.value is None else value.one_or_more()
+            result[key] = tuple(dict.fromkeys(map(_code_path, items)))
         elif key == "template":
             result[key] = file_beside(value, key)
         elif key == "from_source":
@@ -192,6 +201,13 @@ def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
         else:
             result[key] = _env(value)
     return result
+
+
+def _code_path(node: Node) -> Path:
+    path = Path(os.path.abspath(node.path.parent.resolve() / parsed(node, "code", values.relative_path)))
+    if not os.path.exists(path):
+        raise node.error(f"code: no file or folder {path}")
+    return path
 
 
 def _packages(node: Node) -> dict[str, str]:
@@ -301,7 +317,7 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
         requirements=files.environment(point) if "requirements" in point else None,
         dockerfile=files.dockerfile(point) if "dockerfile" in point else None,
         folder=files.folder
-        if "interpreter" in point or values.is_image_file(point.get("image", ""))
+        if "interpreter" in point or point.get("code") or values.is_image_file(point.get("image", ""))
         else None,
         **{key: point[key] for key in stack_keys() if key in point and key not in apart},
     )
@@ -311,7 +327,7 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
         shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
         shown += ("requirements", "dockerfile", "interpreter")
         words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
-        words += [*stack.extras] + [stack.role] * (stack.role != "both")
+        words += [*stack.extras, *stack.groups] + [stack.role] * (stack.role != "both")
         words += [f"sources-{stack.sources}"] * bool(stack.sources)
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name

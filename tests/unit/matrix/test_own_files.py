@@ -66,7 +66,7 @@ git+ssh://git@git.example/rl/DeepSpeed.git
         "kernels",
     ]
     assert (texts(file.constraints), file.requirements[1].hashes) == (["numpy<2"], (HASH,))
-    assert file.requirements[1].place == "envs/train.txt, line 5"
+    assert str(file.requirements[1].place) == "envs/train.txt, line 5"
     assert stack.named == ("vllm", "trl", "verl", "deepspeed", "kernels")
     assert "hunter22" not in repr(stack) + json.dumps(stack.entry())
 
