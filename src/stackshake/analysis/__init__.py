@@ -1,0 +1,1 @@
+"""Reading an environment's packages and the user's code, without running any of it."""
