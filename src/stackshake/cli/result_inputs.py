@@ -14,7 +14,7 @@ from stackshake.results.facts import is_postdated
 from stackshake.results.masking import masker
 from stackshake.results.model import Cell
 from stackshake.results.store import Loaded, load_results
-from stackshake.results.versions import all_versions, package_key
+from stackshake.results.versions import cell_versions, package_key
 from stackshake.util.redact import redact
 from stackshake.util.text import count, line
 
@@ -59,7 +59,7 @@ def held_against(file: Path, cells: Iterable[Cell], only: Sequence[str] = ()) ->
 
 def warn_of_absent(packages: Sequence[str], cells: Sequence[Cell]) -> None:
     """Point out a --package that no stack has, as its name may be mistyped."""
-    known = {name for cell in cells for name in all_versions(cell)} if packages else set()
+    known = {name for cell in cells for name in cell_versions(cell)} if packages else set()
     for name in packages:
         if package_key(name) not in known:
             near = difflib.get_close_matches(package_key(name), known, n=1)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stackshake.errors import RunnerError, Unbuildable, Untestable
 from stackshake.locking.conflicts import Conflict
 from stackshake.results.model import Cell, Verdict
+from stackshake.results.versions import package_key
 
 FAULTS = (Unbuildable, Untestable, RunnerError, OSError)
 _STATES = {"fail": "fails by itself", "unbuildable": "cannot be built"}
@@ -21,12 +22,22 @@ class Obstacle:
     log: str = ""
     lasting: bool = False  # the same request will meet it again
     known: str | None = None
+    blames: tuple[str, ...] | None = None  # the packages that do not go together, if the resolver tells
+    source_only: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> "Obstacle":
         if isinstance(error, Unbuildable):
-            lasting = isinstance(error, Conflict) and _no_release_mends(error)
-            return cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:], lasting=lasting)
+            obstacle = cls(verdict="unbuildable", detail=str(error), log=error.log[-20000:])
+            if not isinstance(error, Conflict):
+                return obstacle
+            reason = error.reason
+            return replace(
+                obstacle,
+                lasting=_no_release_mends(error),
+                blames=None if reason.kind == "other" else tuple(sorted(set(map(package_key, reason.names)))),
+                source_only=reason.kind == "no-wheel" and not reason.text,
+            )
         if isinstance(error, OSError):
             return cls(
                 verdict="error", detail=f"{error.filename or 'this machine'}: {error.strerror or error}"

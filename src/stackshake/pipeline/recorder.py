@@ -15,6 +15,7 @@ from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.planning import PlannedStack
 from stackshake.probing.values import Outcome, ProbeOptions
 from stackshake.results.facts import failed_probes, is_postdated
+from stackshake.results.failures import with_blame
 from stackshake.results.masking import masked
 from stackshake.results.merge import OUTDATED
 from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Side, now
@@ -87,6 +88,8 @@ class CellRecorder:
             detail=obstacle.detail,
             log=obstacle.log,
             known=obstacle.known,
+            blames=obstacle.blames,
+            source_only=obstacle.source_only,
             key=self.key(sides) if obstacle.lasting else "",
         )
         return self._finished(cell)
@@ -192,4 +195,4 @@ class CellRecorder:
         return self._setups[templates]
 
     def _finished(self, cell: Cell, of_sides: Sequence[ProbeResult] = ()) -> Cell:
-        return masked(with_known(cell, self._matrix.known_failures, of_sides))
+        return masked(with_known(with_blame(cell), self._matrix.known_failures, of_sides))

@@ -19,8 +19,9 @@ from stackshake.results.facts import (
     seen_versions,
     supported_verdict,
 )
+from stackshake.results.failures import with_blame
 from stackshake.results.model import MEASURED, Cell, Hardware, Prediction, ProbeResult
-from stackshake.results.versions import all_versions, mentioned, named_packages, package_key
+from stackshake.results.versions import mentioned, named_packages, package_key
 from stackshake.util.text import count, line
 
 Direction = Literal["worse", "lost", "better", "new", "same"]
@@ -266,7 +267,7 @@ def _turn(before: Cell | None, after: Cell | None) -> Change:
         return Change(direction=direction, old=before, new=after, blocks=blocks, probes=names, detail=detail)
 
     was, now = (supported_verdict(cell) if cell else None for cell in (before, after))
-    failed = failed_probes(after) if after else []
+    failed = failed_probes(with_blame(after)) if after else []
     if not before or was not in MEASURED or (was, now) == ("unbuildable", "fail"):
         if after and now in BROKEN:
             known = after.known or (failed and all(probe.known for probe in failed))
@@ -277,14 +278,14 @@ def _turn(before: Cell | None, after: Cell | None) -> Change:
     if now not in MEASURED:
         return change("lost", blocks=was != "unbuildable")
 
-    earlier = {probe.name: probe for probe in before.probes}
+    earlier = {probe.name: probe for probe in with_blame(before).probes}
     statuses = {probe.name: probe.status for probe in after.probes}
 
     def went(start: str, end: str) -> list[str]:
         started = (probe.name for probe in before.probes if probe.status == start)
         return [name for name in started if statuses.get(name, "untested") == end]
 
-    fresh = [probe for probe in failed if _is_new(probe, earlier.get(probe.name), after)]
+    fresh = [probe for probe in failed if _is_new(probe, earlier.get(probe.name))]
     if (was in WORKING and now in BROKEN) or went("pass", "fail") or (was, now) == ("fail", "unbuildable"):
         return change("worse", (probe.name for probe in fresh), blocks=True)
     if unlisted := [probe.name for probe in fresh if not (probe.known or after.known)]:
@@ -302,14 +303,13 @@ def _turn(before: Cell | None, after: Cell | None) -> Change:
     return change("new", (probe.name for probe in fresh)) if fresh else change("same")
 
 
-def _is_new(failed: ProbeResult, earlier: ProbeResult | None, cell: Cell) -> bool:
+def _is_new(failed: ProbeResult, earlier: ProbeResult | None) -> bool:
     """Whether a probe did not fail before, or failed in another way or for other packages."""
     if not earlier or earlier.status != "fail":
         return True
     if failed.failure and earlier.failure and failed.failure != earlier.failure:
         return True
-    packages = all_versions(cell)
-    return bool(earlier.detail and mentioned(failed.detail, packages) - mentioned(earlier.detail, packages))
+    return bool(earlier.detail and set(failed.blames or ()) - set(earlier.blames or ()))
 
 
 def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, tuple[str | None, str | None]]:

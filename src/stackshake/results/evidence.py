@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stackshake.results.facts import hardware_name, is_foreign, moment, reason, supported_verdict
 from stackshake.results.model import Cell, Hardware
-from stackshake.results.versions import all_versions, listed, shown_packages
+from stackshake.results.versions import cell_versions, listed, shown_packages
 from stackshake.util.text import count, line
 
 _MOST_STACKS = 6
@@ -48,7 +48,8 @@ def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence
     common = set.intersection(*map(set, settings.values())) if len(settings) > 1 else set()
     contents = {
         name: ", ".join(
-            [item for item in settings[name] if item not in common] + listed(all_versions(cell), shown, asked)
+            [item for item in settings[name] if item not in common]
+            + listed(cell_versions(cell), shown, asked)
         )
         for name, cell in newest.items()
     }

@@ -51,7 +51,9 @@ def prediction_text(prediction: Prediction) -> str:
 
 
 def prediction_parts(prediction: Prediction) -> tuple[str, str]:
-    """What is predicted, and why."""
+    """What is predicted, and why. Results of release 0.1 have both in one sentence."""
+    if prediction.claim:
+        return prediction.claim, prediction.cause
     claim, _, why = prediction.detail.partition(": ")
     return (claim, why) if claim.startswith("predicted") else ("predicted to fail", prediction.detail)
 

@@ -63,6 +63,8 @@ def _walk(value: Any, hide: Callable[[str], str], versions: bool = False, depth:
 def _field(name: str, value: object, hide: Callable[[str], str]) -> Any:
     if not value or (name in _NAMES and isinstance(value, str) and _NAME.fullmatch(value)):
         return value
+    if name == "blames" and isinstance(value, tuple) and all(map(_NAME.fullmatch, value)):
+        return value
     if name in ("image", "image_name") and isinstance(value, str) and _BY_DIGEST.fullmatch(value):
         return value
     return _walk(value, hide, name in _VERSION_TABLES)

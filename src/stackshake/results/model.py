@@ -30,6 +30,7 @@ class ProbeResult:
     flaky: bool = False  # failed once, and passed when it was run again unchanged
     known: str | None = None  # the reason that matrix.yaml gives for this known failure
     data: Mapping[str, Any] = field(default_factory=dict)  # transport, bandwidth, a switch that helps
+    blames: tuple[str, ...] | None = None  # the packages that a failure names; see `failures.failures_of`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,8 @@ class Prediction:
     failure: str
     detail: str
     fix: str = ""
+    claim: str = ""  # the start of `detail`, such as "predicted to fail"
+    cause: str = ""  # the rest of it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +108,8 @@ class Cell:
     seconds: float = 0
     setup: str = ""  # hash of the rest that the matrix file decides: probes, topology, a template's includes
     kept: str | None = None  # the verdict of a stored measurement that this attempt did not replace
+    blames: tuple[str, ...] | None = None  # as a probe's, for `detail`
+    source_only: bool = False  # it is unbuildable as a package has no wheel, but a source
 
 
 def now() -> str:

@@ -1,5 +1,6 @@
-"""Which of a stack's many versions to show."""
+"""A cell's versions, and which of them to show."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.results.facts import headline_first, seen_versions
-from stackshake.results.model import Cell
+from stackshake.results.model import Cell, Side
 from stackshake.util.text import normalised_name
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
@@ -15,18 +16,40 @@ _NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
 _UNNAMED = 3
 
 
+@functools.lru_cache(maxsize=4096)
+def _dashed(name: str) -> str:
+    return normalised_name(name.strip())
+
+
 def package_key(name: str) -> str:
     """The one spelling of a package's name: a component's key, else its name on an index."""
-    dashed = normalised_name(name.strip())
+    dashed = _dashed(name)
     return key if (key := dashed.replace("-", "_")) in COMPONENTS else dashed
 
 
-def all_versions(cell: Cell, role: str = "stack") -> dict[str, str]:
-    """The versions by `package_key`: what was seen inside, else locked or installed, else asked for."""
+def cell_versions(cell: Cell, role: str = "stack", own_cell: Cell | None = None) -> dict[str, str]:
+    """One stack's versions by `package_key`: as seen inside, else as locked or installed, else as asked for.
+
+    A pair lists few of them. `own_cell`, the stack cell of this side, adds the rest if it is the same stack.
+    """
     side = cell.sides.get(role)
-    asked = {key: str(side.entry[key]) for key in COMPONENTS if side and key in side.entry}
-    known = (*asked.items(), *(side.packages.items() if side else ()), *seen_versions(cell, role).items())
-    return {package_key(name): version for name, version in known}
+    seen = seen_versions(cell, role)
+    versions: dict[str, str] = {}
+    if own_cell and own_cell is not cell and _is_same_stack(side, seen, own_cell):
+        versions = cell_versions(own_cell)
+    if side:
+        asked = {key: str(side.entry[key]) for key in COMPONENTS if key in side.entry}
+        versions = asked | versions | {package_key(name): version for name, version in side.packages.items()}
+    return versions | {package_key(name): version for name, version in seen.items()}
+
+
+def _is_same_stack(side: Side | None, seen: Mapping[str, str], own_cell: Cell) -> bool:
+    """Whether nothing tells a pair's side from this stack cell. Two runs may give one id to two stacks."""
+    own_side = own_cell.sides.get("stack")
+    if side and own_side and side.lock != own_side.lock:
+        return False
+    own = seen_versions(own_cell)
+    return all(own.get(name, version) == version for name, version in seen.items() if name != "driver")
 
 
 def named_packages(cell: Cell) -> set[str]:
@@ -49,7 +72,7 @@ def mentioned(text: str, packages: Iterable[str]) -> set[str]:
 
 def shown_packages(cells: Sequence[Cell], asked: Iterable[str] = ()) -> list[str]:
     """The packages for a table of these stacks: the usual ones, those that differ, and those `asked` for."""
-    stacks = [all_versions(cell) for cell in cells]
+    stacks = [cell_versions(cell) for cell in cells]
     candidates = set(components.packages()).union(*map(named_packages, cells))
     shown = {*components.headline(), *_differing([each for each in stacks if each], candidates)}
     alike = defaultdict(list)

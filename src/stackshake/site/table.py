@@ -13,7 +13,7 @@ from stackshake.results import facts
 from stackshake.results.facts import VERDICTS, is_foreign
 from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Verdict
 from stackshake.results.store import slug
-from stackshake.results.versions import all_versions, listed, package_key, shown_packages
+from stackshake.results.versions import cell_versions, listed, package_key, shown_packages
 from stackshake.site.nearest import Alternative, Neighbours, version_order
 from stackshake.util.files import digest
 from stackshake.util.text import without_controls
@@ -256,7 +256,7 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked:
         versions={name: versions[name] for name in order},
         shown=tuple(shown_packages(list(stacks.values()), asked)),
         asked=tuple(asked),
-        packages={name: all_versions(cell) for name, cell in stacks.items()},
+        packages={name: cell_versions(cell) for name, cell in stacks.items()},
     )
 
 

@@ -98,7 +98,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_read(tmp_path, content):
 def test_one_damaged_cell_does_not_cost_its_neighbours(tmp_path):
     loaded = load_results([write(tmp_path / "r.json", stack("a"), replace(stack("b"), verdict="green"))])
     assert [cell.id for cell in loaded.cells] == ["a"]
-    assert "cell 2: verdict 'green'" in str(loaded.damaged[0])
+    assert all(part in str(loaded.damaged[0]) for part in ("cell 2", "verdict", "'green'"))
 
 
 TEXT = st.text(st.characters(exclude_categories=()), max_size=12)

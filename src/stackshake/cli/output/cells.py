@@ -12,7 +12,7 @@ from rich.text import Text
 
 from stackshake.results.facts import VERDICTS, prediction_text
 from stackshake.results.model import Cell
-from stackshake.results.versions import all_versions, listed, shown_packages
+from stackshake.results.versions import cell_versions, listed, shown_packages
 from stackshake.util.progress import wrapped
 from stackshake.util.text import line
 
@@ -77,7 +77,7 @@ def _table(*headings: str) -> Table:
 
 def _stacks(cells: Sequence[Cell], asked: Sequence[str], width: int) -> Table:
     shown = shown_packages(cells, asked)
-    versions = [[line(item) for item in listed(all_versions(cell), shown, asked)] for cell in cells]
+    versions = [[line(item) for item in listed(cell_versions(cell), shown, asked)] for cell in cells]
     # Where little room is left beside the ids, a stack's versions go under its id.
     longest = max(len(cell.id) for cell in cells)
     room = width - longest - max(len(_verdict(cell)) for cell in cells) - 4 * _GAP
