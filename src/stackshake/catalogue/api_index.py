@@ -27,7 +27,9 @@ class Need:
 
     role: str  # trainer, server, or "alone" for a trainer without vLLM
     of: str  # that package's key
-    what: str  # goes on from the release's name, as "imports vllm.LLM"
+    kind: str  # import, attribute, call or guard
+    symbol: str  # as "vllm.LLM", with refused keywords as "vllm.LLM(worker_cls)"; of a guard, its module
+    what: str  # for display only; it goes on from the release's name, as "imports vllm.LLM"
     where: str  # the module that has the need
     failure: str
     unless: str  # the key of a package that mends it when it is installed
