@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stackshake.accelerators import ACCELERATORS, by_accelerator
@@ -85,17 +85,14 @@ def _own_variables() -> dict[str, str]:
 class ApptainerLauncher(LocalLauncher):
     """Containers of this machine. They share its network and devices, so environments can meet them."""
 
-    def __init__(
-        self, python_of: Callable[[InstallPlan, str | None], str], named: Sequence[int] | None
-    ) -> None:
+    def __init__(self, named: Sequence[int] | None) -> None:
         """`named` are the cards for a shell."""
         super().__init__()
-        self._python_of = python_of
         self._named = named
 
     def environment(self, plan: InstallPlan, image: str | None) -> Environment:
         if file := image_file(plan, image):
-            return ApptainerEnvironment(plan, file, self._python_of(plan, image))
+            return ApptainerEnvironment(plan, file)
         return super().environment(plan, image)
 
     def shell(self, plan: InstallPlan, image: str | None, command: str | None) -> int:
@@ -116,11 +113,10 @@ class ApptainerEnvironment:
 
     plan: InstallPlan
     file: str
-    python: str
 
     def start(self, placement: Placement) -> CommandSandbox:
         prefix = exec_prefix(self.file, placement.devices, self.plan.host_folders)
-        sandbox = CommandSandbox([*prefix, *loader_command(self.python)], _own_variables())
+        sandbox = CommandSandbox([*prefix, *loader_command(self.plan.python)], _own_variables())
         with contextlib.ExitStack() as on_error:
             on_error.callback(sandbox.close)
             sandbox.unpack(placement.probe_files, _START_DEADLINE, placement.stopped)

@@ -1,21 +1,27 @@
 """A runtime: a store, which keeps installed stacks, and a launcher, which starts their sandboxes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from stackshake.accelerators.pool import CardSource, LocalCards
 from stackshake.dockerfiles.layers import Layer
 from stackshake.errors import Untestable
 from stackshake.locking.lockfile import Lock, Target
+from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
+from stackshake.runtimes.launcher import Launcher as Launcher
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.runtimes.sandbox import Environment
 
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,51 +53,142 @@ class Installation:
     name: str | None = None  # by which a person can run the image
 
 
-class Store(Protocol):
-    """Where stacks are kept. By whose fault it fails, it raises RunnerError, Unbuildable or Untestable."""
+class Store(ABC):
+    """Where stacks are kept. The defaults are those of a store that keeps nothing on this machine.
+
+    A subclass sets `arch` and `ledger`. By whose fault it fails, it raises RunnerError, Unbuildable or
+    Untestable.
+    """
 
     arch: str
     ledger: LayerUsage
+    identity = ""  # what else a result's reuse depends on, such as a registry
+    builds_on_host = False  # it installs packages outside any container
+    takes_image_files = False
 
-    def target(self, stack: Stack) -> Target:
-        """The platform to lock the stack for."""
-
+    @abstractmethod
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         """How the stack will be installed, to run on `hardware`."""
 
-    def turn(self) -> AbstractContextManager[object]:
-        """A lock against other runs, held around making room and installing."""
-
-    def stored(self) -> list[str]:
-        """The names of what stackshake has installed here, in any run."""
-
-    def free_space(self) -> int:
-        """The bytes that are free for installs."""
-
+    @abstractmethod
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
         """Install it unless it is there, and hold it until `release`. Returns its image's id, if any."""
 
+    def target(self, stack: Stack) -> Target:
+        """The platform to lock the stack for."""
+        return target_of(stack, self.arch)
+
+    def turn(self) -> AbstractContextManager[object]:
+        """A lock against other runs, held around making room and installing."""
+        return nullcontext()
+
+    def stored(self) -> list[str]:
+        """The names of what stackshake has installed here, in any run."""
+        return []
+
+    def free_space(self) -> int:
+        """The bytes that are free for installs."""
+        return 0
+
+    def size_of_bases(self) -> int:
+        """The bytes of the base images that stackshake has pulled."""
+        return 0
+
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        """False where the store can have the stack without building it, as from a registry."""
+        return True
+
+    def needs_space(self, plan: InstallPlan) -> bool:
+        """False where installing the stack stores nothing here."""
+        return True
+
+    def python_of(self, plan: InstallPlan, image: str | None) -> str:
+        """The Python of an installed stack. Only the built image can say where a Dockerfile has put it."""
+        return plan.python
+
+    def name_of(self, plan: InstallPlan) -> str:
+        """The name by which a person can run the stack's image."""
+        return plan.stack.image or plan.name
+
     def release(self, plan: InstallPlan) -> None:
         """Let other runs evict it again."""
+        return
 
     def evict(self, name: str) -> bool:
         """Remove an installed stack. False where it is in use."""
+        return False
 
     def close(self) -> None:
         """Release everything, and remove what this run has left running."""
+        return
 
 
-class Launcher(CardSource, Protocol):
-    """What starts an installed stack's sandboxes, and leases their cards."""
+class StoreWrapper(Store):
+    """A store that does what `inner` does, but for the methods that a subclass overrides."""
 
-    hardware: Hardware
-    host_address: str | None  # for a pair across two hosts: where the other side reaches this one
+    def __init__(self, inner: Store) -> None:
+        self.inner = inner
+        self.arch, self.ledger, self.identity = inner.arch, inner.ledger, inner.identity
+        self.builds_on_host = inner.builds_on_host
 
-    def environment(self, plan: InstallPlan, image: str | None) -> Environment:
-        """The installed stack, as something that starts sandboxes."""
+    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
+        return self.inner.plan(stack, lock, hardware)
 
-    def shell(self, plan: InstallPlan, image: str | None, command: str | None) -> int:
-        """Run a shell command in the stack or, with None, a shell on this terminal. Returns its exit code."""
+    def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
+        return self.inner.install(plan, missing, wheels)
+
+    def target(self, stack: Stack) -> Target:
+        return self.inner.target(stack)
+
+    def turn(self) -> AbstractContextManager[object]:
+        return self.inner.turn()
+
+    def stored(self) -> list[str]:
+        return self.inner.stored()
+
+    def free_space(self) -> int:
+        return self.inner.free_space()
+
+    def size_of_bases(self) -> int:
+        return self.inner.size_of_bases()
+
+    def needs_wheels(self, plan: InstallPlan) -> bool:
+        return self.inner.needs_wheels(plan)
+
+    def needs_space(self, plan: InstallPlan) -> bool:
+        return self.inner.needs_space(plan)
+
+    def python_of(self, plan: InstallPlan, image: str | None) -> str:
+        return self.inner.python_of(plan, image)
+
+    def name_of(self, plan: InstallPlan) -> str:
+        return self.inner.name_of(plan)
+
+    def release(self, plan: InstallPlan) -> None:
+        self.inner.release(plan)
+
+    def evict(self, name: str) -> bool:
+        return self.inner.evict(name)
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class _WithDefaults:
+    """A store or a launcher that is no subclass of `base`, and takes from it the members that it lacks."""
+
+    def __init__(self, part: object, base: type) -> None:
+        self._part, self._base = part, base
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(self._part, name):
+            return getattr(self._part, name)
+        default = getattr(self._base, name)
+        return partial(default, self) if callable(default) else default
+
+
+def _completed(part: T, base: type) -> T:
+    return part if isinstance(part, base) else cast(T, _WithDefaults(part, base))
 
 
 class Runtime:
@@ -101,17 +198,16 @@ class Runtime:
         self, name: str, store: Store, launcher: Launcher, interpreters: Launcher | None = None
     ) -> None:
         """`interpreters` starts the environments that exist, if anything does. It may be `launcher`."""
+        self._store = _completed(store, Store)
+        self._launcher = _completed(launcher, Launcher)
+        self.interpreters = self._launcher if interpreters is launcher else interpreters
         self.name = name
-        # What else a result's reuse depends on.
-        self.identity: str = getattr(launcher, "identity", "") + getattr(store, "repository", "")
-        self.parallel: int | None = getattr(launcher, "parallel", None)  # cells at a time, on other machines
-        self.interpreters = interpreters
-        self.builds_on_host: bool = getattr(store, "builds_on_host", False)  # and not in a container
+        self.identity = self._launcher.identity + self._store.identity
+        self.parallel = self._launcher.parallel
+        self.builds_on_host = self._store.builds_on_host
         self.arch = store.arch
         self.ledger = store.ledger
         self.hardware = launcher.hardware
-        self._store = store
-        self._launcher = launcher
 
     def target(self, stack: Stack) -> Target:
         return self._store.target(stack)
@@ -127,7 +223,7 @@ class Runtime:
             if (there := self.interpreters.hardware) != self.hardware:
                 raise Untestable(f"its machine has {there.label}, and this run is for {self.hardware.label}")
             return InstallPlan(stack=stack, name=stack.python, python=stack.python)
-        if stack.image_file and not getattr(self._store, "takes_image_files", False):
+        if stack.image_file and not self._store.takes_image_files:
             raise Untestable(f"{stack.image} needs the runtime apptainer or slurm, and this is {self.name}")
         return replace(self._store.plan(stack, lock, self.hardware), host_address=self._launcher.host_address)
 
@@ -141,16 +237,13 @@ class Runtime:
         return self._store.free_space()
 
     def size_of_bases(self) -> int:
-        """The bytes of the base images that stackshake has pulled."""
-        return int(getattr(self._store, "size_of_bases", int)())
+        return self._store.size_of_bases()
 
     def needs_wheels(self, plan: InstallPlan) -> bool:
-        """False where the store can have the stack without building it, as from a registry."""
-        return bool(plan.lock) and getattr(self._store, "needs_wheels", bool)(plan)
+        return bool(plan.lock) and self._store.needs_wheels(plan)
 
     def needs_space(self, plan: InstallPlan) -> bool:
-        """False where installing the stack stores nothing here."""
-        return bool(plan.layers) and getattr(self._store, "needs_space", bool)(plan)
+        return bool(plan.layers) and self._store.needs_space(plan)
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> Installation:
         if plan.stack.interpreter and self.interpreters:
@@ -159,17 +252,14 @@ class Runtime:
             return Installation(environment=self.interpreters.environment(plan, None), launcher=cards)
         image = self._store.install(plan, missing, wheels)
         return Installation(
-            environment=self._launcher.environment(plan, image),
+            environment=self._launcher.environment(self._with_python(plan, image), image),
             image=image,
             launcher=self._launcher,
-            name=image and self._name_of(plan, image),
+            name=self._store.name_of(plan) if image and "@" not in image else image,
         )
 
-    def _name_of(self, plan: InstallPlan, image: str) -> str:
-        if "@" in image:
-            return image
-        own: str | None = getattr(self._store, "name_of", lambda plan: None)(plan)
-        return own or plan.stack.image or plan.name
+    def _with_python(self, plan: InstallPlan, image: str | None) -> InstallPlan:
+        return replace(plan, python=self._store.python_of(plan, image))
 
     def release(self, plan: InstallPlan) -> None:
         if not plan.stack.interpreter:
@@ -179,7 +269,7 @@ class Runtime:
         return self._store.evict(name)
 
     def enter(self, plan: InstallPlan, installed: Installation, command: str | None) -> int:
-        return self._launcher.shell(plan, installed.image, command)
+        return self._launcher.shell(self._with_python(plan, installed.image), installed.image, command)
 
     def close(self) -> None:
         self._store.close()

@@ -138,7 +138,7 @@ def _open_apptainer(request: RuntimeRequest) -> Runtime:
     store = ImageFileStore(
         _builder(request, True), apptainer.run_in_image, request.progress, compression, apptainer.pull
     )
-    launcher = apptainer.ApptainerLauncher(store.python_of, request.cards)
+    launcher = apptainer.ApptainerLauncher(request.cards)
     return Runtime("apptainer", store, launcher, launcher)
 
 
@@ -148,7 +148,6 @@ def _open_slurm(request: RuntimeRequest) -> Runtime:
     launcher = slurm.SlurmLauncher(settings, request.progress)
     builder = _builder(request, bool(launcher.slurm.container))
     store = ImageFileStore(builder, launcher.run_in_image, request.progress, compression, launcher.pull)
-    launcher.python_of = store.python_of
     return Runtime("slurm", store, launcher, launcher)
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from stackshake.accelerators import ACCELERATORS, by_accelerator, detect_hardware
 from stackshake.accelerators.pool import LocalCards
 from stackshake.errors import RunnerError
+from stackshake.runtimes.launcher import Launcher
 from stackshake.runtimes.sandbox import Environment, Placement
 from stackshake.util.resources import PROBES
 
@@ -24,13 +25,12 @@ if TYPE_CHECKING:  # `doctor` needs no plan, and none of what one imports
 _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|TERM")
 
 
-class LocalLauncher(LocalCards):
+class LocalLauncher(LocalCards, Launcher):
     """The launcher of stacks whose Python is a file of this machine."""
 
     def __init__(self) -> None:
         super().__init__()
         self.hardware = detect_hardware()
-        self.host_address: str | None = None
 
     def environment(self, plan: "InstallPlan", image: str | None) -> Environment:
         return HostEnvironment(plan.python, stack_variables(plan))

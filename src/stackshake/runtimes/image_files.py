@@ -7,8 +7,8 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import Layer
 from stackshake.errors import RunnerError, Untestable
-from stackshake.locking.lockfile import Lock, Target
+from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
-from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.base import InstallPlan, StoreWrapper
 from stackshake.runtimes.contents import find_contents
 from stackshake.runtimes.docker.attached import archive_of
 from stackshake.runtimes.docker.engine import NO_PULLS, Engine
@@ -30,7 +30,7 @@ from stackshake.runtimes.venv import VenvStore
 from stackshake.settings import cache_folder
 from stackshake.util import owners
 from stackshake.util.files import digest, write_atomic
-from stackshake.util.progress import Progress
+from stackshake.util.progress import Progress, Task
 from stackshake.util.text import line
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def remove_converted() -> None:
     owners.remove_matching(cache_folder("images"), _CONVERTED)
 
 
-class ImageFileStore:
+class ImageFileStore(StoreWrapper):
     """Files that exist, beside all that `builder` makes. A Docker image gets a squashfs file in the cache."""
 
     takes_image_files = True
@@ -67,23 +67,18 @@ class ImageFileStore:
         pull: Callable[[str, Progress], str] | None = None,
     ) -> None:
         """`pull` turns `REPOSITORY@sha256:...` into what `run` takes, where there is no engine."""
-        self.arch, self.ledger = builder.arch, builder.ledger
-        self.builds_on_host = isinstance(builder, VenvStore)
-        self.repository: str = getattr(builder, "repository", "")
+        super().__init__(builder)
+        self._engine = None if isinstance(builder, VenvStore) else builder.engine
         self._pull = pull
-        self._builder = builder
         self._run = run
         self._progress = progress
         self._compression = compression
 
-    def target(self, stack: Stack) -> Target:
-        return self._builder.target(stack)
-
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         if not (file := stack.image_file):
-            if stack.image and isinstance(self._builder, VenvStore):
+            if stack.image and not self._engine:
                 return self._pulled(stack, stack.image)
-            return self._builder.plan(stack, lock, hardware)
+            return super().plan(stack, lock, hardware)
         if not os.path.isfile(file):
             raise Untestable(f"there is no file {file}")
         name = _hash_of(Path(file), self._progress)
@@ -113,74 +108,59 @@ class ImageFileStore:
             raise RunnerError(f"cannot run {file}: {said}")
         return done.stdout
 
-    def turn(self) -> AbstractContextManager[object]:
-        return self._builder.turn()
-
-    def stored(self) -> list[str]:
-        return self._builder.stored()
-
     def free_space(self) -> int:
         # What an engine builds is then stored a second time, in about half the space.
-        free = self._builder.free_space()
-        return free if isinstance(self._builder, VenvStore) else free * 2 // 3
+        free = super().free_space()
+        return free * 2 // 3 if self._engine else free
 
-    def size_of_bases(self) -> int:
-        return 0 if isinstance(self._builder, VenvStore) else self._builder.size_of_bases()
-
-    def needs_wheels(self, plan: InstallPlan) -> bool:
-        return not isinstance(self._builder, PullingStore) or self._builder.needs_wheels(plan)
-
-    def name_of(self, plan: InstallPlan) -> str | None:
-        if plan.stack.image_file or not isinstance(self._builder, PullingStore):
-            return None
-        return self._builder.name_of(plan)
+    def name_of(self, plan: InstallPlan) -> str:
+        if plan.stack.image and plan.stack.image_file:
+            return plan.stack.image
+        return super().name_of(plan)
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str | None:
         if plan.file or plan.stack.image_file:
             return plan.name
-        if isinstance(self._builder, VenvStore):
-            self._builder.install(plan, missing, wheels)
-            return None
-        image = self._builder.install(plan, missing, wheels)
-        if not _converted(image).exists():
-            with self._progress.task(f"write {plan.stack.id} to {_converted(image)}"):
-                self._convert(self._builder.engine, image)
+        image = super().install(plan, missing, wheels)
+        if self._engine and image and not _converted(image).exists():
+            with self._progress.task(f"write {plan.stack.id} to {_converted(image)}") as task:
+                self._convert(self._engine, image, task)
         return image
 
     def python_of(self, plan: InstallPlan, image: str | None) -> str:
-        """The Python of an installed stack. Only the built image can say where a Dockerfile has put it."""
         file = image_file(plan, image)
-        return (
-            self._python(plan.stack, file, image) if plan.stack.dockerfile and file and image else plan.python
-        )
+        if plan.stack.dockerfile and file and image:
+            return self._python(plan.stack, file, image)
+        return plan.python
 
-    def _convert(self, engine: Engine, image: str) -> None:
+    def _convert(self, engine: Engine, image: str, task: Task) -> None:
         """Straight from the engine's stream. `apptainer build` would write the image four times."""
         settings = ((engine.image(image) or {}).get("Config") or {}).get("Env") or ()
         container = engine.create(image, "export", {"network_mode": "none"}, entrypoint=["true"])
         try:
             with engine.errors("export an image"), owners.scratch_folder() as folder:
                 engine.api.put_archive(container, "/", archive_of(_variable_files(settings)))
-                write_squashfs(engine.api.export(container), folder / "image", self._compression)
+                write_squashfs(
+                    _counted(engine.api.export(container), task), folder / "image", self._compression
+                )
                 shutil.move(folder / "image", _converted(image))
         finally:
             engine.remove(container)
 
-    def release(self, plan: InstallPlan) -> None:
-        self._builder.release(plan)
-
     def evict(self, name: str) -> bool:
-        store = self._builder
-        if isinstance(store, VenvStore):
-            return store.evict(name)
-        found = store.engine.image(name)
-        removed = store.evict(name)
-        if removed and found and not store.engine.image(found["Id"]):
+        if not self._engine:
+            return super().evict(name)
+        found = self._engine.image(name)
+        removed = super().evict(name)
+        if removed and found and not self._engine.image(found["Id"]):
             _converted(found["Id"]).unlink(missing_ok=True)
         return removed
 
-    def close(self) -> None:
-        self._builder.close()
+
+def _counted(chunks: Iterable[bytes], task: Task) -> Iterator[bytes]:
+    for chunk in chunks:
+        task.advance(len(chunk))
+        yield chunk
 
 
 def _converted(image: str) -> Path:
@@ -189,7 +169,7 @@ def _converted(image: str) -> Path:
 
 def _variable_files(settings: Iterable[str]) -> dict[str, str | bytes]:
     """An image's variables, in the files from which Apptainer and Enroot take them."""
-    pairs = [each.split("=", 1) for each in settings if re.fullmatch(r"[A-Za-z_]\w*=.*", each, re.A)]
+    pairs = [text.split("=", 1) for text in settings if re.fullmatch(r"[A-Za-z_]\w*=.*", text, re.A)]
     exports = [f"export {name}={shlex.quote(value)}\n" for name, value in pairs]
     # That is where `--nv` puts the driver's libraries.
     exports.append('export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"\n')

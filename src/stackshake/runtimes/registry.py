@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,10 +12,9 @@ from stackshake.errors import InputError, RunnerError
 from stackshake.locking.lockfile import Lock, Target
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
-from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.base import InstallPlan, StoreWrapper
 from stackshake.runtimes.docker import transfers
 from stackshake.runtimes.docker.bases import Bases
-from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.store import DockerStore
 from stackshake.util.progress import Progress
@@ -37,33 +36,18 @@ def repository_of(settings: Mapping[str, str]) -> str | None:
     return text and text.rstrip("/")
 
 
-class RegistryStore:
-    """Images in a registry, for nodes that pull them. `builder` makes those that it lacks."""
+class RegistryStore(StoreWrapper):
+    """Images in a registry, for nodes that pull them. `builder` makes those that it lacks.
+
+    Eviction is from the builder. Nothing is ever removed from the registry.
+    """
 
     def __init__(self, builder: DockerStore, repository: str, progress: Progress) -> None:
-        self.arch, self.ledger = builder.arch, builder.ledger
+        super().__init__(builder)
         self.builder = builder
-        self.repository = repository
+        self.identity = self.repository = repository
         self._progress = progress
         self._published: dict[str, str | None] = {}
-
-    def target(self, stack: Stack) -> Target:
-        return self.builder.target(stack)
-
-    def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
-        return self.builder.plan(stack, lock, hardware)
-
-    def turn(self) -> AbstractContextManager[object]:
-        return self.builder.turn()
-
-    def stored(self) -> list[str]:
-        return self.builder.stored()
-
-    def free_space(self) -> int:
-        return self.builder.free_space()
-
-    def size_of_bases(self) -> int:
-        return self.builder.size_of_bases()
 
     def tag_of(self, plan: InstallPlan) -> str:
         """The image's name in the registry. As on an engine, equal names hold equal things."""
@@ -79,7 +63,8 @@ class RegistryStore:
     def needs_wheels(self, plan: InstallPlan) -> bool:
         return not self.published(plan)
 
-    needs_space = needs_wheels
+    def needs_space(self, plan: InstallPlan) -> bool:
+        return not self.published(plan)
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str:
         """Build and push the image unless the registry has it. Returns `REPOSITORY@sha256:...`."""
@@ -96,30 +81,17 @@ class RegistryStore:
         return reference
 
     def python_of(self, plan: InstallPlan, image: str | None) -> str:
-        """The Python of an installed stack. Only the built image can say where a Dockerfile has put it."""
         if not (plan.stack.dockerfile and image):
             return plan.python
-        engine, named = self.builder.engine, plan.stack.env.get("STACKSHAKE_PYTHON")
-        here = fetch(self.builder, plan, image, self._progress)
-        return contents_of(engine, plan.stack.dockerfile.name, here, named).python
-
-    def release(self, plan: InstallPlan) -> None:
-        """Nothing is held, as the nodes need only the registry."""
-
-    def evict(self, name: str) -> bool:
-        """From the builder. Nothing is ever removed from the registry."""
-        return self.builder.evict(name)
-
-    def close(self) -> None:
-        self.builder.close()
+        return self.builder.python_of(plan, fetch(self.builder, plan, image, self._progress))
 
 
-class PullingStore:
+class PullingStore(StoreWrapper):
     """The images of an engine that runs what a RegistryStore holds. It may be that store's builder."""
 
     def __init__(self, source: RegistryStore, own: DockerStore, progress: Progress) -> None:
-        self.arch, self.ledger = own.arch, own.ledger
-        self.engine, self.repository = own.engine, source.repository
+        super().__init__(own)
+        self.engine, self.identity = own.engine, source.repository
         self._source = source
         self._own = own
         self._progress = progress
@@ -129,7 +101,7 @@ class PullingStore:
 
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         plan = self._source.plan(stack, lock, hardware)
-        return plan if self._own.engine.is_local else replace(plan, host_folders=())
+        return plan if self.engine.is_local else replace(plan, host_folders=())
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -140,35 +112,17 @@ class PullingStore:
                 turns.enter_context(stores[identity].turn())
             yield
 
-    def stored(self) -> list[str]:
-        return self._own.stored()
-
-    def free_space(self) -> int:
-        return self._own.free_space()
-
-    def size_of_bases(self) -> int:
-        return self._own.size_of_bases()
-
     def needs_wheels(self, plan: InstallPlan) -> bool:
         return self._source.needs_wheels(plan)
 
-    def name_of(self, plan: InstallPlan) -> str | None:
-        return self._source.published(plan)
+    def name_of(self, plan: InstallPlan) -> str:
+        return self._source.published(plan) or super().name_of(plan)
 
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> str:
         reference = self._source.install(plan, missing, wheels)
         image = fetch(self._own, plan, reference, self._progress)
         self._own.hold(plan, image)
         return image
-
-    def release(self, plan: InstallPlan) -> None:
-        self._own.release(plan)
-
-    def evict(self, name: str) -> bool:
-        return self._own.evict(name)
-
-    def close(self) -> None:
-        self._own.close()
 
 
 def through_registry(

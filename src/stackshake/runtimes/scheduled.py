@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from stackshake.accelerators import ACCELERATORS, by_accelerator, hardware_of
 from stackshake.accelerators.base import Card, Device
 from stackshake.accelerators.pool import SETTLING, DeviceLease, LeaseRequest, visible, why_busy
-from stackshake.errors import InputError, RunnerError, Untestable
+from stackshake.errors import InputError, RunnerError
 from stackshake.results.model import Hardware
 from stackshake.runtimes.command import CommandSandbox, Machine
+from stackshake.runtimes.launcher import Launcher
 from stackshake.runtimes.sandbox import Placement
 from stackshake.util.text import count
 
@@ -50,11 +51,10 @@ def number_in(settings: Mapping[str, str], key: str, most: int) -> int | None:
     return int(text)
 
 
-class ScheduledLauncher(ABC):
+class ScheduledLauncher(Launcher):
     """A launcher whose sandboxes are commands. A subclass says which, and sets `hardware` by `survey`."""
 
     hardware: Hardware  # its count is the most cards that one sandbox can get
-    host_address: str | None = None
     shares_cards = False  # others may be using the cards that a sandbox sees
     queues = True  # each sandbox takes a place that others wait for, so none is kept for a later cell
     surveyed: Machine  # where `survey` ran
@@ -103,9 +103,6 @@ class ScheduledLauncher(ABC):
 
     def environment(self, plan: "InstallPlan", image: str | None) -> "ScheduledEnvironment":
         return ScheduledEnvironment(self, plan, image)
-
-    def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
-        raise Untestable("this runtime opens no shell; use docker, venv or apptainer for that")
 
     def variables(self, plan: "InstallPlan", image: str | None, machine: Machine) -> dict[str, str]:
         """What the agent gets on top of the variables that reached the loader."""

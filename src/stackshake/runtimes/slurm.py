@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -127,7 +127,6 @@ class SlurmLauncher(ScheduledLauncher):
         super().__init__(ClusterSettings.of(settings), "")
         if not shutil.which("srun"):
             raise RunnerError("the runtime slurm needs the program srun on the PATH")
-        self.python_of: Callable[[InstallPlan, str | None], str] = lambda plan, image: plan.python
         self._allocation = os.environ.get("SLURM_JOB_ID")
         self._env = {
             name: value
@@ -169,7 +168,7 @@ class SlurmLauncher(ScheduledLauncher):
             avoid=peer.node if peer and self.nodes == 2 else None,
         )
         resources += [f"--nodelist={peer.node}"] if peer and together else []
-        command = loader_command(self.python_of(plan, image))
+        command = loader_command(plan.python)
         if file := image_file(plan, image):
             added = _enroot_variables(placement) if self._by_pyxis(file) else _NOTHING
             return self._start(self._in_image(file, command, placement, plan.host_folders), resources, added)

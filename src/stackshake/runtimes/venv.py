@@ -20,10 +20,9 @@ from stackshake.dockerfiles.layers import Layer, layers_of
 from stackshake.errors import RunnerError, Untestable
 from stackshake.locking.lockfile import Lock, Target, requirements
 from stackshake.locking.sources import check_builds_outside_containers, check_needs_no_toolkit
-from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
-from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.base import InstallPlan, Store
 from stackshake.runtimes.host import basic_variables
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.settings import cache_folder
@@ -38,7 +37,7 @@ _DONE, _BEGUN = "stackshake-complete", "stackshake-begun"
 _BUILD_VARIABLES = ("CUDA_HOME", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
 
-class VenvStore:
+class VenvStore(Store):
     """The virtual environments in the cache folder."""
 
     builds_on_host = True
@@ -52,7 +51,7 @@ class VenvStore:
 
     def target(self, stack: Stack) -> Target:
         _check_needs_no_engine(stack)
-        return target_of(stack, self.arch)
+        return super().target(stack)
 
     def plan(self, stack: Stack, lock: Lock | None, hardware: Hardware) -> InstallPlan:
         _check_needs_no_engine(stack)

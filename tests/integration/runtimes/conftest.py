@@ -125,7 +125,7 @@ def sif(tmp_path_factory):
 
 @pytest.fixture
 def apptainer_site(sif, scratch):
-    launcher = ApptainerLauncher(lambda plan, image: plan.python, None)
+    launcher = ApptainerLauncher(None)
     plan = bare_plan("/opt/env/bin/python", image=str(sif))
     return Site(launcher.environment(plan, "id"), lambda: os.listdir(scratch))
 

@@ -130,8 +130,9 @@ class Bases:
         self._progress.say(f"{name} is made from package mirrors: about 0.2 GB to download, 0.7 GB to store")
         with self._progress.task(f"bootstrap {name}") as task, owners.scratch_folder() as scratch:
             if not self.local(_DEBIAN):
+                task.step(1, 2, f"install Debian {debian.SUITE}")
                 with (
-                    debian.bootstrap(engine.arch, scratch, task).open("rb") as archive,
+                    debian.bootstrap(engine.arch, scratch).open("rb") as archive,
                     engine.errors("import a base"),
                 ):
                     repository, tag = _DEBIAN.split(":")
@@ -139,6 +140,7 @@ class Bases:
                     reply = engine.api.import_image_from_data(archive, repository, tag, changes)
                 if not self.local(_DEBIAN):
                     raise RunnerError(f"the Docker engine could not import a base: {reply[-300:]}")
+            task.step(2, 2, f"add Python {python}")
             if python == debian.PYTHON:
                 install = "RUN python3 -m venv /opt/python"
             else:
@@ -155,6 +157,7 @@ class Bases:
                 for item in ("Dockerfile", "ca.crt", "python"):
                     if (scratch / item).exists():
                         tar.add(scratch / item, item)
+        with self._progress.task(f"build {name}") as task:
             run_build(engine, context.getvalue(), name, task, network_mode="none")
 
 

@@ -3,7 +3,7 @@
 import io
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from stackshake.errors import RunnerError
@@ -13,7 +13,7 @@ from stackshake.util.progress import Task
 from stackshake.util.redact import redact
 from stackshake.util.text import ESCAPE_CODES
 
-_STEP = re.compile(r"Step (\d+/\d+) : (.*)")
+_STEP = re.compile(r"Step (\d+)/(\d+) : (.*)")
 _HASH = re.compile(r" --hash=sha256:\w+")
 
 
@@ -24,9 +24,13 @@ def run_build(
     task: Task,
     *,
     blame: Callable[[str, str], Exception] = install_failure,
+    titles: Mapping[str, str] | None = None,
     **options: Any,
 ) -> None:
-    """Build an image. `blame` turns the failing step's output into an error."""
+    """Build an image. `blame` turns the failing step's output into an error.
+
+    A step whose instruction holds a key of `titles` is shown by that title.
+    """
     output: deque[str] = deque(maxlen=200)
     with engine.errors(f"build {tag}"):
         events = engine.api.build(
@@ -38,14 +42,19 @@ def run_build(
             forcerm=True,
             **options,
         )
-        finished, step = False, ""
+        finished, runs_a_command = False, False
         for event in events:
             text = ESCAPE_CODES.sub("", event.get("stream", ""))
             if begun := _STEP.match(text):
                 output.clear()
-                step = text = f"step {begun[1]}: {' '.join(redact(_HASH.sub('', begun[2])).split())[:100]}\n"
-            elif "---> Running in" in text and ": RUN " in step:  # not one that the engine has cached
-                task.update(step, always=True)
+                number, steps, instruction = begun.groups()
+                short = " ".join(redact(_HASH.sub("", instruction)).split())[:100]
+                text = f"step {number}/{steps}: {short}\n"
+                named = (title for key, title in (titles or {}).items() if key in instruction)
+                task.step(int(number), int(steps), next(named, short[:60]), quiet=True)
+                runs_a_command = instruction.startswith("RUN ")
+            elif "---> Running in" in text and runs_a_command:  # not one that the engine has cached
+                task.update(task.status, always=True)
             output.append(text[-2000:])
             finished = finished or "ID" in event.get("aux", {})
             if error := error_in(event):

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from stackshake.errors import RunnerError
 from stackshake.settings import setting
-from stackshake.util.progress import Task
 
 SUITE = "bookworm"
 PYTHON = "3.11"
@@ -21,7 +20,7 @@ _ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
 _APT_SETTINGS = ("etc/apt/sources.list", "etc/apt/apt.conf.d/99mmdebstrap", "var/log/bootstrap.log")
 
 
-def bootstrap(arch: str, scratch: Path, task: Task) -> Path:
+def bootstrap(arch: str, scratch: Path) -> Path:
     """Make Debian's root file system, as a tar file in `scratch`."""
     archive, mirror = scratch / "debian.tar", setting("APT_MIRROR") or _host_mirror()
     mirrors = [mirror] if mirror else []
@@ -29,7 +28,7 @@ def bootstrap(arch: str, scratch: Path, task: Task) -> Path:
     has_secret = bool(mirror and urlsplit(mirror).username)
     if shutil.which("debootstrap") and not shutil.which("apt-get"):
         root = scratch / "root"
-        _run(["debootstrap", *options, f"--arch={_ARCHES[arch]}", SUITE, str(root), *mirrors], scratch, task)
+        _run(["debootstrap", *options, f"--arch={_ARCHES[arch]}", SUITE, str(root), *mirrors], scratch)
         shutil.rmtree(root / "var/lib/apt/lists", ignore_errors=True)
         with tarfile.open(archive, "w") as tar:
             tar.add(
@@ -40,9 +39,9 @@ def bootstrap(arch: str, scratch: Path, task: Task) -> Path:
     options += [f'--customize-hook=rm -f "$1/{name}"' for name in _APT_SETTINGS if has_secret]
     keyring = Path("usr/share/keyrings/debian-archive-keyring.gpg")
     if not ("/" / keyring).exists():
-        options.append(f"--keyring={_unpack('debian-archive-keyring', scratch, task) / keyring}")
-    program = shutil.which("mmdebstrap") or str(_unpack("mmdebstrap", scratch, task) / "usr/bin/mmdebstrap")
-    _run([program, *options, SUITE, str(archive), *mirrors], scratch, task)
+        options.append(f"--keyring={_unpack('debian-archive-keyring', scratch) / keyring}")
+    program = shutil.which("mmdebstrap") or str(_unpack("mmdebstrap", scratch) / "usr/bin/mmdebstrap")
+    _run([program, *options, SUITE, str(archive), *mirrors], scratch)
     return archive
 
 
@@ -55,7 +54,7 @@ def _host_mirror() -> str | None:
     return next((url for url in sources if url.rstrip("/").endswith("/debian")), None)
 
 
-def _unpack(package: str, scratch: Path, task: Task) -> Path:
+def _unpack(package: str, scratch: Path) -> Path:
     """Fetch one of the host's packages into `scratch`. Nothing is installed on the host."""
     if not shutil.which("apt-get"):
         raise RunnerError(
@@ -66,13 +65,13 @@ def _unpack(package: str, scratch: Path, task: Task) -> Path:
     if not (scratch / "lists").exists():
         (scratch / "lists/partial").mkdir(parents=True)
         (scratch / "cache").mkdir()
-        _run([*apt, "update"], scratch, task, check=False)  # an unrelated source may be out of reach
-    _run([*apt, "download", package], scratch, task)
-    _run(["dpkg", "--extract", str(next(scratch.glob(f"{package}_*.deb"))), "tools"], scratch, task)
+        _run([*apt, "update"], scratch, check=False)  # an unrelated source may be out of reach
+    _run([*apt, "download", package], scratch)
+    _run(["dpkg", "--extract", str(next(scratch.glob(f"{package}_*.deb"))), "tools"], scratch)
     return scratch / "tools"
 
 
-def _run(command: list[str], folder: Path, task: Task, check: bool = True) -> None:
+def _run(command: list[str], folder: Path, check: bool = True) -> None:
     last: deque[str] = deque(maxlen=6)
     with subprocess.Popen(
         command,
@@ -87,7 +86,6 @@ def _run(command: list[str], folder: Path, task: Task, check: bool = True) -> No
         try:
             for line in process.stdout or ():
                 last.append(line.strip())
-                task.update(line)
         except BaseException:
             os.killpg(process.pid, signal.SIGINT)  # so that it unmounts what it mounted
             process.communicate()

@@ -8,11 +8,10 @@ from stackshake.accelerators import detect_hardware, hardware_of
 from stackshake.accelerators.base import Card, Device
 from stackshake.accelerators.pool import DeviceLease, LeaseRequest, LocalCards, RemoteCards
 from stackshake.errors import RunnerError
-from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.base import InstallPlan, Launcher
 from stackshake.runtimes.docker import remote
 from stackshake.runtimes.docker.bases import Bases
 from stackshake.runtimes.docker.container import ContainerEnvironment
-from stackshake.runtimes.docker.contents import contents_of
 from stackshake.runtimes.docker.engine import Engine
 from stackshake.runtimes.docker.shell import open_shell
 from stackshake.util.versions import numbers
@@ -28,7 +27,7 @@ def why_no_host_network(info: Mapping[str, Any]) -> str:
     return ""
 
 
-class DockerLauncher:
+class DockerLauncher(Launcher):
     """The containers and the cards of one engine."""
 
     def __init__(
@@ -55,15 +54,10 @@ class DockerLauncher:
         return (self._remote if elsewhere else self._local).lease(request)
 
     def environment(self, plan: InstallPlan, image: str | None) -> ContainerEnvironment:
-        python, stack = plan.python, plan.stack
-        if stack.dockerfile:  # only the built image can say where its Python is
-            python = contents_of(
-                self._engine, stack.dockerfile.name, image or plan.name, stack.env.get("STACKSHAKE_PYTHON")
-            ).python
         return ContainerEnvironment(
             engine=self._engine,
             image=image or plan.name,
-            python=python,
+            python=plan.python,
             accelerator=plan.stack.accelerator,
             env=plan.stack.env,
             host_folders=plan.host_folders,

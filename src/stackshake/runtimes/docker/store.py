@@ -18,7 +18,7 @@ from stackshake.locking.sources import check_needs_no_toolkit
 from stackshake.locking.store import target_of
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
-from stackshake.runtimes.base import InstallPlan
+from stackshake.runtimes.base import InstallPlan, Store
 from stackshake.runtimes.docker import own_dockerfile
 from stackshake.runtimes.docker.attached import archive_of, output_of
 from stackshake.runtimes.docker.bases import Base, Bases, arch_of
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _FREE_SPACE = "import shutil; print(shutil.disk_usage('/').free)"
 
 
-class DockerStore:
+class DockerStore(Store):
     """The images of one engine."""
 
     def __init__(self, engine: Engine, bases: Bases, progress: Progress) -> None:
@@ -162,10 +162,17 @@ class DockerStore:
                 self._build(plan, plan.lock, [pin for layer in missing for pin in layer.pins], wheels)
             except WheelNotOffered:
                 self._build(
-                    plan, plan.lock, [pin for each in plan.layers.values() for pin in each.pins], wheels
+                    plan, plan.lock, [pin for layer in plan.layers.values() for pin in layer.pins], wheels
                 )
         self.hold(plan, plan.name)
         return str((self.engine.image(plan.name) or {}).get("Id", plan.name))
+
+    def python_of(self, plan: InstallPlan, image: str | None) -> str:
+        stack = plan.stack
+        if not stack.dockerfile:
+            return plan.python
+        named = stack.env.get("STACKSHAKE_PYTHON")
+        return contents_of(self.engine, stack.dockerfile.name, image or plan.name, named).python
 
     def hold(self, plan: InstallPlan, image: str) -> None:
         """Keep an image until `release`. The engine removes none that has a container, started or not."""
@@ -198,6 +205,7 @@ class DockerStore:
                     archive_of({**plan.files, **direct_files(lock, folder)}),
                     plan.name,
                     task,
+                    titles={pin.sha256: layer.title for layer in plan.layers.values() for pin in layer.pins},
                     buildargs=arguments,
                     network_mode=network,
                 )

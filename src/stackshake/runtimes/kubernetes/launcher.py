@@ -2,7 +2,6 @@
 
 import ipaddress
 import threading
-from collections.abc import Callable
 from contextlib import closing
 
 from stackshake.errors import RunnerError
@@ -67,7 +66,6 @@ class KubernetesLauncher(ScheduledLauncher):
         self.kubectl = Kubectl(settings.context, settings.namespace)
         place = (self.kubectl.server, self.kubectl.namespace, settings.template, settings.resource)
         super().__init__(settings.cluster, digest(place))
-        self.python_of: Callable[[InstallPlan, str | None], str] = lambda plan, image: plan.python
         self.arch: str | None = None  # of the nodes to use, once that is known
 
     def survey_with(self, image: str, python: str) -> str:
@@ -89,7 +87,7 @@ class KubernetesLauncher(ScheduledLauncher):
         peer = placement.peer.node if isinstance(placement.peer, PodSandbox) else None
         request = PodRequest(
             image=name or plan.name,
-            command=loader_command(self.python_of(plan, image)),
+            command=loader_command(plan.python),
             cards=len(placement.devices),
             arch=self.arch,
             on_node=peer if placement.beside or self.nodes == 1 else None,

@@ -12,7 +12,7 @@ from stackshake.runtimes.docker.store import DockerStore
 from stackshake.runtimes.kubernetes.launcher import KubernetesLauncher
 from stackshake.runtimes.kubernetes.pod import NoImage, sweep
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
-from stackshake.runtimes.kubernetes.store import NEEDS_REGISTRY, ClusterStore
+from stackshake.runtimes.kubernetes.store import NEEDS_REGISTRY, ClusterStore, NoBuilds
 from stackshake.runtimes.podman.engine import open_engine
 from stackshake.runtimes.registry import RegistryStore, check_not_needed, repository_of
 from stackshake.util.progress import Progress
@@ -44,7 +44,7 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
             built = RegistryStore(
                 DockerStore(engine, Bases(engine, progress), progress), repository, progress
             )
-        store = ClusterStore(launcher, built, progress)
+        store = ClusterStore(launcher, built or NoBuilds(), progress)
         if built:
             launcher.arch = built.arch
             first = _published_base(built, progress), "python3"
@@ -54,7 +54,9 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
             node = launcher.survey_with(*first)
         unless_opened.pop_all()
     progress.say(f"kubernetes: {node} has {launcher.hardware.label}")
-    store.arch, launcher.python_of = launcher.hardware.arch, store.python_of
+    store.arch = launcher.hardware.arch
+    if not built:
+        store.inner.arch = store.arch
     return Runtime("kubernetes", store, launcher)
 
 
