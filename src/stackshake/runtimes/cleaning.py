@@ -11,6 +11,7 @@ from stackshake.runtimes import conda, image_files, venv
 from stackshake.runtimes.docker.engine import Engine, build_turn
 from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.runtimes.podman import engine as podman
+from stackshake.runtimes.venv_files import size_of_own_files
 from stackshake.settings import cache_folder, show_size
 from stackshake.util import owners
 from stackshake.util.progress import Progress
@@ -18,35 +19,42 @@ from stackshake.util.text import count
 
 
 def _clean_engine(engine: Engine, keep_bases: bool, progress: Progress) -> Iterator[str]:
-    left = count(engine.sweep(), "container")
-    yield f"removed {left} that an ended run had left{' in Podman' * podman.is_podman(engine)}"
+    place = " in Podman" if podman.is_podman(engine) else ""
+    yield f"removed {count(engine.sweep(), 'container')} that an ended run had left{place}"
     with build_turn(engine, progress):
         bases = [] if keep_bases else [names.BASE_REPOSITORY]
         for repository in (names.PUSH_REPOSITORY, names.REPOSITORY, *bases):
             for tag in engine.own_images(repository):
                 yield f"removed {tag}" if engine.remove_image(tag) else f"kept {tag}, which is in use"
         engine.prune()
-        for name in () if keep_bases else PulledBases(engine).sizes():
-            yield f"removed {name}" if engine.remove_image(name) else f"kept {name}, which is in use"
+        if not keep_bases:
+            for name in PulledBases(engine).sizes():
+                yield f"removed {name}" if engine.remove_image(name) else f"kept {name}, which is in use"
         owners.remove_matching(cache_folder("tools"), r"uv-[\d.]+-py3-none-linux_\w+\.whl")
 
 
 def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[str]:
     """Remove what stackshake made, and yield a line for each thing that was done."""
-    for each in (where, *([podman.NAME] if not where and podman.was_used() else [])):
+    engines = {"": where}
+    if not where and podman.was_used():
+        engines = {" from Docker": None, " from Podman": podman.NAME}
+    for place, name in engines.items():
         try:
-            engine = podman.open_engine(each, or_podman=False)
+            engine = podman.open_engine(name, or_podman=False)
         except RunnerError as error:
             if where:
                 raise
-            place = " from Podman" if each else " from Docker" * podman.was_used()
             yield f"no images were removed{place}: {error}"
         else:
             yield from _clean_engine(engine, keep_bases, progress)
 
     with venv.turn():
         for name in venv.stored():
-            yield f"removed the environment {name}" if venv.evict(name) else f"kept {name}, which is in use"
+            size = show_size(size_of_own_files(cache_folder("venvs") / name))
+            if venv.evict(name):
+                yield f"removed the environment {name}, which freed {size}"
+            else:
+                yield f"kept {name}, which is in use"
         image_files.remove_converted()
         conda.remove_downloads()
         owners.remove_matching(cache_folder("contents"), r"[0-9a-f]{24}\.json")

@@ -1,39 +1,41 @@
 """The store of the `venv` runtime, for machines without an engine: each lock in a virtual environment."""
 
 import fcntl
-import json
 import os
 import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from filelock import FileLock
 from packaging.utils import parse_wheel_filename
 
-from stackshake.dockerfiles.layers import Layer, layers_of
+from stackshake.dockerfiles.layers import Layer
 from stackshake.errors import RunnerError, Untestable
-from stackshake.locking.lockfile import Lock, Target, requirements
+from stackshake.locking.lockfile import Lock, Pin, Target, requirements
 from stackshake.locking.sources import check_builds_outside_containers, check_needs_no_toolkit
 from stackshake.matrix.model import Stack
 from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan, Store
 from stackshake.runtimes.host import basic_variables
 from stackshake.runtimes.layer_usage import LayerUsage
+from stackshake.runtimes.venv_files import COMPLETE, VenvFiles, installed_wheels, is_shareable, write_record
 from stackshake.settings import cache_folder
 from stackshake.util.files import digest, write_atomic
-from stackshake.util.progress import Progress
+from stackshake.util.progress import Progress, Task
+from stackshake.util.text import count
 
 if TYPE_CHECKING:
     from stackshake.locking.wheel_cache import WheelCache
 
-# A folder is stackshake's only if it holds one of these. In an environment, the first lists its files' sizes.
-_DONE, _BEGUN = "stackshake-complete", "stackshake-begun"
+_BEGUN = "stackshake-begun"  # a folder is stackshake's only if it holds this file, or COMPLETE
 _BUILD_VARIABLES = ("CUDA_HOME", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
 
@@ -67,10 +69,24 @@ class VenvStore(Store):
         if not _has_toolkit():
             check_needs_no_toolkit(lock, "put nvcc on the PATH or set CUDA_HOME")
         name = digest(lock.hash, lock.target.python, glibc)[:16]
-        layers = {f"{name}-{layer.name}": layer for layer in layers_of(stack, replace(lock, bare=None))}
-        return InstallPlan(
-            stack=stack, lock=lock, name=name, layers=layers, python=str(self._folder / name / "bin/python")
-        )
+        python = str(self._folder / name / "bin/python")
+        return InstallPlan(stack=stack, lock=lock, name=name, layers=self._layers(name, lock), python=python)
+
+    def _layers(self, name: str, lock: Lock) -> dict[str, Layer]:
+        """One for each wheel that environments share, so that it counts once, and one for all the rest."""
+        shared = [pin for pin in lock.pins if self._can_link and is_shareable(pin)]
+        layers = {pin.sha256: Layer("stack", (pin,)) for pin in shared}
+        return layers | {name: Layer("stack", tuple(pin for pin in lock.pins if pin not in shared))}
+
+    @cached_property
+    def _can_link(self) -> bool:
+        try:
+            with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+                Path(folder, "file").touch()
+                os.link(f"{folder}/file", f"{folder}/link")
+        except OSError:
+            return False
+        return True
 
     def turn(self) -> AbstractContextManager[object]:
         return turn()
@@ -84,47 +100,64 @@ class VenvStore(Store):
     def install(self, plan: InstallPlan, missing: Sequence[Layer], wheels: "WheelCache") -> None:
         assert plan.lock
         folder = self._folder / plan.name
-        if not (_is_whole(folder) and os.path.exists(plan.python)):
+        if not self._is_unchanged(plan):
             try:
                 self._create(plan, plan.lock, wheels)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-        hold = self._holds[plan.stack.id, plan.name] = (folder / _DONE).open("rb")
+        hold = self._holds[plan.stack.id, plan.name] = (folder / COMPLETE).open("rb")
         fcntl.flock(hold, fcntl.LOCK_SH)
+
+    def _is_unchanged(self, plan: InstallPlan) -> bool:
+        """Whether the environment is there, as it was installed. One that is not is removed."""
+        folder = self._folder / plan.name
+        if files := VenvFiles.read(folder):
+            changed = files.first_change(folder) if os.path.exists(plan.python) else "bin/python"
+            if not changed:
+                return True
+            self._progress.say(f"{plan.stack.id} is installed again, as its {changed} has changed")
+        if _is_ours(folder) and not evict(plan.name):
+            raise RunnerError(f"the environment {folder} has to be installed again, and a run is using it")
+        return False
 
     def _create(self, plan: InstallPlan, lock: Lock, wheels: "WheelCache") -> None:
         folder = self._folder / plan.name
         shutil.rmtree(folder, ignore_errors=True)
+        shared = installed_wheels(lock.pins, (self._folder / name for name in stored()))
+        packed = [pin for pin in lock.pins if pin not in shared and not pin.is_source]
+        sources = [pin for pin in lock.pins if pin.is_source]
+        steps = 2 + len([part for part in (packed, shared, sources) if part])
+        numbers = iter(range(1, steps + 1))
         with (
-            wheels.staged(plan.stack.id, lock, lock.pins) as files,
-            self._progress.task(f"install {plan.stack.id}"),
+            wheels.staged(plan.stack.id, lock, [*packed, *sources]) as files,
+            self._progress.task(f"install {plan.stack.id}") as task,
         ):
+            task.step(next(numbers), steps, f"Python {lock.target.python}", quiet=True)
             folder.mkdir()
             (folder / _BEGUN).touch()
-            _uv(
-                "venv",
-                "--no-cache",
-                "--allow-existing",
-                "--python",
-                self._python(lock.target.python),
-                str(folder),
-            )
-            # uv unpacks into its cache and links from there, so that has to be on the same file system.
-            install = ["pip", "install", "--python", plan.python, "--cache-dir", str(files / "uv")]
-            install += ["--no-index", "--find-links", str(files), "--no-deps", "--require-hashes"]
-            install += ["--link-mode", "hardlink", "-r", "-"]
-            _uv(*install, given=requirements(pin for pin in lock.pins if not pin.is_source))
-            if sources := [pin for pin in lock.pins if pin.is_source]:
-                _uv(*install, "--no-build-isolation", given=requirements(sources))
-        write_atomic(folder / _DONE, json.dumps(dict(_sizes(str(folder)))))
+            python = self._python(lock.target.python)
+            # The scripts of a relocatable environment name no folder, so they serve in any other.
+            _uv("venv", "--no-cache", "--allow-existing", "--relocatable", "--python", python, str(folder))
+            if packed:
+                task.step(next(numbers), steps, f"unpack {count(len(packed), 'wheel')}")
+                _unpack(plan.python, files, packed, task)
+            if shared:  # after uv, which might write through a link
+                task.step(next(numbers), steps, f"share {count(len(shared), 'wheel')} with other stacks")
+                for wheel in shared.values():
+                    wheel.share_with(folder)
+            if sources:
+                task.step(next(numbers), steps, f"build {', '.join(pin.name for pin in sources)} from source")
+                _install(plan.python, files, sources, "--no-build-isolation")
+            task.step(next(numbers), steps, "record its files", quiet=True)
+            write_record(folder, lock.pins)
 
     def _python(self, version: str) -> str:
         """One that the machine has, else conda-forge's."""
         if version == "{}.{}".format(*sys.version_info):
             return sys.executable
         own = cache_folder("pythons") / version
-        if not (own / _DONE).exists():
+        if not (own / COMPLETE).exists():
             try:
                 return _uv(
                     "python", "find", "--no-cache", "--system", "--no-project", f"cpython@{version}"
@@ -140,7 +173,7 @@ class VenvStore(Store):
                     ) from None
                 write_atomic(own / _BEGUN, "")
                 install_python(version, self.arch, own)
-                (own / _DONE).touch()
+                (own / COMPLETE).touch()
         return str(own / "bin/python")
 
     def release(self, plan: InstallPlan) -> None:
@@ -169,32 +202,14 @@ def remove_pythons() -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    return not folder.is_symlink() and any(os.path.exists(folder / mark) for mark in (_DONE, _BEGUN))
-
-
-def _sizes(folder: str, prefix: str = "") -> Iterator[tuple[str, int]]:
-    """The size of each file but bytecode, by its relative path."""
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            yield from _sizes(entry.path, f"{prefix}{entry.name}/")
-        elif entry.is_file() and not entry.name.endswith(".pyc"):
-            yield prefix + entry.name, entry.stat().st_size
-
-
-def _is_whole(folder: Path) -> bool:
-    """Whether an environment still has every file, as shared disks are often purged of old ones."""
-    try:
-        sizes = json.loads((folder / _DONE).read_bytes())
-        return all(os.path.getsize(f"{folder}/{name}") == size for name, size in sizes.items())
-    except (OSError, ValueError):
-        return False
+    return not folder.is_symlink() and any(os.path.exists(folder / mark) for mark in (COMPLETE, _BEGUN))
 
 
 def evict(name: str) -> bool:
     folder = cache_folder("venvs") / name
     if not _is_ours(folder):
         return False
-    with (folder / _DONE).open("ab") as hold:
+    with (folder / COMPLETE).open("ab") as hold:
         try:
             fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -215,6 +230,23 @@ def _has_toolkit() -> bool:
     """Whether a build finds nvcc, where torch looks for it."""
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
     return bool(shutil.which("nvcc") or shutil.which(f"{home}/bin/nvcc"))
+
+
+def _install(python: str, files: Path, pins: Sequence[Pin], *options: str) -> None:
+    # uv unpacks into its cache and links from there, so that has to be on the same file system.
+    places = ["--python", python, "--cache-dir", str(files / "uv"), "--no-index", "--find-links", str(files)]
+    exactly = ["--no-deps", "--require-hashes", "--link-mode", "hardlink"]
+    _uv("pip", "install", *places, *exactly, *options, "-r", "-", given=requirements(pins))
+
+
+def _unpack(python: str, files: Path, pins: Sequence[Pin], task: Task) -> None:
+    """Install wheels. uv tells nothing meanwhile, but its cache gains a folder for each."""
+    step = task.status
+    with ThreadPoolExecutor(1) as pool:
+        installing = pool.submit(_install, python, files, pins)
+        while not wait([installing], 0.5).done:
+            task.update(f"{step}, {len(list(files.glob('uv/archive-*/*')))} done")
+    installing.result()
 
 
 def _uv(*arguments: str, given: str = "") -> str:

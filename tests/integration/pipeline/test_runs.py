@@ -1,6 +1,7 @@
 """Whole runs with the venv runtime, which needs no engine."""
 
 import json
+import random
 import resource
 import signal
 import subprocess
@@ -202,9 +203,9 @@ def test_three_shards_merged_equal_one_run(project, stack_python):
 
 @pytest.mark.torch
 def test_a_matrix_larger_than_the_budget_still_gets_every_pair(project, stack_python):
-    add_real_torch(project.index, stack_python, megabytes=10)
+    add_real_torch(project.index, stack_python)
     for name in "abc":
-        project.index.add(f"extra-{name}", "1.0")
+        project.index.add(f"extra-{name}", "1.0", files={"ballast": random.Random(name).randbytes(10**7)})
     stacks = ", ".join(f"{{name: {name}, torch: 2.6.0, packages: [extra-{name}]}}" for name in "abc")
     project.write(f"[{stacks}]", pairs="[{trainer: a, server: '[bc]'}, {trainer: b, server: c}]")
     done = project.run("--disk-budget", "50MB")  # room for two
