@@ -96,6 +96,14 @@ class NoWheel(Unbuildable):
         self.version = version  # of the source that did not build
 
 
+class DownloadFailed(RunnerError):
+    """One package's file could not be had, though the index may well answer."""
+
+    def __init__(self, package: str, message: str) -> None:
+        super().__init__(message)
+        self.package = package
+
+
 class IncompleteIndex(RunnerError):
     """A conflict that is the index's fault: it lacks a package that the user did not name."""
 

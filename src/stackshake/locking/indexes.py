@@ -7,13 +7,15 @@ stack means, so uv runs without the user's configuration.
 import os
 import posixpath
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from stackshake.errors import InputError
-from stackshake.inputs.model import EnvironmentFile, expanded
+from stackshake.inputs.model import EnvironmentFile, Index, expanded
 from stackshake.locking.config_files import pip_settings, uv_settings
+from stackshake.matrix.values import package_name
 from stackshake.settings import setting
 
 _KEPT_UV_VARIABLES = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|OFFLINE)")
@@ -38,24 +40,41 @@ class Indexes:
     proxy: str | None = None
     no_proxy: str | None = None
     direct: tuple[str, ...] = ()  # single files and repositories, here for their credentials
+    pinned: Mapping[str, Index] = field(default_factory=dict)  # the only index of a package, by its name
 
     def with_file(self, file: EnvironmentFile | None) -> "Indexes":
-        """These indexes with those that a requirements file names, which count as they do for pip."""
+        """These indexes with those that a file names, under the rules of that file's installer."""
         if not file:
             return self
-        own, listed = file.indexes, (*file.requirements, *file.constraints, *file.overrides)
-        default = own.default and self._with_known_login(expanded(own.default))
-        extra = tuple(self._with_known_login(expanded(url)) for url in own.extra)
+        own, lines = file.indexes, (*file.requirements, *file.constraints, *file.overrides)
+        names = dict(own.names)
+
+        def with_login(url: str) -> str:
+            return self._with_known_login(_with_credentials(expanded(url), names.get(url)))
+
+        extra = tuple(map(with_login, own.extra))
         return replace(
             self,
-            default=default or self.default,
-            extra=(*self.extra, *extra),
+            default=with_login(own.default) if own.default else self.default,
+            extra=tuple(dict.fromkeys((*extra, *self.extra))),
             find_links=(*self.find_links, *map(expanded, own.find_links)),
             no_index=self.no_index or own.no_index,
-            strategy="unsafe-best-match" if extra else self.strategy,
+            strategy=own.strategy if extra else self.strategy,
             insecure_hosts=(*self.insecure_hosts, *own.trusted_hosts),
-            direct=tuple(expanded(each.url) for each in listed if each.url),
+            direct=tuple(expanded(line.url) for line in lines if line.url),
+            pinned={
+                line.name: replace(line.index, url=with_login(line.index.url)) for line in lines if line.index
+            },
         )
+
+    def decides(self, requirement: str) -> bool:
+        """Whether a requirement must be met from its package's own index."""
+        return package_name(requirement) in self.pinned and " @ " not in requirement
+
+    @property
+    def pinned_names(self) -> dict[Index, str]:
+        """The name by which uv knows each index that a package is pinned to."""
+        return {index: f"pinned{number}" for number, index in enumerate(dict.fromkeys(self.pinned.values()))}
 
     def _with_known_login(self, url: str) -> str:
         parts = urlsplit(url)
@@ -67,7 +86,9 @@ class Indexes:
 
     @property
     def urls(self) -> list[str]:
-        return [url for url in (self.default, *self.extra, *self.find_links, self.torch, *self.direct) if url]
+        pinned = (index.url for index in self.pinned_names)
+        urls = (self.default, *self.extra, *pinned, *self.find_links, self.torch, *self.direct)
+        return [url for url in urls if url]
 
     def secrets(self) -> list[str]:
         parts = [urlsplit(url) for url in (*self.urls, self.proxy or "")]
@@ -109,7 +130,16 @@ class Indexes:
             "NO_PROXY": self.no_proxy,
             "GIT_TERMINAL_PROMPT": "0",
         }
+        for index, name in self.pinned_names.items():
+            parts = urlsplit(index.url)
+            ours[f"UV_INDEX_{name.upper()}_USERNAME"] = unquote(parts.username or "")
+            ours[f"UV_INDEX_{name.upper()}_PASSWORD"] = unquote(parts.password or "")
         return env | {name: value for name, value in ours.items() if value}
+
+
+def without_login(url: str) -> str:
+    host = urlsplit(url).netloc
+    return url.replace(host, host.rpartition("@")[2], 1)
 
 
 def user_indexes() -> Indexes:

@@ -18,7 +18,6 @@ from stackshake.errors import Untestable
 from stackshake.inputs.model import RequirementLine
 from stackshake.locking.conflicts import Conflict, NoWheel
 from stackshake.locking.resolver import (
-    NOT_RUN,
     TORCH_FAMILY,
     Release,
     Request,
@@ -29,6 +28,7 @@ from stackshake.locking.sources import (
     build_requirements,
     declared_requirements,
 )
+from stackshake.locking.uv_command import NOT_RUN
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
@@ -85,7 +85,7 @@ class LenientResolver:
         name, release = error.package, f"{error.package}=={error.version}"
         declared, unread = self._resolver.declared, NOT_RUN in error.log or _NEEDS_STACK.search(error.log)
         if error.version and release not in declared and unread:
-            declared[release] = declared_requirements(self._wheels.fetch(self.source_release(release)))
+            declared[release] = declared_requirements(self._wheels.fetch(self.source_release(release))) or ()
             return request
         if NOT_RUN in error.log:
             raise Untestable(f"{name} cannot tell its dependencies without being run; name a wheel of it")

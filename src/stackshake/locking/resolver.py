@@ -1,14 +1,12 @@
 """Asking uv: what a request resolves to on a target, and where the files are."""
 
 import html
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-import venv
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -22,9 +20,12 @@ from packaging.version import Version
 
 from stackshake.catalogue.components import TORCH_FAMILY as TORCH_FAMILY
 from stackshake.errors import RunnerError
-from stackshake.locking.conflicts import Conflict, NoWheel, is_conflict
+from stackshake.locking.conflicts import Conflict, DownloadFailed, NoWheel, is_conflict
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
+from stackshake.locking.uv_command import Request as Request
+from stackshake.locking.uv_command import compile_command
+from stackshake.locking.uv_command import uv_program as uv_program
 from stackshake.matrix.values import package_name
 from stackshake.settings import GB, cache_folder
 from stackshake.util.redact import redact
@@ -34,7 +35,6 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _DEADLINE = 1800
 _STATUS_EVERY = 5  # seconds
 CACHE_ENTRIES = (
@@ -45,36 +45,8 @@ _CACHE_LIMIT = GB
 _OUTPUT = "pylock.toml"
 # What an earlier release may have taken from PyTorch's index besides TORCH_FAMILY, as uv sends them there.
 _ONCE_FROM_TORCH_INDEX = re.compile(r"torch(?!-npu).*|(pytorch-)?triton|xformers|fbgemm-gpu.*")
-NOT_RUN = "stackshake runs no build code on the host"
-# A .pth file's line runs before anything that Python is given. uv's question about the interpreter may pass.
-_REFUSAL = (
-    "import os, sys; (sys.flags.isolated and 'get_interpreter_info' in ' '.join(sys.orig_argv))"
-    f" or (os.write(2, b'{NOT_RUN}'), os._exit(1))\n"
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What the resolver is asked to solve."""
-
-    requirements: tuple[str, ...]
-    overrides: tuple[str, ...] = ()
-    dropped: frozenset[str] = frozenset()
-    cutoff: datetime | None = None
-    exempt: frozenset[str] = frozenset()  # from the cutoff
-    later: Mapping[str, datetime] = field(default_factory=dict)  # a cutoff of their own
-    sources: frozenset[str] = frozenset()  # built from source; all else is a wheel
-    metadata: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # requirements, by name[==version]
-    torch_build: str | None = None
-    dependencies: bool = True
-    wheels: frozenset[str] | None = None  # if given, only these must be wheels; others may be a newer source
-    constraints: tuple[str, ...] = ()
-    preferred: Mapping[str, str] = field(default_factory=dict)  # versions to keep where the rest allows it
-    hashes: Mapping[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # of the files to take, if there are such
-    prereleases: bool = False
-    only_torch_index: bool = False  # every requirement is sought in the folder of `torch_build` alone
+# uv's defaults wait minutes for an index that is down. The user's own settings win over these.
+_IMPATIENT = {"UV_HTTP_RETRIES": "1", "UV_HTTP_CONNECT_TIMEOUT": "4", "UV_HTTP_TIMEOUT": "10"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,12 +60,6 @@ class Release:
     @property
     def version(self) -> Version:
         return Version(self.pin.version)
-
-
-def uv_program() -> str:
-    import uv
-
-    return uv.find_uv_bin()
 
 
 def uv_version() -> str:
@@ -116,14 +82,6 @@ def trim_resolver_cache() -> None:
         subprocess.run(command, env={"UV_LOCK_TIMEOUT": "2"}, stdin=subprocess.DEVNULL, capture_output=True)
 
 
-def _python_that_cannot_build(folder: Path) -> str:
-    """An environment whose Python exits when uv starts it for a source's build hooks."""
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/python*/site-packages")
-    (site / "refusal.pth").write_text(_REFUSAL)
-    return str(folder / "bin/python")
-
-
 def _packages(output: Path) -> list[dict[str, Any]]:
     """The packages of uv's answer, with a URL for each file."""
     packages = list(tomllib.loads(output.read_text(encoding="utf-8")).get("packages", []))
@@ -142,6 +100,8 @@ class Resolver:
     target: Target
     on_status: Callable[[str], object] = field(default=id, compare=False)  # told what uv is busy with
     runs_sources: bool = True  # if not, a source whose metadata takes a build raises NoWheel
+    offline: bool = False  # only uv's cache is asked
+    patient: bool = True  # if not, an index that is down is given up within seconds
     # Dependencies that were read from a source's archive, by name==version. They hold for every request.
     declared: dict[str, tuple[str, ...]] = field(default_factory=dict, compare=False, repr=False)
     _answers: dict[str, list[dict[str, Any]]] = field(
@@ -181,6 +141,26 @@ class Resolver:
                 only_torch_index=True,
             )
         )
+
+    def dependents(self, request: Request, releases: Mapping[str, Release]) -> dict[str, tuple[str, ...]]:
+        """For each package of a request's solution, the packages that require it."""
+        versions = {name: release.pin.version for name, release in releases.items()}
+        request = replace(request, preferred=versions)
+        # uv tells this only in its other format. A second run can mostly do without the index.
+        with suppress(Conflict, RunnerError):
+            found = replace(self, offline=True)._dependents(request)
+            if found.keys() == versions.keys():
+                return found
+        return self._dependents(request)
+
+    def _dependents(self, request: Request) -> dict[str, tuple[str, ...]]:
+        with self._run(request, "solution.txt", "--annotation-style=line") as output:
+            lines = output.read_text(encoding="utf-8").splitlines()
+        found = {}
+        for line in filter(None, lines):
+            reasons = line.partition("  # via ")[2].strip().split(", ")
+            found[package_name(line)] = tuple(name for name in reasons if re.fullmatch(r"[a-z0-9-]+", name))
+        return found
 
     def identify(self, url: str) -> tuple[str, str]:
         """The name and version of the source at a URL. Its build code may run."""
@@ -261,7 +241,7 @@ class Resolver:
             request.wheels is not None and not package.get("wheels")
         )
         files: list[dict[str, Any]] = [package.get("sdist", {})] if from_source else package.get("wheels", [])
-        if package.get("archive", {}).get("url", "").startswith("file:"):
+        if "archive" in package:
             files = [package["archive"]]
         if not files or not all(files):
             name = package["name"]
@@ -315,17 +295,48 @@ class Resolver:
         return (page.as_uri(),)
 
     def _compile(self, request: Request) -> list[dict[str, Any]]:
+        with self._run(request, _OUTPUT) as output:
+            packages = _packages(output)
+        # uv keeps a package to its own index only where it is asked for directly.
+        named = {*map(package_name, (*request.requirements, *request.overrides))}
+        brought = sorted({package["name"] for package in packages} & self.indexes.pinned.keys() - named)
+        if brought:
+            return self._compile(replace(request, requirements=(*request.requirements, *brought)))
+        return packages
+
+    def _from_own_index(self, override: str) -> str:
+        """An override as the URL of its file, if its package has an index of its own. uv would forget that."""
+        if not self.indexes.decides(override):
+            return override
+        unread = {package_name(override): ()}
+        url = self.release(override, wheels=frozenset(), metadata=unread).url
+        return f"{re.split('[=<>!~]', override)[0]} @ {url}"
+
+    @contextmanager
+    def _run(self, request: Request, filename: str, *flags: str) -> Iterator[Path]:
+        """Run uv, and give the file with its solution."""
         builds = self._torch_builds(request)
-        request = replace(request, exempt=request.exempt | set(builds))
         indexes = self.indexes
         if request.only_torch_index:
-            indexes = replace(indexes, find_links=(), extra=())
+            indexes = replace(indexes, find_links=(), extra=(), pinned={})
+        request = replace(
+            request,
+            exempt=request.exempt | set(builds),
+            metadata={**self.declared, **request.metadata},
+            overrides=tuple(map(self._from_own_index, request.overrides)),
+        )
         with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch, self._reporting(request):
+            output = Path(scratch, filename)
+            python = sys.executable if self.runs_sources else None
+            command = [*compile_command(request, indexes, self.target, output, python), *flags]
+            env = indexes.uv_environment(self._torch_pages(request, builds, Path(scratch)))
+            if self.offline:
+                command.append("--offline")
             try:
                 done = subprocess.run(
-                    self._command(request, Path(scratch)),
+                    command,
                     cwd=scratch,
-                    env=indexes.uv_environment(self._torch_pages(request, builds, Path(scratch))),
+                    env=env if self.patient else _IMPATIENT | env,
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     encoding="utf-8",
@@ -334,74 +345,22 @@ class Resolver:
                 )
             except subprocess.TimeoutExpired:
                 raise RunnerError(f"the resolver gave no answer in {_DEADLINE} s") from None
-            if done.returncode == 0:
-                return _packages(Path(scratch, _OUTPUT))
-        log = redact(done.stderr, self.indexes.secrets())
-        if is_conflict(done.stderr):
-            raise Conflict(log)
+            if done.returncode:
+                raise self._error(done.stderr)
+            yield output
+
+    def _error(self, stderr: str) -> Conflict | NoWheel | RunnerError:
+        log = redact(stderr, self.indexes.secrets())
+        if is_conflict(stderr):
+            return Conflict(log)
         broken = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
         if broken and "build backend returned an error" in log and "No space left" not in log:
-            message = f"{broken[1].partition(' @ ')[0]} has no wheel, and its source does not build"
-            raise NoWheel(
-                package_name(broken[1]), message, log, broken[1].partition("==")[2] * ("@" not in broken[1])
-            )
+            release, is_direct, _ = broken[1].partition(" @ ")
+            version = "" if is_direct else release.partition("==")[2]
+            message = f"{release} has no wheel, and its source does not build"
+            return NoWheel(package_name(release), message, log, version)
         hint = log.partition("hint: ")[2] if "No solution found" in log else log.removeprefix("error: ")
-        raise RunnerError(f"the package index failed: {' '.join(hint.split())[:500]}")
-
-    def _command(self, request: Request, scratch: Path) -> list[str]:
-        def file(name: str, lines: Iterable[str]) -> str:
-            (scratch / name).write_text("".join(f"{line}\n" for line in lines))
-            return str(scratch / name)
-
-        config = [
-            f'[[dependency-metadata]]\nname = "{name}"\nrequires-dist = {json.dumps(needs)}\n'
-            + f'version = "{version}"' * bool(version)
-            for release, needs in {**self.declared, **request.metadata}.items()
-            for name, _, version in [release.partition("==")]
-        ]
-        glibc = int(self.target.glibc.partition(".")[2])
-        known_to_uv = max(minor for minor in (17, 28, *range(31, 41)) if minor <= max(glibc, 17))
-        command = [uv_program(), "pip", "compile", file("requirements.in", request.requirements)]
-        command += ["--config-file", file("uv.toml", config), "--format", "pylock.toml", "--no-header"]
-        command += ["--quiet", "--color", "never", "--no-python-downloads"]
-        if self.runs_sources:
-            command += ["--python", sys.executable]
-        else:
-            command += ["--no-build-isolation", "--python", _python_that_cannot_build(scratch / "python")]
-        command += ["--cache-dir", str(cache_folder("resolver"))]
-        # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
-        command += ["--python-version", f"{self.target.python}.99"]
-        command += ["--python-platform", f"{self.target.arch}-manylinux_2_{known_to_uv}"]
-        wheels = [":all:"] if request.wheels is None else sorted(request.wheels - request.sources)
-        command += [f"--only-binary={name}" for name in wheels]
-        # uv keeps the versions that it finds in its output file.
-        earlier = [
-            'lock-version = "1.0"',
-            'created-by = "stackshake"',
-            *["packages = []"] * (not request.preferred),
-        ]
-        earlier += [
-            f'[[packages]]\nname = "{name}"\nversion = "{kept}"' for name, kept in request.preferred.items()
-        ]
-        command += ["--output-file", file(_OUTPUT, earlier)]
-        if request.constraints:
-            command += ["--constraints", file("constraints.in", request.constraints)]
-        command += [f"--no-binary={name}" for name in sorted(request.sources)]
-        if request.overrides:
-            command += ["--overrides", file("overrides.in", request.overrides)]
-        if request.dropped:
-            command += ["--excludes", file("excludes.in", sorted(request.dropped))]
-        if request.cutoff:
-            command += ["--exclude-newer", request.cutoff.strftime(TIME_FORMAT)]
-            own = {name: time.strftime(TIME_FORMAT) for name, time in request.later.items()}
-            own |= dict.fromkeys(request.exempt, "false")
-            command += [f"--exclude-newer-package={name}={until}" for name, until in sorted(own.items())]
-        if request.torch_build and request.only_torch_index:
-            command += ["--no-index"] if self.indexes.torch else ["--torch-backend", request.torch_build]
-        elif self.indexes.no_index:
-            command.append("--no-index")
-        if request.prereleases:
-            command.append("--prerelease=allow")
-        if not request.dependencies:
-            command.append("--no-deps")
-        return command
+        message = f"the package index failed: {' '.join(hint.split())[:500]}"
+        if failed := re.search(r"Failed to (?:download|read|download and build|build) `([^`]+)`", log):
+            return DownloadFailed(package_name(failed[1]), message)
+        return RunnerError(message)

@@ -22,7 +22,6 @@ from stackshake.locking.conflicts import Conflict, IncompleteIndex
 from stackshake.locking.lenient import JUST_AFTER, LenientResolver, always_wheels
 from stackshake.locking.lockfile import BareStack, Lock
 from stackshake.locking.resolver import (
-    TIME_FORMAT,
     TORCH_FAMILY,
     Release,
     Request,
@@ -35,6 +34,7 @@ from stackshake.locking.sources import (
     needing_toolkit,
     toolkit_note,
 )
+from stackshake.locking.uv_command import TIME_FORMAT
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name

@@ -61,11 +61,18 @@ def build_requirements(archive: Path) -> list[str]:
     ]
 
 
-def declared_requirements(archive: Path) -> tuple[str, ...]:
-    """Its dependencies as they were when the archive was made."""
-    listed = email.message_from_string(_member(archive, "PKG-INFO")).get_all("Requires-Dist")
-    older = _member(archive, r"([^/]+/)?[^/]+\.egg-info/requires\.txt")
-    return tuple(map(str, _parsed(listed or _egg_requirements(older))))
+def declared_requirements(archive: Path) -> tuple[str, ...] | None:
+    """Its dependencies as they were when the archive was made. None where only its code can tell."""
+    info = _member(archive, "PKG-INFO")
+    if listed := email.message_from_string(info).get_all("Requires-Dist"):
+        return tuple(map(str, _parsed(listed)))
+    egg_info = r"([^/]+/)?[^/]+\.egg-info"
+    if older := _member(archive, rf"{egg_info}/requires\.txt"):
+        return tuple(map(str, _parsed(_egg_requirements(older))))
+    # setuptools leaves that file out where there is no requirement. Newer tools list all in PKG-INFO.
+    if _member(archive, rf"{egg_info}/PKG-INFO") or (info and not _member(archive, r"setup\.py")):
+        return ()
+    return None
 
 
 def _egg_requirements(text: str) -> Iterator[str]:
