@@ -74,7 +74,7 @@ class _FileLock:
             involved = [
                 each for name in conflict.reason.names for each in self._listed() if each.name == name
             ]
-            places = dict.fromkeys(each.place for each in involved)
+            places = dict.fromkeys(str(each.place) for each in involved)
             conflict.args = (f"{conflict} ({'; '.join(list(places)[:2]) or self._file.name})",)
             raise
         direct = {pin.sha256: pin for pin in self._direct.values()}

@@ -145,7 +145,9 @@ class Resolver:
     def dependents(self, request: Request, releases: Mapping[str, Release]) -> dict[str, tuple[str, ...]]:
         """For each package of a request's solution, the packages that require it."""
         versions = {name: release.pin.version for name, release in releases.items()}
-        request = replace(request, preferred=versions)
+        unasked = self.indexes.pinned.keys() - map(package_name, request.requirements)
+        pinned = sorted(unasked & versions.keys())
+        request = replace(request, preferred=versions, requirements=(*request.requirements, *pinned))
         # uv tells this only in its other format. A second run can mostly do without the index.
         with suppress(Conflict, RunnerError):
             found = replace(self, offline=True)._dependents(request)
@@ -180,7 +182,7 @@ class Resolver:
             alone = replace(self.indexes, default=url, extra=(), find_links=(), strategy="first-index")
             # No release has this version, so only the index's page is read.
             with suppress(Conflict):
-                Resolver(alone, self.target).release("torch==0")
+                replace(self, indexes=alone).release("torch==0")
 
     def locate(
         self, pins: Iterable[Pin], torch_build: str | None = None, from_torch_index: Collection[str] = ()
@@ -295,17 +297,21 @@ class Resolver:
         return (page.as_uri(),)
 
     def _compile(self, request: Request) -> list[dict[str, Any]]:
-        with self._run(request, _OUTPUT) as output:
-            packages = _packages(output)
         # uv keeps a package to its own index only where it is asked for directly.
-        named = {*map(package_name, (*request.requirements, *request.overrides))}
-        brought = sorted({package["name"] for package in packages} & self.indexes.pinned.keys() - named)
+        unasked = self.indexes.pinned.keys() - map(package_name, (*request.requirements, *request.overrides))
+        try:
+            with self._run(request, _OUTPUT) as output:
+                packages = _packages(output)
+            brought = sorted(unasked & {package["name"] for package in packages})
+        except Conflict as conflict:
+            if not (brought := sorted(unasked & conflict.needed)):
+                raise
         if brought:
             return self._compile(replace(request, requirements=(*request.requirements, *brought)))
         return packages
 
     def _from_own_index(self, override: str) -> str:
-        """An override as the URL of its file, if its package has an index of its own. uv would forget that."""
+        """An override as its file's URL, if the package has an index of its own, which uv would forget."""
         if not self.indexes.decides(override):
             return override
         unread = {package_name(override): ()}

@@ -86,7 +86,9 @@ def test_a_package_comes_only_from_its_own_index(stack, overridden):
     with LocalIndex(password="open sesame") as private:
         own = private.add("ourlib", "1.0", requires=["helper"])
         private.add("helper", "3.0")
-        lines = tuple(replace(line, index=Index(url=private.url)) for line in as_file(["ourlib"]).requirements)
+        lines = tuple(
+            replace(line, index=Index(url=private.url)) for line in as_file(["ourlib"]).requirements
+        )
         found = resolve(requirements=lines, overrides=lines if overridden else ())
     assert found.versions == {"ourlib": "1.0", "helper": "2.0"}
     assert found.packages["ourlib"].sha256 == own.sha256
