@@ -8,6 +8,7 @@ import platform
 import re
 import sys
 
+from inside import inventory
 from inside.checks import extensions, import_errors
 from inside.distributions import installed, is_standard, normalise
 from inside.rank import ProbeFailure, Rank
@@ -28,7 +29,54 @@ def load(rank: Rank) -> Message:
         if known or not (lost and is_standard(lost[0]) and _is_required(package)):
             raise
         return {"notes": [f"a dependency is older than this Python and does not import: {failure}"]}
-    return {"module": module}
+    return {"module": module, "loaded": _loaded()}
+
+
+def load_core(rank: Rank) -> Message:
+    """Import torch, the engine and the accelerator's plugins."""
+    return {**inventory.imports(rank), "loaded": _loaded()}
+
+
+def _loaded() -> list[str]:
+    """The names of the top-level packages and of the shared libraries in this process."""
+    packages = []
+    for name in list(sys.modules):
+        parent = sys.modules.get(name.rpartition(".")[0])
+        # A lazy module's attribute hooks must not run, so its dictionary is read.
+        if parent is None or not getattr(parent, "__dict__", {}).get("__file__"):
+            packages.append(name)
+    return [*packages, *map(os.path.basename, inventory.loaded_libraries())]
+
+
+def survey(rank: Rank) -> Message:
+    """For each distribution: the names that `_loaded` would show of it, and what it requires."""
+    provides = {}
+    for name, distribution in installed().items():
+        files = map(os.path.basename, distribution.files)
+        provides[name] = [*distribution.modules, *(file for file in files if re.match(r"lib.*\.so", file))]
+    return {"provides": provides, "needs": _needs()}
+
+
+def _needs() -> dict[str, list[str]]:
+    """Each distribution's requirements, with those of the extras that another distribution asks of it."""
+    declared: dict[tuple[str, str], list[tuple[str, list[str]]]] = {}
+    for name, distribution in installed().items():
+        for line in distribution.requires:
+            requirement = re.match(r"\s*([\w.-]+)\s*(?:\[([^]]*)\])?", line)
+            if not requirement:
+                continue
+            wanted = (normalise(requirement[1]), re.findall(r"[\w.-]+", requirement[2] or ""))
+            for extra in re.findall(r"""extra *== *["']([^"']+)""", line) or [""]:
+                declared.setdefault((name, normalise(extra)), []).append(wanted)
+    needs: dict[str, list[str]] = {name: [] for name in installed()}
+    waiting = [(name, "") for name in installed()]
+    while waiting:
+        name, extra = waiting.pop()
+        for needed, extras in declared.pop((name, extra), ()):
+            if needed != name:
+                needs[name].append(needed)
+            waiting += [(needed, normalise(asked)) for asked in extras]
+    return needs
 
 
 def _is_required(package: str) -> bool:

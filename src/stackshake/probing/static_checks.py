@@ -11,7 +11,8 @@ from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing import framework_checks, requirements
 from stackshake.probing.context import ProbeContext
 from stackshake.probing.fork_server import ForkServer
-from stackshake.probing.single_rank import combined, run_alone, side_by_side
+from stackshake.probing.imports import imports
+from stackshake.probing.single_rank import run_alone, side_by_side
 from stackshake.results.model import Hardware, ProbeResult
 from stackshake.util.redact import redact_env
 from stackshake.util.text import line, normalised_name
@@ -24,7 +25,7 @@ def run_static_checks(
     """The results of those of the checks that `names` holds and that apply to the stack."""
     results = {"versions": _versions(side)} if "versions" in names else {}
     checks: dict[str, Callable[[ProbeContext, ForkServer], ProbeResult | None]] = {
-        "imports": _imports,
+        "imports": imports,
         "abi": _abi,
         "install": _install,
         "tokenizer": framework_checks.tokenizer,
@@ -148,38 +149,6 @@ def _off_the_entry(side: ForkServer) -> list[str]:
         # 2.8 stands for any 2.8.x, and `latest` for anything.
         if name in there and (*numbers(there[name]), 0, 0)[: len(numbers(version))] != numbers(version)
     ]
-
-
-def _imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
-    if side.broken:
-        return side.broken.get("torch") or next(iter(side.broken.values()))
-    obstacle = "a CUDA build of torch stands in for the one that it needs" if side.subject.substitute else ""
-    modules = {each.distribution: each.module for each in COMPONENTS.values()}
-
-    def load(package: str) -> ProbeResult:
-        if not package:
-            return run_alone(
-                context, side, "imports", "inventory:imports", FRAMEWORKS, {"obstacle": obstacle}
-            )
-        if package not in side.inventory["installed"] and package in (side.subject.packages or ()):
-            detail = f"{package} is in the lock, but Python does not find it"
-            return ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
-        arguments = {"package": package, "module": modules.get(package)}
-        return run_alone(context, side, "imports", "checks.packages:load", (), arguments)
-
-    core, *others = side_by_side(context, load, ["", *_to_import(side)])
-    loaded = [each.data["module"] for each in others if each.data.get("module")]
-    also = f"; each alone: {', '.join(loaded)}" if loaded else ""
-    return combined([side.loading, core, *others], core.detail + also)
-
-
-def _to_import(side: ForkServer) -> list[str]:
-    """The distributions beyond the core that the stack names and, without a lock, every known one."""
-    subject = side.subject
-    known = [distribution(key) for key in components.add_ons() if subject.packages is None and side.has(key)]
-    # A marker or a recipe may leave out a package that is named.
-    named = [name for name in subject.named if name in (subject.packages or side.inventory["installed"])]
-    return sorted({*known, *named} - set(map(distribution, components.core())))
 
 
 def _abi(context: ProbeContext, side: ForkServer) -> ProbeResult:

@@ -1,0 +1,42 @@
+"""Which packages `imports` loads, on small stacks made here."""
+
+import pytest
+
+from stackshake.probing.prober import Prober
+from stackshake.probing.values import ProbeOptions
+from stackshake.results.model import Hardware
+from stand_ins import by_name, small_stack
+
+
+def package(name, code="", *requires):
+    metadata = f"Name: {name}\nVersion: 1.0\n" + "".join(f"Requires-Dist: {line}\n" for line in requires)
+    return {
+        f"{name}/__init__.py": code,
+        f"{name}-1.0.dist-info/METADATA": metadata,
+        f"{name}-1.0.dist-info/RECORD": f"{name}/__init__.py,,\n",
+    }
+
+
+def imports(folder, files, **subject):
+    with Prober(Hardware(), ProbeOptions(only=("imports",))) as prober:
+        return by_name(prober.stack(small_stack(folder, files=files, **subject)))["imports"]
+
+
+@pytest.mark.parametrize(("name", "requires"), [("peft", ()), ("adapters", ("transformers>=4",))])
+def test_an_installed_package_that_builds_on_the_stack_must_import(tmp_path, name, requires):
+    files = package("transformers") | package(name, "from transformers import HybridCache", *requires)
+    result = imports(tmp_path, files | package("project", "", name) | package("tool", "1 / 0"))
+    assert (result.status, result.failure) == ("fail", "api-mismatch")
+    assert f"{name} 1.0 needs transformers.HybridCache" in result.detail and "tool" not in result.detail
+
+
+def test_a_freeze_starts_from_what_nothing_requires_and_records_what_loaded(tmp_path):
+    files = package("top", "import used", "used[more]", "unused", "broken; extra == 'all'")
+    files |= package("used", "", "optional; extra == 'more'") | package("optional", "1 / 0")
+    files |= package("unused", "1 / 0") | package("kernels", "raise ImportError('libcuda.so.1: not found')")
+    lock = dict.fromkeys(["top", "used", "unused", "optional", "kernels"], "1.0")
+    result = imports(tmp_path, files, packages=lock)
+    assert result.status == "pass" and lock.keys() & result.data["imported"] == {"top", "used"}
+    assert "kernels needs a driver" in result.data["notes"][0]
+    result = imports(tmp_path, files | package("broken", "1 / 0"), packages=lock | {"broken": "1.0"})
+    assert result.status == "fail" and "broken 1.0" in result.detail
