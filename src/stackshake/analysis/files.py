@@ -102,6 +102,8 @@ class DistributionFiles(ABC):
     root: str = ""  # distributions with the same root share one entry of sys.path
     # False for a source archive, whose build may add modules: that it lacks one proves nothing.
     complete: bool = True
+    # The build that was asked for is on no index. These are another's files, with other compiled libraries.
+    is_other_build: bool = False
 
     def __repr__(self) -> str:
         return f"{self.name} {self.version}".strip() or self.root
