@@ -10,6 +10,7 @@ from dataclasses import replace
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.accelerators.pool import LocalCards
 from stackshake.catalogue.signatures import traits
+from stackshake.catalogue.variables import hidden_values
 from stackshake.errors import RunnerError
 from stackshake.probing.connection import LEASE, LEASE_ON_CARDS, AgentConnection
 from stackshake.probing.diagnosis import judge
@@ -19,7 +20,6 @@ from stackshake.results.model import Hardware, ProbeResult
 from stackshake.runtimes.sandbox import Placement
 from stackshake.settings import CORES
 from stackshake.util.limits import check_limits
-from stackshake.util.redact import secret_values
 
 EMULATION_FACTOR = 10
 # The keys of a result's data: how its first run failed, and the user's file that no reuse key covers.
@@ -83,7 +83,7 @@ class ProbeContext:
     ) -> tuple[ProbeResult, Observation]:
         """Run a job. A failure counts only if it repeats, and a pass on that second run is flaky."""
         subjects = list(subjects)
-        secrets = [secret for subject in subjects for secret in secret_values(subject.env)]
+        secrets = [secret for subject in subjects for secret in hidden_values(subject.env)]
         emulated = any(subject.emulated for subject in subjects)
         seen = run_job(_stretched(job, EMULATION_FACTOR) if emulated else job)
         result = judge(name, seen, secrets)

@@ -9,7 +9,21 @@ from stackshake.util.resources import PROBES
 
 # What only reads, shows or chooses results. All else may decide one, so a new package counts by default.
 _NO_SAY = frozenset(
-    {"bisection", "bundled", "checking", "cli", "fleet", "reports", "repro", "site", "starter"}
+    {
+        "bisection",
+        "bundled",
+        "checking",
+        "cli",
+        "doctor",
+        "fleet",
+        "hangs",
+        "questions",
+        "reports",
+        "repro",
+        "site",
+        "starter",
+        "upgrade",
+    }
 )
 _PACKAGE = Path(__file__).parents[1]
 

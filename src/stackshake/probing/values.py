@@ -29,6 +29,7 @@ class InstalledStack:
     named: tuple[str, ...] = ()  # the distributions that its entry or its files name
     overridden: tuple[str, ...] = ()  # those that are installed against their dependants' wishes on purpose
     toolkit: str | None = None  # the release of its accelerator's toolkit that its lock names
+    code: tuple[Path, ...] = ()  # the user's own files and folders, on the host
 
     @property
     def nodes(self) -> int | None:
