@@ -1,7 +1,7 @@
 """From a report to its reading."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from stackshake.catalogue.components import COMPONENTS
@@ -32,7 +32,7 @@ from stackshake.util.versions import agree
 
 def read_report(argument: str) -> Reading:
     """Read a file, standard input (`-`) or the argument itself."""
-    reading = _read(excerpt_large_log(without_hashes(source.read_input(argument), source.CHUNK)))
+    reading = read_chunks(source.read_input(argument))
     if source.is_bare_word(argument) and not (reading.versions or reading.failures or "=" in argument):
         raise source.no_such_file(argument)
     return reading
@@ -40,7 +40,11 @@ def read_report(argument: str) -> Reading:
 
 def read_text(text: str) -> Reading:
     """Read `text` itself, even if a file has that name."""
-    chunks = (text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK))
+    return read_chunks(text[start : start + source.CHUNK] for start in range(0, len(text), source.CHUNK))
+
+
+def read_chunks(chunks: Iterable[str]) -> Reading:
+    """Read a text that comes in pieces, as from `source.read_input`."""
     return _read(excerpt_large_log(without_hashes(chunks, source.CHUNK)))
 
 
