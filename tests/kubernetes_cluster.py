@@ -343,9 +343,14 @@ class OwnKubernetes:
         self.admin("apply", "-f", ROLE)
         self._write_config("user", self.admin("create", "token", "stackshake", "--duration=24h").strip())
         eventually(self.is_ready, 120)
-        cards = json.dumps({"status": {"capacity": {RESOURCE: "4"}, "allocatable": {RESOURCE: "4"}}})
-        for node in self.nodes:
-            self.admin("patch", "node", node, "--subresource=status", "--patch", cards)
+        self.announce(*[4] * len(self.nodes))
+
+    def announce(self, *cards_by_node):
+        for node, cards in zip(self.nodes, cards_by_node, strict=True):
+            status = {"capacity": {RESOURCE: str(cards)}, "allocatable": {RESOURCE: str(cards)}}
+            self.admin(
+                "patch", "node", node, "--subresource=status", "--patch", json.dumps({"status": status})
+            )
 
     def pull_from(self, registry):
         """Let the nodes reach a registry on this machine's loopback, and give the namespace its login."""

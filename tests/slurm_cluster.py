@@ -1,6 +1,7 @@
 """A real Slurm of the tests' own: a controller and two nodes, in namespaces that end with one process.
 
 The nodes have an address and a host name each, and two made-up cards. They share this machine's files.
+To a job that asks for the resource `single`, they are nodes with one card.
 """
 
 import os
@@ -35,11 +36,12 @@ PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 MessageTimeout=30
 ReturnToService=2
-GresTypes=gpu
-NodeName=node1 NodeAddr={node1} CPUs=8 RealMemory=16000 Gres=gpu:2
-NodeName=node2 NodeAddr={node2} CPUs=8 RealMemory=16000 Gres=gpu:2
+GresTypes=gpu,single
+NodeName=node1 NodeAddr={node1} CPUs=8 RealMemory=16000 Gres=gpu:2,single:1 Features=a800
+NodeName=node2 NodeAddr={node2} CPUs=8 RealMemory=16000 Gres=gpu:2,single:1
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=urgent Nodes=ALL PriorityTier=2
+PartitionName=small Nodes=node2
 PartitionName=stopped Nodes=ALL State=DOWN
 """
 
@@ -89,7 +91,7 @@ class OwnCluster:
         places = {"folder": folder, **ADDRESSES}
         write(folder / "slurm.conf", _CONF.format(**places))
         write(folder / "cgroup.conf", "CgroupPlugin=cgroup/v1\n")
-        write(folder / "gres.conf", f"Name=gpu File={folder}/card[0-1]\n")
+        write(folder / "gres.conf", f"Name=gpu File={folder}/card[0-1]\nName=single Count=1\n")
         write(
             folder / "hosts",
             "127.0.0.1 localhost\n" + "".join(f"{ip} {name}\n" for name, ip in ADDRESSES.items()),

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import glob
 import os
+import re
 import resource
 import signal
 import socket
@@ -96,21 +97,75 @@ def oom_kills() -> int:
 def limits() -> dict[str, int]:
     """The limits that bind this process, by their options of `ulimit`."""
     names = {"-n": "NOFILE", "-v": "AS", "-d": "DATA", "-f": "FSIZE", "-t": "CPU"}
-    names |= {"-u": "NPROC"} if os.getuid() else {}  # root is exempt from it
+    if os.getuid():  # root is exempt from this one
+        names["-u"] = "NPROC"
     found = {
         option: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for option, name in names.items()
     }
     return {option: limit for option, limit in found.items() if limit != resource.RLIM_INFINITY}
 
 
-def load() -> dict[str, int]:
-    """How many other threads want a core right now. The load average would still count work that is over."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class LoadMeter:
+    """The demand for this process's own cores, which may be a few of a large node's, or under a quota."""
+
+    def __init__(self) -> None:
+        self._throttled = _throttled_periods()
+        self._ticks = _ticks_by_core()
+
+    def sample(self) -> dict[str, int]:
+        """How many other threads want one of these cores, and how many cores there are."""
+        all_cores = os.cpu_count() or 1
+        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(all_cores))
+        runnable = _runnable_threads()
+        if len(own) < all_cores:  # the kernel counts those of the whole node
+            runnable = min(runnable, max(self._busy_among(own), runnable * len(own) // all_cores))
+        throttled, self._throttled = self._throttled, _throttled_periods()
+        if self._throttled > throttled:
+            runnable = max(runnable, len(own))
+        return {"runnable": runnable, "cores": len(own)}
+
+    def _busy_among(self, cores: set[int]) -> int:
+        """How many of these cores were hardly idle since the last sample."""
+        before, self._ticks = self._ticks, _ticks_by_core()
+        busy = 0
+        for core in cores:
+            idle_then, total_then = before.get(core, (0, 0))
+            idle, total = self._ticks.get(core, (0, 0))
+            if idle - idle_then <= (total - total_then) / 10:
+                busy += 1
+        return busy
+
+
+def _runnable_threads() -> int:
+    """Those of the whole node, but for this one. The load average would still count work that is over."""
     with contextlib.suppress(IndexError, ValueError):
-        return {"runnable": int(read("/proc/loadavg").split()[3].split("/")[0]) - 1, "cores": cores}
+        return int(read("/proc/loadavg").split()[3].split("/")[0]) - 1
     with contextlib.suppress(OSError):
-        return {"runnable": int(os.getloadavg()[0]), "cores": cores}
-    return {"runnable": 0, "cores": cores}
+        return int(os.getloadavg()[0])
+    return 0
+
+
+def _ticks_by_core() -> dict[int, tuple[int, int]]:
+    """Each core's idle time and whole time."""
+    found = {}
+    for core, fields in re.findall(r"^cpu(\d+) +(.*)", read("/proc/stat"), re.M):
+        ticks = list(map(int, fields.split()[:8]))
+        found[int(core)] = (sum(ticks[3:5]), sum(ticks))
+    return found
+
+
+def _throttled_periods() -> int:
+    """A count that grows when a CPU quota holds back this process's cgroup, or one above it."""
+    folders = set()
+    for controllers, path in re.findall(r"^\d+:([^:]*):(/.*)", read("/proc/self/cgroup"), re.M):
+        if not controllers or "cpu" in controllers.split(","):
+            root = "/sys/fs/cgroup/cpu" if controllers else "/sys/fs/cgroup"
+            folders |= {f"{root}{group}" for group in (Path(path), *Path(path).parents)}
+    stats = "".join(read(f"{folder}/cpu.stat") for folder in folders)
+    return sum(map(int, re.findall(r"^nr_throttled (\d+)", stats, re.M)))
+
+
+load = LoadMeter().sample
 
 
 def reserve_port(port: int = 0) -> socket.socket:

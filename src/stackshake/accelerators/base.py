@@ -74,6 +74,8 @@ class Accelerator(ABC):
     torch_builds: str | None = None  # the pattern of the local versions that name its builds of torch
     fixed_torch_build: str | None = None  # the build of torch that all its stacks take
     chips: Mapping[str, str] = MappingProxyType({})  # by each spelling, if its bases differ by chip
+    # By search path, where a cluster may mount its driver into a container and tell the container nothing.
+    mounted_driver: Mapping[str, str] = MappingProxyType({})
     # Whether importing a framework may change its library's settings, so that a pair's probes must do so too.
     settings_follow_imports = False
     settling = 0.0  # seconds after a rank's end in which its card refuses the next
@@ -90,7 +92,9 @@ class Accelerator(ABC):
     @property
     def keys(self) -> tuple[str, ...]:
         """The keys of a stack that only this accelerator has."""
-        return (*only_for(self.name), *("chip",) * bool(self.chips))
+        if self.chips:
+            return (*only_for(self.name), "chip")
+        return tuple(only_for(self.name))
 
     @abstractmethod
     def discover(self) -> list[Card]:

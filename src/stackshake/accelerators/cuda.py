@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from stackshake.accelerators import tools
@@ -19,6 +20,7 @@ GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mo
 # NVIDIA's CUDA Compatibility guide, "Minor Version Compatibility": the oldest driver for each CUDA.
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 NCCL_DEADLINE = 20.0
+_IN_MIG_MODE = "it is in MIG mode"
 _QUERIES = [
     (query, "--format=csv,noheader,nounits")
     for query in (f"--query-gpu={GPU_FIELDS}", "--query-compute-apps=gpu_uuid,pid")
@@ -42,6 +44,9 @@ class Cuda(Accelerator):
     template = "cuda.Dockerfile.j2"
     toolkit = "cuda"
     torch_builds = r"cu1\d\d"
+    mounted_driver = MappingProxyType(  # as on GKE
+        {"PATH": "/usr/local/nvidia/bin", "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
+    )
     settings_follow_imports = True
     one_host_switches = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE")
 
@@ -60,7 +65,11 @@ class Cuda(Accelerator):
             by_uuid = entry.startswith("GPU-") and card.device.identity.startswith(entry)
             return by_uuid or entry == str(card.device.index)
 
-        return tools.listed(cards, env.get("CUDA_VISIBLE_DEVICES"), names)
+        setting = env.get("CUDA_VISIBLE_DEVICES")
+        if setting and setting.strip().startswith("MIG-"):  # a slice, whose name does not say of which card
+            sliced = [card for card in cards if card.fault == _IN_MIG_MODE]
+            return sliced or [replace(card, fault=_IN_MIG_MODE) for card in cards]
+        return tools.listed(cards, setting, names)
 
     def idle_mib(self, card: Card) -> int:
         # Beside a Grace CPU the card's memory is a NUMA node, and the kernel puts its own pages there.
@@ -175,7 +184,7 @@ def parse_gpus(table: str, processes: str) -> list[Card]:
                 total_mib=int(total) if total.isdigit() else 0,
                 has_processes=uuid in in_use,
                 shareable=not mode.startswith("Exclusive"),
-                fault="it is in MIG mode" if mig == ["Enabled"] else fault,
+                fault=_IN_MIG_MODE if mig == ["Enabled"] else fault,
             )
         )
     if not cards and table.strip() and "No devices" not in table:

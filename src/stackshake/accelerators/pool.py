@@ -51,6 +51,7 @@ class LeaseRequest:
 
     count: int
     sides: int = 1  # the sandboxes among which they are split
+    one_host: bool = False  # those sandboxes must share a machine
     named: Sequence[int] | None = None  # only these, by index
     taken: tuple[Device, ...] = ()  # by the cell's other side, which may be on the same machine
     stopped: threading.Event = field(default_factory=threading.Event)  # ends any wait

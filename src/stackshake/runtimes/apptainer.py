@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,13 +49,19 @@ def exec_prefix(file: str, devices: Sequence[Device] = (), folders: Sequence[str
     command = [find_apptainer() or "apptainer", "exec", *_ISOLATED]
     if devices:
         access = ACCELERATORS[devices[0].accelerator].access(devices)
-        command += ["--nv"] * bool(access.capabilities)
+        if access.capabilities:
+            command.append("--nv")
         folders = [*folders, *access.folders, *filter(os.path.exists, access.optional_folders)]
     return [*command, *(f"--bind={folder}:{folder}:ro" for folder in folders), file]
 
 
 def run_in_image(file: str, command: list[str]) -> "subprocess.CompletedProcess[str]":
     return run_briefly([*exec_prefix(file), *command], _own_variables(), _START_DEADLINE)
+
+
+def without_tag(reference: str) -> str:
+    """`REPOSITORY@sha256:...` for `REPOSITORY:TAG@sha256:...`, which Apptainer and Enroot 3 refuse."""
+    return re.sub(r":[\w.-]+@", "@", reference)
 
 
 def pull(reference: str, progress: Progress) -> str:
@@ -69,7 +76,13 @@ def pull(reference: str, progress: Progress) -> str:
     env = {f"{prefix}_DOCKER_{name}": value for name, value in given.items() if value}
     with progress.task(f"pull {reference}"), owners.scratch_folder() as folder:
         env |= {f"{prefix}_TMPDIR": str(folder), f"{prefix}_CACHEDIR": str(folder)}
-        command = [program, "--quiet", "pull", str(folder / "image.sif"), f"docker://{reference}"]
+        command = [
+            program,
+            "--quiet",
+            "pull",
+            str(folder / "image.sif"),
+            f"docker://{without_tag(reference)}",
+        ]
         done = run_briefly(command, env | dict(os.environ), _PULL_DEADLINE)
         if done.returncode:
             said = " ".join(login.explained(done.stderr).split())[-400:]
@@ -102,7 +115,7 @@ class ApptainerLauncher(LocalLauncher):
             added = _variables(plan, Placement(devices=lease.devices))
             program = (find_apptainer() or "apptainer").upper()
             env = _own_variables() | {f"{program}ENV_{name}": value for name, value in added.items()}
-            shell = ["sh", *(("-c", command) if command else ())]
+            shell = ["sh", "-c", command] if command else ["sh"]
             prefix = exec_prefix(file, lease.devices, plan.host_folders)
             return subprocess.call([*prefix, *shell], env=env, stdout=sys.stderr)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stackshake.dockerfiles import names
 from stackshake.errors import RunnerError
-from stackshake.locking import resolver
+from stackshake.locking import remembered, resolver
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.runtimes import conda, image_files, venv
@@ -58,6 +58,7 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
         image_files.remove_converted()
         conda.remove_downloads()
         owners.remove_matching(cache_folder("contents"), r"[0-9a-f]{24}\.json")
+        owners.remove_matching(cache_folder(remembered.FOLDER), remembered.ENTRIES)
         if (cache_folder("resolver") / "CACHEDIR.TAG").exists():
             owners.remove_matching(cache_folder("resolver"), resolver.CACHE_ENTRIES)
         if not venv.stored():

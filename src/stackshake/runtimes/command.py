@@ -115,12 +115,13 @@ class Watchdog:
 
 
 class CommandSandbox(HostSandbox):
-    """A command that ends in `loader_command`. A scheduler's subclass overrides the first three methods."""
+    """A command that ends in `loader_command`. A scheduler's subclass overrides the first five methods."""
 
     node = ""
     devices: tuple[Device, ...] = ()  # the cards that it got
     spare: tuple[Device, ...] = ()  # and those that it holds for the sandbox beside it
     complaint = ""  # of the vendor's tool, where it listed no card
+    missing_tools: Sequence[str] = ()  # the vendors' tools that it was found not to have
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         """`env` is for the command itself, on this machine."""
@@ -131,6 +132,7 @@ class CommandSandbox(HostSandbox):
         self._program = Path(command[0]).name
         self._unread = b""
         self._answered = False
+        self._variables: Mapping[str, str] = {}
 
     def node_name(self, machine: Machine) -> str:
         """What the scheduler calls the node."""
@@ -143,6 +145,16 @@ class CommandSandbox(HostSandbox):
     def why_ended(self) -> str:
         """The scheduler's reason for an end that was not asked for."""
         return self.errors()
+
+    def why_no_cards(self) -> str:
+        """What `list_cards` met, if it found none."""
+        if self.missing_tools and not self.complaint:
+            return f"there is no {' or '.join(self.missing_tools)} on its PATH"
+        return self.complaint
+
+    def driver_paths(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Those of a process's `variables` that must change for it to find the cards' driver."""
+        return {}
 
     def errors(self) -> str:
         """The end of the command's standard error, in one line."""
@@ -174,7 +186,7 @@ class CommandSandbox(HostSandbox):
             watchdog.dismiss()
         self._answered = True
         machine = Machine(**answer)
-        self.node = self.node_name(machine)
+        self.node, self._variables = self.node_name(machine), machine.variables
         return machine
 
     def run(
@@ -188,10 +200,11 @@ class CommandSandbox(HostSandbox):
     def list_cards(self, stopped: threading.Event) -> list[Card]:
         """The cards that the vendor's tool lists there, whichever variables may hide some."""
         answers: dict[tuple[str, ...], Mapping[str, Any]] = {}
+        paths = self.driver_paths(self._variables)
 
         def run(command: list[str], access: DeviceAccess) -> str:
             if tuple(command) not in answers:
-                answers[tuple(command)] = self.run(command, access.env, stopped)
+                answers[tuple(command)] = self.run(command, paths | dict(access.env), stopped)
             if (answer := answers[tuple(command)])["code"] != 0:
                 raise RunnerError(answer["output"])
             return str(answer["output"])
@@ -206,6 +219,9 @@ class CommandSandbox(HostSandbox):
             for command, answer in answers.items()
             if answer["code"]
         )
+        self.missing_tools = [
+            program for (program, *options), answer in answers.items() if options and answer["code"] is None
+        ]
         return []
 
     def start_agent(

@@ -15,7 +15,7 @@ from stackshake.errors import InputError, RunnerError
 from stackshake.results.model import Hardware
 from stackshake.runtimes.command import CommandSandbox, Machine
 from stackshake.runtimes.launcher import Launcher
-from stackshake.runtimes.sandbox import Placement
+from stackshake.runtimes.sandbox import Placement, node_of
 from stackshake.util.text import count
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class ScheduledLauncher(Launcher):
     hardware: Hardware  # its count is the most cards that one sandbox can get
     shares_cards = False  # others may be using the cards that a sandbox sees
     queues = True  # each sandbox takes a place that others wait for, so none is kept for a later cell
+    spreads_cards = False  # a sandbox gets one card at most, and a second node has one for its peer
     surveyed: Machine  # where `survey` ran
 
     def __init__(self, settings: ClusterSettings, identity: str) -> None:
@@ -66,14 +67,27 @@ class ScheduledLauncher(Launcher):
         self.nodes = settings.nodes
         self.parallel = settings.parallel
         self._turn = threading.Lock()
+        self._unusable = ""  # why none of the cards that `survey` found can be used
 
     @abstractmethod
     def launch(self, plan: "InstallPlan", image: str | None, placement: Placement) -> CommandSandbox:
         """Start `loader_command(plan.python)` with `len(placement.devices)` cards.
 
-        The second sandbox of a pair has the first as `placement.peer`. With `nodes` of 1, or with
-        `placement.beside`, it belongs on that one's node; with `nodes` of 2, on another.
+        The second sandbox of a pair has the first as `placement.peer`. `required_node` and
+        `avoided_node` say where it belongs.
         """
+
+    def required_node(self, placement: Placement) -> str | None:
+        """The node on which a sandbox must run, if any."""
+        if placement.peer and (placement.beside or self.nodes == 1):
+            return node_of(placement.peer)
+        return None
+
+    def avoided_node(self, placement: Placement) -> str | None:
+        """The node on which a sandbox must not run, if any."""
+        if placement.peer and (self.nodes == 2 or (self.spreads_cards and placement.devices)):
+            return node_of(placement.peer)
+        return None
 
     def survey(self, sandbox: CommandSandbox, cards: int | None) -> Hardware:
         """What a sandbox sees that was launched with this many `cards`, or with None all. It is closed."""
@@ -83,21 +97,28 @@ class ScheduledLauncher(Launcher):
             found = [] if cards == 0 else visible(sandbox.list_cards(never), machine.variables)
         if sandbox.complaint and cards is None:
             raise RunnerError(f"the cards of {sandbox.node} cannot be used: {sandbox.complaint}")
-        if len(found) < (cards or 0):
+        if found and all(card.fault for card in found):
+            self._unusable = f"card {found[0].device.index} of {sandbox.node}: {found[0].fault}"
+        elif len(found) < (cards or 0):
             raise _too_few(sandbox, cards or 0, len(found))
         return hardware_of(machine.arch, found[:cards])
 
     @contextlib.contextmanager
     def lease(self, request: LeaseRequest) -> Iterator[DeviceLease]:
         """Stand-ins for cards. Each sandbox asks for as many as it is given, and reports the real ones."""
-        most = self.hardware.count * (request.sides if self.nodes == 2 else 1)
-        granted = min(request.count, most) if most >= request.sides else 0
+        most = self.hardware.count
+        if self.nodes == 2 or (self.spreads_cards and not request.one_host):
+            most *= request.sides
+        granted = min(request.count, most) if most >= request.sides and not self._unusable else 0
+        shortage = ""
+        if granted < request.count:
+            shortage = self._unusable or f"needs {request.count} cards, and a node gives {most}"
         kind = self.hardware.accelerator or ""
         # Where no scheduler keeps two cells from taking the same card, they take turns.
         with self._turn if self.shares_cards else contextlib.nullcontext():
             yield DeviceLease(
                 devices=tuple(Device(accelerator=kind, index=n, identity="") for n in range(granted)),
-                shortage=f"needs {request.count} cards, and a node gives {most}" * (granted < request.count),
+                shortage=shortage,
                 by_count=True,
             )
 
@@ -120,6 +141,8 @@ class ScheduledLauncher(Launcher):
             self._check_node(sandbox, machine, placement)
             variables = self.variables(plan, image, machine) | dict(placement.env)
             variables |= self._take_cards(sandbox, machine, placement)
+            if placement.devices:
+                variables |= sandbox.driver_paths({**machine.variables, **variables})
             sandbox.address = machine.address(variables)
             self.check_network(sandbox, placement)
             arguments = ACCELERATORS[plan.stack.accelerator].python_arguments() if image else ()
@@ -144,8 +167,8 @@ class ScheduledLauncher(Launcher):
         if not wanted:
             return {
                 name: value
-                for each, none in by_accelerator(())
-                for name, value in each.process_env(none).items()
+                for accelerator, none in by_accelerator(())
+                for name, value in accelerator.process_env(none).items()
             }
         settled = time.monotonic() + SETTLING  # the last cell's ranks may still be giving their memory back
         while True:
@@ -177,11 +200,11 @@ class ScheduledLauncher(Launcher):
     def _usable(self, cards: Sequence[Card], sandbox: CommandSandbox, placement: Placement) -> list[Card]:
         # A sandbox that sees more cards than it asked for has not been given them all.
         shared = self.shares_cards or len(cards) > len(placement.devices) + len(placement.neighbours)
-        usable = [card for card in cards if not (shared and why_busy(card, False))]
+        usable = [card for card in cards if not (card.fault or (shared and why_busy(card, False)))]
         peer = placement.peer
         if not isinstance(peer, CommandSandbox) or peer.node != sandbox.node:
             return usable
-        taken, spare = ({device.identity for device in each} for each in (peer.devices, peer.spare))
+        taken, spare = ({device.identity for device in held} for held in (peer.devices, peer.spare))
         free = [card for card in usable if card.device.identity not in taken]
         return sorted(free, key=lambda card: card.device.identity not in spare)
 
@@ -200,4 +223,4 @@ class ScheduledEnvironment:
 
 def _too_few(sandbox: CommandSandbox, wanted: int, found: int, reasons: Sequence[str] = ()) -> RunnerError:
     said = f"a sandbox on {sandbox.node} needs {count(wanted, 'card')}, and can use {found}"
-    return RunnerError("; ".join(filter(None, [said, sandbox.complaint, *reasons])))
+    return RunnerError("; ".join(filter(None, [said, sandbox.why_no_cards(), *reasons])))

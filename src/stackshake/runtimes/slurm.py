@@ -26,19 +26,17 @@ from stackshake.runtimes.host import basic_variables, stack_variables
 from stackshake.runtimes.image_files import image_file
 from stackshake.runtimes.sandbox import Placement
 from stackshake.runtimes.scheduled import ClusterSettings, ScheduledLauncher, number_in
+from stackshake.runtimes.slurm_allocation import AllocatedCards, allocated_cards
+from stackshake.settings import cache_folder
+from stackshake.util import owners
+from stackshake.util.files import digest
 from stackshake.util.progress import Progress
+from stackshake.util.text import line
 
 # The settings that become an option of `srun` as they are, where it submits a job.
-_OPTIONS = {
-    "account": "--account",
-    "qos": "--qos",
-    "reservation": "--reservation",
-    "constraint": "--constraint",
-    "cpus": "--cpus-per-task",
-    "mem": "--mem",
-    "time": "--time",
-}
-_OF_JOBS = (*_OPTIONS, "partition", "cpu-partition", "exclude", "gres", "srun")
+_OPTIONS = {"account": "--account", "cpus": "--cpus-per-task", "mem": "--mem", "time": "--time"}
+_OF_PARTITION = ("qos", "reservation", "constraint")  # and those that the jobs of `cpu-partition` go without
+_OF_JOBS = (*_OPTIONS, *_OF_PARTITION, "partition", "cpu-partition", "exclude", "gres", "srun")
 KEYS = (*ClusterSettings.KEYS, *_OF_JOBS, "container", "compression", "registry")
 # `srun` takes most other variables of Slurm for options. Those of an allocation describe the whole job.
 _KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|ACCOUNT|PARTITION|QOS|RESERVATION)")
@@ -56,11 +54,13 @@ class SlurmSettings:
     """What the user's `--set` says of Slurm."""
 
     options: tuple[str, ...]  # for each job
+    partition_options: tuple[str, ...]  # for each job of `partition`
     partition: str | None
     cpu_partition: str | None  # for the jobs that take no card
     exclude: str | None
     gres: str | None  # the name and type of the cards
     cards: int  # the most that a job asks for
+    one_card_will_do: bool  # where no node has two
     container: str | None
 
     @classmethod
@@ -78,16 +78,20 @@ class SlurmSettings:
         except ValueError as error:
             raise InputError(f"--set srun: {str(error).lower()}") from None
         if taken := next(filter(_OURS.fullmatch, more), None):
-            raise InputError(f"--set srun: stackshake sets {taken} itself; docs/slurm.md lists the settings")
+            raise InputError(
+                f"--set srun: stackshake sets {taken} itself; docs/runtimes.md lists the settings"
+            )
         # A job whose login node dies holds its cards until its time is up, so each has a limit.
         given = {"time": "60", **settings}
         return cls(
             options=(*(f"{option}={given[key]}" for key, option in _OPTIONS.items() if key in given), *more),
+            partition_options=tuple(f"--{key}={settings[key]}" for key in _OF_PARTITION if key in settings),
             partition=settings.get("partition"),
             cpu_partition=settings.get("cpu-partition") or settings.get("partition"),
             exclude=settings.get("exclude"),
             gres=gres and gres[1],
             cards=int(gres[2] or 2) if gres else 0,
+            one_card_will_do=bool(gres and not gres[2]),
             container=settings.get("container"),
         )
 
@@ -134,74 +138,97 @@ class SlurmLauncher(ScheduledLauncher):
             if _KEPT.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_"))
         }
         self.shares_cards, self.queues = bool(self._allocation), not self._allocation
-        cards: int | None = self.slurm.cards
+        self._allocated = AllocatedCards("", {})
         if self._allocation:
-            self._enter_allocation(settings, progress)
-            cards = None if cards or self._allocation_has_cards() else 0
-        if cards == 0:
-            progress.say("slurm: no cards are asked for; --set gres=gpu does that")
+            self._enter_allocation(self._allocation, settings, progress)
+            cards = self._allocated.most()
+        else:
+            cards = self._cards_of_a_job()
+        if not cards:
+            hint = "the allocation has no cards" if self._allocation else "--set gres=gpu asks for cards"
+            progress.say(f"slurm: only the probes on CPU run; {hint}")
         with progress.task("ask Slurm for a node, to learn its hardware"):
-            first = self._start([*_ANY_PYTHON, "-c", LOADER], self._resources(cards or 0))
+            first = self._start([*_ANY_PYTHON, "-c", LOADER], self._resources(cards))
             self.hardware = self.survey(first, cards)
+        if cards == 1 and not self.nodes:
+            self.spreads_cards = self._can_have(1, avoid=first.node)
         places = (self.slurm.partition, self.slurm.cpu_partition, self.slurm.container)
         self.identity += f" {self.surveyed.variables.get('SLURM_CLUSTER_NAME')} {places}"
         progress.say(f"slurm: {first.node} has {self.hardware.label}")
 
-    def _enter_allocation(self, settings: Mapping[str, str], progress: Progress) -> None:
+    def _enter_allocation(self, job: str, settings: Mapping[str, str], progress: Progress) -> None:
         if self.nodes == 2 and os.environ.get("SLURM_JOB_NUM_NODES") == "1":
-            raise InputError(f"--set nodes=2 needs two nodes, and the allocation {self._allocation} has one")
-        unused = ", ".join(key for key in _OF_JOBS if key in settings and key != "gres")
-        progress.say(f"slurm: inside job {self._allocation}" + f", which overrules {unused}" * bool(unused))
+            raise InputError(f"--set nodes=2 needs two nodes, and the allocation {job} has one")
+        said = f"slurm: inside job {job}"
+        if unused := [key for key in _OF_JOBS if key in settings and key != "gres"]:
+            said += f", which overrules {', '.join(unused)}"
+        progress.say(said)
+        name = self.slurm.gres and self.slurm.gres.partition(":")[0]
+        self._allocated = allocated_cards(job, name, self._env)
+        if name and not self._allocated.most():
+            raise RunnerError(f"--set gres asks for cards, and the allocation {job} holds no {name}")
 
-    def _allocation_has_cards(self) -> bool:
-        """Without cgroups, a job that was given none of a node's cards still sees them all."""
-        job = run_briefly(["scontrol", "show", "job", str(self._allocation)], self._env, 60).stdout
-        return "SLURM_GPUS_ON_NODE" in os.environ or bool(re.search(r"\b\w*tres\w*=\S*gres[:/]", job, re.I))
+    def _cards_of_a_job(self) -> int:
+        if self.slurm.one_card_will_do and not self._can_have(self.slurm.cards) and self._can_have(1):
+            return 1
+        return self.slurm.cards
+
+    def _can_have(self, cards: int, avoid: str | None = None) -> bool:
+        """Whether any node but `avoid` could give a sandbox this many cards, now or later."""
+        if self._allocation:
+            return self._allocated.most(avoid=avoid) >= cards
+        trial = [*self._srun("stackshake-trial", self._resources(cards, avoid=avoid)), "--test-only", "true"]
+        return run_briefly(trial, self._env, 60).returncode == 0
 
     def launch(self, plan: InstallPlan, image: str | None, placement: Placement) -> SlurmSandbox:
-        peer = placement.peer if isinstance(placement.peer, SlurmSandbox) else None
-        together = peer and (placement.beside or self.nodes == 1)
+        peer = placement.peer
         # Two jobs cannot see each other's cards. So the first asks for both, and the second is a step of it.
         resources = self._resources(
             len(placement.devices) + len(placement.neighbours),
-            job=peer.job if peer and placement.beside else None,
-            avoid=peer.node if peer and self.nodes == 2 else None,
+            job=peer.job if isinstance(peer, SlurmSandbox) and placement.beside else None,
+            node=self.required_node(placement),
+            avoid=self.avoided_node(placement),
         )
-        resources += [f"--nodelist={peer.node}"] if peer and together else []
         command = loader_command(plan.python)
         if file := image_file(plan, image):
             added = _enroot_variables(placement) if self._by_pyxis(file) else _NOTHING
             return self._start(self._in_image(file, command, placement, plan.host_folders), resources, added)
         # A Python that comes from a module may not even start without its libraries.
-        libraries = stack_variables(plan).get("LD_LIBRARY_PATH")
-        return self._start(
-            [*(("env", f"LD_LIBRARY_PATH={libraries}") if libraries else ()), *command], resources
-        )
+        if libraries := stack_variables(plan).get("LD_LIBRARY_PATH"):
+            command = ["env", f"LD_LIBRARY_PATH={libraries}", *command]
+        return self._start(command, resources)
 
     def variables(self, plan: InstallPlan, image: str | None, machine: Machine) -> dict[str, str]:
         if image:
             return apptainer.CONTAINER_VARIABLES | dict(plan.stack.env)
         # A node has a temporary folder of its own, and this machine's may not be there.
-        return {name: value for name, value in stack_variables(plan).items() if name != "TMPDIR"} | dict(
-            plan.stack.env
-        )
+        inherited = {name: value for name, value in stack_variables(plan).items() if name != "TMPDIR"}
+        return inherited | dict(plan.stack.env)
 
     def run_in_image(self, file: str, command: list[str]) -> "subprocess.CompletedProcess[str]":
         if not self._by_pyxis(file) and apptainer.find_apptainer():
             return apptainer.run_in_image(file, command)
-        srun = [
-            *self._srun("stackshake-look", self._resources(0)),
-            *self._in_image(file, command, Placement()),
-        ]
-        return run_briefly(srun, self._env, self.settings.queue_timeout)
+        added = _enroot_variables(Placement()) if self._by_pyxis(file) else _NOTHING
+        return self._run(self._in_image(file, command, Placement()), added)
 
     def pull(self, reference: str, progress: Progress) -> str:
-        """What `run_in_image` takes for an image of a registry. Under Pyxis, each node pulls for itself."""
+        """What `run_in_image` takes for an image of a registry: mostly a file in the cache."""
         if self.slurm.container != "pyxis":
             return apptainer.pull(reference, progress)
-        if not re.match(REMOTE_REPOSITORY, reference):
-            return reference
-        return reference.replace("/", "#", 1)  # Enroot's way to name a registry
+        # Given a registry's image, Pyxis would import it for every step, and by default into memory.
+        target, name = cache_folder("images") / f"{digest(reference)[:16]}.sqsh", _enroot_name(reference)
+        if target.exists():
+            return str(target)
+        settings = {key: value for key, value in os.environ.items() if key.startswith("ENROOT_")}
+        with progress.task(f"import {reference}"), owners.scratch_folder() as folder:
+            file = folder / "image.sqsh"
+            done = self._run(["enroot", "import", "--output", str(file), f"docker://{name}"], settings)
+            if done.returncode or not file.exists():
+                why = line(" ".join(done.stderr.split())[-300:], 300) or "the nodes do not see the cache"
+                progress.say(f"slurm: Pyxis pulls {reference} for each step, as one import failed: {why}")
+                return name
+            shutil.move(file, target)
+        return str(target)
 
     def _by_pyxis(self, file: str) -> bool:
         return self.slurm.container == "pyxis" and not file.lower().endswith(".sif")
@@ -216,20 +243,38 @@ class SlurmLauncher(ScheduledLauncher):
         if devices:
             folders = [*folders, *ACCELERATORS[devices[0].accelerator].access(devices).folders]
         options.append(f"--container-env={','.join(_enroot_variables(placement))}")
-        mounts = ",".join(f"{folder}:{folder}:ro" for folder in folders)
-        return [*options, *([f"--container-mounts={mounts}"] if mounts else []), *command]
+        if folders:
+            options.append(f"--container-mounts={','.join(f'{folder}:{folder}:ro' for folder in folders)}")
+        return [*options, *command]
 
-    def _resources(self, cards: int, job: str | None = None, avoid: str | None = None) -> list[str]:
-        """The options that make a step of `job` or of the allocation, or else a job of its own."""
+    def _resources(
+        self, cards: int, job: str | None = None, node: str | None = None, avoid: str | None = None
+    ) -> list[str]:
+        """The options that make a step of the allocation or of `job`, or else a job of its own."""
         slurm = self.slurm
-        if job := job or self._allocation:
-            return [f"--jobid={job}", "--overlap", *([f"--exclude={avoid}"] if avoid else [])]
-        given = {
-            "--partition": slurm.partition if cards else slurm.cpu_partition,
-            "--exclude": ",".join(filter(None, [slurm.exclude, avoid])),
-            "--gres": cards and f"{slurm.gres}:{cards}",
-        }
-        return [*slurm.options, *(f"{option}={value}" for option, value in given.items() if value)]
+        given = {"--nodelist": node, "--exclude": avoid}
+        if self._allocation:
+            options = [f"--jobid={self._allocation}", "--overlap"]
+            # Left alone, a step copies the job's request, which may be for all nodes or for one task.
+            # It takes all cards of its node, and the idle ones among them are found from inside.
+            on_node = max(1, self._allocated.most(node, avoid))
+            given["--gres"] = f"{self._allocated.name}:{on_node}" if cards else "none"
+        elif job:
+            options = [f"--jobid={job}", "--overlap"]
+        else:
+            options = list(slurm.options)
+            given["--partition"] = slurm.partition if cards else slurm.cpu_partition
+            given["--exclude"] = ",".join(filter(None, [slurm.exclude, avoid]))
+            if given["--partition"] == slurm.partition:
+                options += slurm.partition_options
+            if cards:
+                given["--gres"] = f"{slurm.gres}:{cards}"
+        return [*options, *(f"{option}={value}" for option, value in given.items() if value)]
+
+    def _run(self, command: Sequence[str], added: Mapping[str, str]) -> "subprocess.CompletedProcess[str]":
+        """Run a command to its end on a node, with no card."""
+        srun = self._srun("stackshake-command", self._resources(0), added)
+        return run_briefly([*srun, *command], self._env | dict(added), self.settings.queue_timeout)
 
     def _srun(self, name: str, resources: Sequence[str], added: Mapping[str, str] = _NOTHING) -> list[str]:
         # The user's own NCCL, gloo and Python settings stay out, as they would from a container.
@@ -243,6 +288,12 @@ class SlurmLauncher(ScheduledLauncher):
     ) -> SlurmSandbox:
         name = f"stackshake-{uuid.uuid4().hex[:8]}"
         return SlurmSandbox([*self._srun(name, resources, added), *command], self._env | dict(added), name)
+
+
+def _enroot_name(reference: str) -> str:
+    """`[HOST#]REPOSITORY:sha256:...`, which is how both Enroot 3 and Enroot 4 take a digest."""
+    name = apptainer.without_tag(reference).replace("@", ":")
+    return name.replace("/", "#", 1) if re.match(REMOTE_REPOSITORY, reference) else name
 
 
 def _enroot_variables(placement: Placement) -> dict[str, str]:

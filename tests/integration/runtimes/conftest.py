@@ -192,21 +192,24 @@ esac
 
 @pytest.fixture(scope="session")
 def own_kubernetes(tmp_path_factory):
-    """Its `image` is in a registry with a password, and has stand-ins for a driver and two cards."""
+    """Its `image` is in a registry with a password, and has stand-ins for two cards.
+
+    As on GKE, their driver is in /usr/local/nvidia, and no variable says so.
+    """
     need_root_and(*kubernetes_cluster.PROGRAMS)
     if not kubernetes_cluster.hierarchies():
         pytest.skip("the tests' nodes need cgroups v1")
     root = tiny_root(tmp_path_factory.mktemp("image") / "root")
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
-    write(root / "bin/nvidia-smi", _NVIDIA_SMI).chmod(0o755)
+    write(root / "usr/local/nvidia/bin/nvidia-smi", _NVIDIA_SMI).chmod(0o755)
     by_node = 'memset(uuid, device + 2 * getenv("NODE")[4], 16)'
     driver = DRIVER.replace("memset(uuid, device, 16)", by_node).replace('DEVICES");', 'DEVICES") ?: "0,1";')
-    compile_library(root / "driver/libcuda.so.1", driver)
+    compile_library(root / "usr/local/nvidia/lib64/libcuda.so.1", driver)
     with OwnRegistry() as registry, kubernetes_cluster.OwnKubernetes() as cluster:
         cluster.pull_from(registry)
         cluster.image = f"{registry.host}/tiny:1"
-        cluster.digest = kubernetes_cluster.push(root, cluster.image, registry, ["LD_LIBRARY_PATH=/driver"])
+        cluster.digest = kubernetes_cluster.push(root, cluster.image, registry)
         shutil.rmtree(root)
         yield cluster
 

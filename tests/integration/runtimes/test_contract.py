@@ -65,7 +65,8 @@ def marked(marker):
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            found += [path] * (marker.encode() in path.read_bytes())
+            if marker.encode() in path.read_bytes():
+                found.append(path)
     return found
 
 
@@ -81,6 +82,7 @@ def test_two_sandboxes_get_the_probes_and_the_variables_and_reach_each_other(sit
     assert server == {"heard": 1 << 20, "greeting": STACK_ENV["GREETING"], "word": "é", "cards": ""}
     assert client == {"echo": large}
     assert site.leftovers()
+    assert not marked(STACK_ENV["GREETING"])  # a value may be a secret, and anyone can read a command line
     for link in (first, second, second):
         link.close()
     assert_nothing_is_left(site, "no such process " + uuid.uuid4().hex)

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,6 +15,7 @@ import pytest
 
 from kubernetes_cluster import NAMESPACE, RESOURCE
 from sites import bare_plan
+from stackshake.accelerators.pool import LeaseRequest
 from stackshake.errors import InputError, RunnerError
 from stackshake.matrix.load import load_matrix
 from stackshake.matrix.select import select
@@ -106,6 +108,47 @@ def test_the_scheduler_gives_the_cards_and_a_pair_takes_two_nodes(kubernetes, tm
     assert data["host"].startswith(f"10.216.{server[4:]}.") and data["transport"] == "unknown"
     assert load_cell(tmp_path / "results", "pair", pair.id, pair.hardware).sides["server"].node == server
     eventually(lambda: not kubernetes.pods())
+
+
+@pytest.mark.parametrize(("cards_by_node", "granted"), [((1, 1), 2), ((1, 0), 0)])
+def test_nodes_with_one_card_serve_a_pair_if_there_are_two_of_them(
+    kubernetes, tmp_path, monkeypatch, cards_by_node, granted
+):
+    monkeypatch.setattr("stackshake.runtimes.kubernetes.pod._OPTIONAL_WAIT", 2)
+    template = str(write(tmp_path / "pod.yaml", TEMPLATE))
+    launcher = KubernetesLauncher(KubernetesSettings.of({"resource": RESOURCE, "template": template}))
+    kubernetes.announce(*cards_by_node)
+    try:
+        launcher.survey_with(kubernetes.digest, PYTHON)
+    finally:
+        kubernetes.announce(4, 4)
+    with launcher.lease(LeaseRequest(count=2, sides=2)) as lease:
+        assert (launcher.hardware.count, len(lease.devices)) == (1, granted)
+
+
+THROTTLED = """
+import glob, sys, time
+sys.path += glob.glob("/tmp/stackshake-*/probes")
+from inside import system
+system._runnable_threads = lambda: 0
+meter, due = system.LoadMeter(), time.monotonic() + 0.5
+while time.monotonic() < due: pass
+busy = meter.sample()
+time.sleep(0.3); meter.sample(); time.sleep(0.3)
+print(busy["runnable"] >= busy["cores"], meter.sample()["runnable"])
+"""
+
+
+def test_a_pod_that_its_quota_holds_back_is_crowded(kubernetes, tmp_path):
+    template = write(tmp_path / "pod.yaml", "spec: {containers: [{resources: {limits: {cpu: 200m}}}]}")
+    launcher, never = (
+        KubernetesLauncher(KubernetesSettings.of({"template": str(template)})),
+        threading.Event(),
+    )
+    plan = bare_plan(PYTHON, image=kubernetes.digest)
+    with closing(launcher.launch(plan, kubernetes.digest, Placement())) as sandbox:
+        sandbox.unpack((), 60, never)
+        assert sandbox.run([PYTHON, "-c", THROTTLED], {}, never)["output"] == "True 0\n"
 
 
 def test_a_pair_is_held_to_one_node_and_a_peer_out_of_reach_is_an_error(start, monkeypatch):

@@ -1,11 +1,13 @@
 """Whole runs under a real Podman, on stand-in stacks."""
 
+import base64
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,9 +18,11 @@ from small_base import SMALL_BASE, small_base
 from small_runs import BASE, Finished, Project, statuses
 from stackshake.accelerators.base import Device
 from stackshake.errors import RunnerError
+from stackshake.runtimes.docker import transfers
 from stackshake.runtimes.docker.container import ContainerEnvironment
 from stackshake.runtimes.podman.engine import PodmanEngine
 from stackshake.runtimes.sandbox import Placement
+from stackshake.util.progress import Progress
 from stand_ins import eventually, write
 
 pytestmark = pytest.mark.docker
@@ -234,3 +238,37 @@ def test_the_probed_image_is_pushed_with_podmans_login_and_pulled_by_digest(own_
         cell = project.run("--set", f"registry={registry.host}/team/stacks").cells["kept"]
         assert cell["probes"], cell
         assert "KEPT=1" in registry.config_of(cell["sides"]["stack"]["image_name"])["config"]["Env"]
+
+
+# It grants nothing, and notes what its token service is sent.
+TOKEN_REGISTRY = """
+import http.server, sys
+class Registry(http.server.BaseHTTPRequestHandler):
+    def refuse(self):
+        print(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode(), flush=True)
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", f'Bearer realm="http://{self.headers["Host"]}/token"')
+        self.end_headers()
+    do_GET = do_HEAD = do_POST = refuse
+    def log_message(self, *_): pass
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Registry)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+
+
+def test_a_push_offers_the_identity_token_of_dockers_login(own_podman, tmp_path, monkeypatch):
+    command = [*getattr(own_podman, "enter", ()), sys.executable, "-c", TOKEN_REGISTRY]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as registry:
+        try:
+            host = f"127.0.0.1:{int(registry.stdout.readline())}"
+            own_podman.trust(host)
+            login = {"auth": base64.b64encode(b"00000000:").decode(), "identitytoken": "open-sesame"}
+            write(tmp_path / "config.json", json.dumps({"auths": {host: login}}))
+            monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+            monkeypatch.setenv("PATH", own_podman.env["PATH"])
+            with closing(PodmanEngine()) as podman, pytest.raises(RunnerError, match="cannot push"):
+                transfers.push(podman, BASE, f"{host}/team/a:1", Progress())
+        finally:
+            registry.kill()
+        assert "refresh_token=open-sesame" in registry.stdout.read()

@@ -16,6 +16,7 @@ from stackshake.pipeline.run import RunOptions, run_matrix
 from stackshake.probing.values import ProbeOptions
 from stackshake.results.store import load_cell
 from stackshake.runtimes.choose import RuntimeOptions
+from stackshake.runtimes.slurm import SlurmLauncher
 from stackshake.util.progress import Progress
 from stand_ins import DRIVER, compile_library, eventually, small_stack, write
 
@@ -38,9 +39,9 @@ def run(rank):
 
 @pytest.fixture
 def run(cluster, tmp_path):
-    """Runs one `interpreter` stack, and its pair with itself, with nothing but the probe `mine`."""
+    """Runs one `interpreter` stack, and its pair with itself, by default with nothing but the probe `mine`."""
 
-    def run(settings, runs_on="cpu", pairs="all", more="", **env):
+    def run(settings, runs_on="cpu", pairs="all", more="", only=("mine",), **env):
         small_stack(tmp_path / "stack")
         write(tmp_path / "mine.py", PROBE.format(runs_on=runs_on))
         stack = {
@@ -50,7 +51,7 @@ def run(cluster, tmp_path):
         }
         text = f"stacks: [{json.dumps(stack)}]\npairs: {pairs}\nprobes: [mine.py]\n{more}"
         matrix = load_matrix(write(tmp_path / "matrix.yaml", text))
-        options = RunOptions(results=tmp_path / "results", probing=ProbeOptions(only=("mine",)))
+        options = RunOptions(results=tmp_path / "results", probing=ProbeOptions(only=only))
         where = RuntimeOptions(runtime="slurm", settings=settings)
         return run_matrix(matrix, select(matrix), where, options, Progress())
 
@@ -68,8 +69,8 @@ def on_cards(run, cluster, tmp_path, monkeypatch):
 
 
 def mine(cell):
-    assert (cell.verdict, cell.probes[0].status) == ("partial", "pass"), cell.detail
-    return cell.probes[0].data
+    assert (cell.verdict, cell.probes[-1].status) == ("partial", "pass"), cell.detail
+    return cell.probes[-1].data
 
 
 def test_from_a_login_node_slurm_picks_the_cards_and_a_pair_takes_two_nodes(on_cards, cluster, tmp_path):
@@ -95,11 +96,48 @@ def test_a_pair_on_one_host_shares_one_job_and_each_side_takes_its_own_card(on_c
     assert (first[0], first[2]) == (second[0], second[2])
 
 
+@pytest.mark.parametrize(
+    "allocation",
+    [["--gres=gpu:2"], ["--gpus=4"], ["--exclusive"], ["--gpus-per-task=1"]],
+    indirect=True,
+    ids=str,
+)
 def test_inside_an_allocation_every_sandbox_is_a_step_of_it(on_cards, allocation):
     stack, pair = on_cards({"nodes": "1"})
     assert {rank[2] for cell in (stack, pair) for rank in mine(cell)["ranks"]} == {allocation}
     node = pair.sides["server"].node
     assert mine(pair)["devices"] == [f"GPU-{node}-0", f"GPU-{node}-1"]
+    assert [rank[1] for rank in mine(stack)["ranks"]] == ["0,1", "0,1"]  # as Slurm sets it for the step
+
+
+@pytest.mark.parametrize("allocation", [["--gres=gpu:1"]], indirect=True)
+def test_a_pair_takes_both_nodes_of_an_allocation_with_one_card_on_each(on_cards, allocation):
+    _, pair = on_cards({}, only=("imports", "mine"))
+    assert sorted(mine(pair)["devices"]) == ["GPU-node1-0", "GPU-node2-0"]
+
+
+def test_nodes_with_one_card_serve_a_pair_if_there_are_two_of_them(on_cards):
+    stack, pair = on_cards({"gres": "single"}, only=("imports", "mine"))
+    assert stack.hardware.count == 1
+    assert sorted(mine(pair)["devices"]) == ["GPU-node1-0", "GPU-node2-0"]
+    assert not SlurmLauncher({"gres": "single", "partition": "small"}, Progress()).spreads_cards
+
+
+def test_the_options_for_nodes_with_cards_stay_out_of_the_cpu_partition(on_cards):
+    (stack,) = on_cards({"gres": "gpu", "constraint": "a800", "cpu-partition": "small"}, pairs="none")
+    assert mine(stack)["devices"] == ["GPU-node1-0", "GPU-node1-1"]
+
+
+def test_under_pyxis_a_node_imports_an_image_once(cluster, tmp_path, monkeypatch):
+    enroot = f'#!/bin/sh\necho "$(hostname) $4" >> {tmp_path}/imports\n[ -z "$ENROOT_FAILS" ] && touch "$3"\n'
+    write(tmp_path / "bin/enroot", enroot).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    launcher, digest = SlurmLauncher({"container": "pyxis", "partition": "small"}, Progress()), "sha256:00"
+    (file,) = {launcher.pull(f"registry.example:5000/team/a:1@{digest}", Progress()) for _ in range(2)}
+    assert file.endswith(".sqsh") and os.path.exists(file)
+    assert (tmp_path / "imports").read_text() == f"node2 docker://registry.example:5000#team/a:{digest}\n"
+    monkeypatch.setenv("ENROOT_FAILS", "1")
+    assert launcher.pull(f"team/a@{digest}", Progress()) == f"team/a:{digest}"
 
 
 @pytest.mark.parametrize("allocation", [[]], indirect=True)
@@ -123,7 +161,7 @@ def test_another_kind_of_card_on_the_second_node_is_an_error(on_cards, cluster):
     [
         ({"partition": "stopped", "queue-timeout": "3"}, "is PENDING (PartitionDown)"),
         ({"partition": "none"}, "invalid partition specified: none"),
-        ({"gres": "gpu"}, "needs 2 cards, and can use 0"),
+        ({"gres": "gpu"}, "needs 2 cards, and can use 0; there is no nvidia-smi"),
     ],
 )
 def test_what_slurm_does_not_give_is_an_error_with_its_reason(run, cluster, settings, reason):

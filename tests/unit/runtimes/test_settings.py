@@ -116,7 +116,7 @@ def launcher(monkeypatch):
 
     class Recorded(SimpleNamespace):
         def __init__(self, command, env, name):
-            super().__init__(command=command, env=env, node="node1")
+            super().__init__(command=command, env=env, node="node1", returncode=0)
 
     def survey(self, sandbox, cards):
         self.surveyed = SimpleNamespace(variables={})
@@ -125,13 +125,23 @@ def launcher(monkeypatch):
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     monkeypatch.setattr(slurm.shutil, "which", lambda program: program)
     monkeypatch.setattr(slurm, "SlurmSandbox", Recorded)
+    monkeypatch.setattr(slurm, "run_briefly", lambda command, env, _: Recorded(command, env, ""))
     monkeypatch.setattr(slurm.SlurmLauncher, "survey", survey)
     return lambda **settings: slurm.SlurmLauncher({"gres": "gpu:1", **settings}, Progress())
 
 
-@pytest.mark.parametrize(("settings", "sides", "granted"), [({}, 1, 1), ({}, 2, 0), ({"nodes": "2"}, 2, 2)])
-def test_nodes_with_one_card_serve_only_a_pair_that_is_held_to_two(launcher, settings, sides, granted):
-    with launcher(**settings).lease(LeaseRequest(count=2, sides=sides)) as lease:
+@pytest.mark.parametrize(
+    ("settings", "wanted", "granted"),
+    [
+        ({}, {"sides": 1}, 1),
+        ({}, {"sides": 2}, 2),
+        ({}, {"sides": 2, "one_host": True}, 0),
+        ({"nodes": "1"}, {"sides": 2}, 0),
+        ({"nodes": "2"}, {"sides": 2}, 2),
+    ],
+)
+def test_nodes_with_one_card_serve_only_a_pair_that_may_take_two(launcher, settings, wanted, granted):
+    with launcher(**settings).lease(LeaseRequest(count=2, **wanted)) as lease:
         assert (len(lease.devices), bool(lease.shortage)) == (granted, granted < 2)
 
 
@@ -146,10 +156,7 @@ def test_each_kind_of_container_is_asked_for_the_driver_only_on_cards(launcher, 
     assert ("--nv" in on_cards, "--nv" in on_cpu, "--gres=gpu:1" in on_cpu) == (True, False, False)
 
 
-def test_pyxis_is_given_a_digest_in_enroots_form(launcher, tmp_path):
-    pyxis, digest = launcher(container="pyxis"), f"sha256:{'0' * 64}"
-    file = pyxis.pull(f"registry.example:5000/team/a@{digest}", Progress())
-    plan = InstallPlan(stack=stack_of(tmp_path, "{image: example/a:1}"), name="a", file=file)
-    command = pyxis.launch(plan, "a", Placement()).command
-    assert f"--container-image=registry.example:5000#team/a@{digest}" in command
-    assert pyxis.pull(f"team/a@{digest}", Progress()) == f"team/a@{digest}"
+def test_the_first_look_into_an_image_asks_pyxis_for_no_driver(launcher):
+    look = launcher(container="pyxis").run_in_image("/a.sqsh", ["true"])
+    exported = next(option for option in look.command if option.startswith("--export="))
+    assert look.env["NVIDIA_VISIBLE_DEVICES"] == "void" and "NVIDIA_VISIBLE_DEVICES" in exported

@@ -26,6 +26,8 @@ _UNREACHABLE = re.compile(
     r"|waiting for connection|deadline exceeded|failure in name resolution|server misbehaving",
     re.I,
 )
+_ABSENT = re.compile(r"(manifest|name) unknown|not found|does not exist|no such manifest", re.I)
+_BAD_LOGIN = re.compile(r"expired|(incorrect|invalid) username|no basic auth", re.I)
 _DIGEST = re.compile(r"\bdigest: (sha256:[0-9a-f]{64})")
 
 
@@ -71,7 +73,7 @@ def push(engine: Engine, image: str, reference: str, progress: Progress) -> str:
         try:
             said = _transfer(start, login_for(reference), task)
         except Refused as refusal:
-            raise Refused(f"cannot push {reference}: {refusal}{_advice(reference, refusal)}") from None
+            raise Refused(f"cannot push {reference}: {refusal}{_advice(reference, str(refusal))}") from None
         finally:
             with suppress(APIError):
                 if before:
@@ -84,21 +86,36 @@ def push(engine: Engine, image: str, reference: str, progress: Progress) -> str:
 
 
 def look_up(engine: Engine, reference: str) -> str | None:
-    """`REPOSITORY@sha256:...` of a tag that the registry has."""
-    login = login_for(reference)
+    """`REPOSITORY@sha256:...` of a tag that the registry has. Raises Refused where it does not say."""
+    login, pauses = login_for(reference), list(_PAUSES)
     with engine.errors(f"look up {reference}"):
-        try:
-            found = engine.api.inspect_distribution(reference, auth_config=dict(login.fields))
-        except APIError as error:
-            # Some registries answer for a repository that is not there yet as they do for a wrong password.
-            if is_unreachable(refusal := login.explained(reason_of(error))):
-                raise Refused(f"the registry {registry_of(reference)} does not answer: {refusal}") from None
-            return None
-    return f"{parse_repository_tag(reference)[0]}@{found['Descriptor']['digest']}"
+        while True:
+            try:
+                found = engine.api.inspect_distribution(reference, auth_config=dict(login.fields))
+                return f"{parse_repository_tag(reference)[0]}@{found['Descriptor']['digest']}"
+            except APIError as error:
+                if _means_absent(error):
+                    return None
+                refusal = login.explained(reason_of(error))
+            if not (pauses and _PASSING.search(refusal)):
+                break
+            time.sleep(pauses.pop(0))
+    if is_unreachable(refusal):
+        raise Refused(f"the registry {registry_of(reference)} does not answer: {refusal}")
+    raise Refused(f"cannot look up {reference}: {refusal}{_advice(reference, refusal)}")
 
 
-def _advice(reference: str, refusal: Refused) -> str:
-    wanted = _NEEDS_LOGIN.search(str(refusal))
+def _means_absent(error: APIError) -> bool:
+    reason = reason_of(error)
+    if _PASSING.search(reason) or _BAD_LOGIN.search(reason) or is_unreachable(reason):
+        return False
+    # Some registries deny access to a repository that is not there yet. If the login is at fault instead,
+    # the push is denied too, so no tag is overwritten. Podman has no such request, and answers 404.
+    return bool(error.status_code == 404 or _ABSENT.search(reason) or _NEEDS_LOGIN.search(reason))
+
+
+def _advice(reference: str, refusal: str) -> str:
+    wanted = _NEEDS_LOGIN.search(refusal) or _BAD_LOGIN.search(refusal)
     return f"; `docker login {registry_of(reference)}` stores a login" if wanted else ""
 
 

@@ -32,12 +32,14 @@ class Kubectl:
             config = json.loads(self.run("config", "view", "--output=json"))
         except ValueError:
             raise RunnerError("`kubectl config view --output=json` prints no JSON") from None
-        contexts = {each["name"]: each["context"] for each in config.get("contexts") or ()}
+        contexts = {entry["name"]: entry["context"] for entry in config.get("contexts") or ()}
         if context and context not in contexts:
             hint = did_you_mean(context, contexts) if contexts else ""
             raise InputError(f"--set context: kubectl has no context {context!r}{hint}")
         if (context := context or config.get("current-context")) in contexts:
-            servers = {each["name"]: each["cluster"].get("server") for each in config.get("clusters") or ()}
+            servers = {
+                entry["name"]: entry["cluster"].get("server") for entry in config.get("clusters") or ()
+            }
             self.server = servers.get(contexts[context].get("cluster"))
             namespace = namespace or contexts[context].get("namespace") or "default"
             self._options.append(f"--context={context}")
@@ -46,7 +48,8 @@ class Kubectl:
         if not self.server:
             raise RunnerError("kubectl knows no cluster; set KUBECONFIG, or name one with --set context=NAME")
         self.namespace = namespace
-        self._options += [f"--namespace={namespace}"] * bool(namespace)
+        if namespace:
+            self._options.append(f"--namespace={namespace}")
 
     def command(self, *arguments: str) -> list[str]:
         return ["kubectl", *self._options, *arguments]

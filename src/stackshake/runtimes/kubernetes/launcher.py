@@ -1,15 +1,19 @@
 """The `kubernetes` runtime's launcher: one pod for each sandbox, which `kubectl attach` connects to."""
 
 import ipaddress
+import os
 import threading
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
 
+from stackshake.accelerators import ACCELERATORS
 from stackshake.errors import RunnerError
 from stackshake.runtimes.base import InstallPlan
 from stackshake.runtimes.command import CommandSandbox, Machine, loader_command
 from stackshake.runtimes.kubernetes.kubectl import Kubectl
 from stackshake.runtimes.kubernetes.manifest import PodRequest
-from stackshake.runtimes.kubernetes.pod import Pod
+from stackshake.runtimes.kubernetes.pod import NoNode, Pod
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.kubernetes.template import CONTAINER
 from stackshake.runtimes.sandbox import Placement
@@ -51,6 +55,20 @@ class PodSandbox(CommandSandbox):
     def why_silent(self) -> str:
         return f"{self.pod}: {self.pod.reason()}" if self.pod.wait_for_end(_NODE_PATIENCE) else ""
 
+    def why_no_cards(self) -> str:
+        if self.missing_tools and not self.complaint:
+            return f"{super().why_no_cards()}; does the template need `runtimeClassName: nvidia`?"
+        return self.complaint
+
+    def driver_paths(self, variables: Mapping[str, str]) -> dict[str, str]:
+        paths: dict[str, str] = {}
+        known = {"PATH": os.defpath, **variables}
+        for accelerator in ACCELERATORS.values():
+            for name, folder in accelerator.mounted_driver.items():
+                if folder not in known.get(name, "").split(":"):
+                    paths[name] = known[name] = ":".join(filter(None, [known.get(name), folder]))
+        return paths
+
     def close(self) -> None:
         # The agent ends with its input or with the pod, so kubectl need not stay for that.
         self._process.terminate()
@@ -70,11 +88,22 @@ class KubernetesLauncher(ScheduledLauncher):
 
     def survey_with(self, image: str, python: str) -> str:
         """Learn the hardware from a pod with the most cards that any will have. Returns its node."""
-        cards = self.kubernetes.cards
-        request = PodRequest(image=image, command=loader_command(python), cards=cards, arch=self.arch)
-        first = self._attached(request, threading.Event())
-        self.hardware = self.survey(first, cards)
+        settings, never = self.kubernetes, threading.Event()
+        request = PodRequest(
+            image=image, command=loader_command(python), cards=settings.cards, arch=self.arch
+        )
+        try:
+            first = self._attached(replace(request, optional=settings.one_card_will_do), never)
+        except NoNode:
+            request = replace(request, cards=1)
+            first = self._attached(request, never)
+        self.hardware = self.survey(first, request.cards)
         self.arch = self.hardware.arch
+        if request.cards == 1 and not self.nodes:
+            second = Pod(self.kubectl, settings, replace(request, not_on_node=first.node, optional=True))
+            with closing(second), suppress(NoNode):
+                second.start(lambda status: bool(status.node), never)
+                self.spreads_cards = True
         return first.node
 
     def launch(self, plan: InstallPlan, image: str | None, placement: Placement) -> PodSandbox:
@@ -84,14 +113,13 @@ class KubernetesLauncher(ScheduledLauncher):
                 " set `topology: two-hosts`, or take hostNetwork out of the template"
             )
         name = plan.stack.image if plan.stack.image and not self.kubernetes.pulls else image
-        peer = placement.peer.node if isinstance(placement.peer, PodSandbox) else None
         request = PodRequest(
             image=name or plan.name,
             command=loader_command(plan.python),
             cards=len(placement.devices),
             arch=self.arch,
-            on_node=peer if placement.beside or self.nodes == 1 else None,
-            not_on_node=peer if self.nodes == 2 else None,
+            on_node=self.required_node(placement),
+            not_on_node=self.avoided_node(placement),
         )
         sandbox = self._attached(request, placement.stopped)
         if name != image and (found := sandbox.pod.status.image_id) != image:

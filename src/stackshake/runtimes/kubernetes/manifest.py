@@ -28,6 +28,7 @@ class PodRequest:
     arch: str | None = None
     on_node: str | None = None
     not_on_node: str | None = None
+    optional: bool = False  # it is soon given up if no node has its cards
 
 
 def manifest_of(request: PodRequest, settings: KubernetesSettings) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def manifest_of(request: PodRequest, settings: KubernetesSettings) -> dict[str, 
         container["resources"] = {"limits": {settings.resource: str(request.cards)}}
     else:
         # An image may name all cards, which a node's runtime then hands out behind the scheduler's back.
-        hidden = (item for each, none in by_accelerator(()) for item in each.access(none).env.items())
+        hidden = (item for kind, none in by_accelerator(()) for item in kind.access(none).env.items())
         container["env"] = [{"name": name, "value": value} for name, value in hidden]
     metadata = {
         "name": f"stackshake-{uuid.uuid4().hex[:10]}",
@@ -81,7 +82,7 @@ def _defaults(request: PodRequest, settings: KubernetesSettings) -> dict[str, An
         spec["shareProcessNamespace"] = True  # so that the agent is not process 1
     mounts = settings.container.get("volumeMounts", ())
     if not settings.spec.get("hostIPC") and not any(
-        each.get("mountPath") == _SHARED_MEMORY for each in mounts
+        mount.get("mountPath") == _SHARED_MEMORY for mount in mounts
     ):
         spec["volumes"] = [{"name": "stackshake-shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}}]
         container["volumeMounts"] = [{"name": "stackshake-shm", "mountPath": _SHARED_MEMORY}]

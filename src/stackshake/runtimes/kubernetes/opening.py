@@ -53,6 +53,8 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
         with progress.task("ask Kubernetes for a pod, to learn its hardware"):
             node = launcher.survey_with(*first)
         unless_opened.pop_all()
+    if launcher.hardware.count < kubernetes.cards:
+        progress.say("kubernetes: no node had two cards free, so a pod gets one; --set cards=2 waits for two")
     progress.say(f"kubernetes: {node} has {launcher.hardware.label}")
     store.arch = launcher.hardware.arch
     if not built:

@@ -20,6 +20,8 @@ from stackshake.runtimes.kubernetes.template import CONTAINER
 from stackshake.util.text import line
 
 _RETRIES = 120  # seconds for which the kubelet may try again after a fault that can pass
+_OPTIONAL_WAIT = 60  # seconds for which an optional pod waits for a node
+_NODE_COMING = {"TriggeredScaleUp", "Nominated"}  # the events of the cluster autoscaler, and of Karpenter
 _FULL = re.compile(r"exceeded quota|cannot be fulfilled on resourcequotas")
 _MALFORMED = re.compile(r"\(BadRequest\)|is invalid|error validating data")
 _STALE = 600  # seconds, which also cover a clock that is a little off
@@ -29,12 +31,17 @@ class NoImage(RunnerError):
     """A pod's image cannot be pulled."""
 
 
+class NoNode(RunnerError):
+    """No node can take an optional pod."""
+
+
 class Pod:
     """A pod that this process has asked for. `close` deletes it."""
 
     def __init__(self, kubectl: Kubectl, settings: KubernetesSettings, request: PodRequest) -> None:
         self.kubectl = kubectl
         self._settings = settings
+        self._optional = request.optional
         self._manifest = manifest_of(request, settings)
         self.name: str = self._manifest["metadata"]["name"]
         self.status = PodStatus()
@@ -53,6 +60,7 @@ class Pod:
         self._create(due, stopped)
         threading.Thread(target=self._follow, daemon=True).start()
         retried_until, pull_fault = float("inf"), ""
+        given_up_at = min(due, time.monotonic() + _OPTIONAL_WAIT) if self._optional else float("inf")
         while not until(status := self.status):
             now = time.monotonic()
             if status.pull_fault or status.start_fault or self._watch_fault:
@@ -65,6 +73,10 @@ class Pod:
                 raise RunnerError(f"{self} did not start: {self.reason()}")
             if self._watch_fault and ("forbidden" in self._watch_fault or now > retried_until):
                 raise RunnerError(f"{self} cannot be watched: {self._watch_fault}")
+            if status.unschedulable and now > given_up_at:
+                if not any(event.get("reason") in _NODE_COMING for event in self._events()):
+                    raise NoNode(f"{self} did not start: {self.reason()}")
+                given_up_at = due
             if now > due:
                 raise RunnerError(f"{self} did not start within {seconds} s: {self.reason()}")
             if stopped.wait(0.05):
@@ -136,14 +148,18 @@ class Pod:
         """Where it stands, with the cluster's last word on a pod that is still being set up."""
         status, events = self.status, []
         if status.node and not (status.running or status.over or status.disruption):
-            with suppress(RunnerError, ValueError):
-                selector = f"--field-selector=involvedObject.name={self.name}"
-                events = json.loads(self.kubectl.run("get", "events", selector, "--output=json"))["items"]
+            events = self._events()
         last = sorted(
             events, key=lambda event: (event["type"] == "Warning", event.get("lastTimestamp") or "")
         )
         said = [status.reason, *(event.get("message", "") for event in last[-1:]), self._watch_fault]
         return line("; ".join(filter(None, said)), 700)
+
+    def _events(self) -> list[dict[str, Any]]:
+        selector = f"--field-selector=involvedObject.name={self.name}"
+        with suppress(RunnerError, ValueError):
+            return list(json.loads(self.kubectl.run("get", "events", selector, "--output=json"))["items"])
+        return []
 
     def log(self) -> str:
         return self.kubectl.run("logs", self.name, f"--container={CONTAINER}")
@@ -173,7 +189,7 @@ def is_abandoned(pod: Mapping[str, Any], now: float) -> bool:
     status, patience = PodStatus(pod), pod["metadata"].get("annotations", {}).get(PATIENCE, "")
     if status.running or not patience.isdecimal():
         return False
-    changes = (each.get("lastTransitionTime") for each in pod.get("status", {}).get("conditions", ()))
+    changes = (entry.get("lastTransitionTime") for entry in pod.get("status", {}).get("conditions", ()))
     since = max(filter(None, [pod["metadata"]["creationTimestamp"], *changes]))
     idle = now - datetime.fromisoformat(since.replace("Z", "+00:00")).timestamp()
     return idle > _STALE + (0 if status.over else int(patience))

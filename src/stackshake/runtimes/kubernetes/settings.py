@@ -26,6 +26,7 @@ class KubernetesSettings:
     template_file: str | None = None
     resource: str | None = None  # the cards' name
     cards: int = 0  # the most that a pod asks for
+    one_card_will_do: bool = False  # where no node gives two
 
     @classmethod
     def of(cls, settings: Mapping[str, str]) -> "KubernetesSettings":
@@ -47,6 +48,7 @@ class KubernetesSettings:
             template_file=file,
             resource=resource,
             cards=(cards or 2) if resource else 0,
+            one_card_will_do=bool(resource and not cards),
         )
 
     @property

@@ -30,7 +30,8 @@ class PodStatus:
     @property
     def _container(self) -> Mapping[str, Any]:
         return next(
-            (each for each in self._status.get("containerStatuses", ()) if each["name"] == CONTAINER), {}
+            (status for status in self._status.get("containerStatuses", ()) if status["name"] == CONTAINER),
+            {},
         )
 
     def _state(self, name: str) -> Mapping[str, Any]:
@@ -38,7 +39,7 @@ class PodStatus:
 
     def _condition(self, kind: str, status: str) -> Mapping[str, Any]:
         conditions = self._status.get("conditions", ())
-        return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), {})
+        return next((entry for entry in conditions if (entry["type"], entry["status"]) == (kind, status)), {})
 
     @property
     def node(self) -> str:
@@ -78,11 +79,13 @@ class PodStatus:
             return "NodeNotReady: its node has stopped answering"
         if self.gone or "deletionTimestamp" in self.pod.get("metadata", {}):
             return "it was deleted"
-        return (
-            "OOMKilled: it ran out of memory"
-            if self._state("terminated").get("reason") == "OOMKilled"
-            else ""
-        )
+        if self._state("terminated").get("reason") == "OOMKilled":
+            return "OOMKilled: it ran out of memory"
+        return ""
+
+    @property
+    def unschedulable(self) -> bool:
+        return self._condition("PodScheduled", "False").get("reason") == "Unschedulable"
 
     @property
     def pull_fault(self) -> str:

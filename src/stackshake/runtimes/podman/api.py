@@ -80,7 +80,7 @@ class PodmanApi:
         if ancestor is None:
             return found
         image = self._client.inspect_image(ancestor)["Id"].removeprefix("sha256:")
-        return [each for each in found if each["ImageID"].removeprefix("sha256:") == image]
+        return [container for container in found if container["ImageID"].removeprefix("sha256:") == image]
 
     def put_archive(self, container: str, path: str, data: Any) -> None:
         """Podman stops reading at a tar's end mark, and now and then fails on the padding after it."""
@@ -99,7 +99,10 @@ class PodmanApi:
         """With no name server, which not every host has and which would answer on an internal network too."""
         usual = self.libpod("GET", "networks/json", params={"filters": '{"name": ["^podman$"]}'}).json()
         options = {
-            key: value for each in usual for key, value in each.get("options", {}).items() if key == "mtu"
+            key: value
+            for network in usual
+            for key, value in network.get("options", {}).items()
+            if key == "mtu"
         }
         network = {"name": name, "driver": "bridge", "internal": internal, "dns_enabled": False}
         self.libpod("POST", "networks/create", json={**network, "labels": labels, "options": options})
@@ -127,7 +130,12 @@ class PodmanApi:
 
     def push(self, repository: str, tag: str | None, *, auth_config: Mapping[str, str], **_: Any) -> Any:
         url = self._client._url("/images/{0}/push", repository)
-        return self._transfer(url, {"tag": tag}, auth_config or _login_in_named_file(repository))
+        login = auth_config or _login_in_named_file(repository)
+        if (
+            "IdentityToken" in login
+        ):  # a push drops it from the header, but finds it in Docker's configuration
+            login = {}
+        return self._transfer(url, {"tag": tag}, login)
 
     def _transfer(self, url: str, params: Mapping[str, Any], login: Mapping[str, str]) -> Any:
         """Only without the header does Podman use the logins of `podman login`."""
@@ -171,7 +179,7 @@ class PodmanApi:
     def build_containers(self) -> set[str]:
         """The ids of the containers in which builds run. They have no labels."""
         listed = self.libpod("GET", "containers/json", params={"all": True, "external": True}).json()
-        return {each["Id"] for each in listed if each["State"] == "storage"}
+        return {container["Id"] for container in listed if container["State"] == "storage"}
 
     def _build_network(self, mode: str | None) -> dict[str, Any]:
         """Podman's builds join no network by name without root. They can share a container's, though."""
@@ -179,8 +187,10 @@ class PodmanApi:
             return {}
         if mode == "none":
             return {"networkmode": 1, "nsoptions": json.dumps([{"Name": "network"}])}
-        members = (self._client.inspect_container(each["Id"]) for each in self.containers({"network": mode}))
-        network = next(each["NetworkSettings"] for each in members if "-wheels-" in each["Name"])
+        members = (
+            self._client.inspect_container(member["Id"]) for member in self.containers({"network": mode})
+        )
+        network = next(member["NetworkSettings"] for member in members if "-wheels-" in member["Name"])
         aliases = network["Networks"][mode]["Aliases"]
         return {
             "networkmode": 2,
@@ -191,7 +201,7 @@ class PodmanApi:
 
 def _own_limits() -> list[dict[str, Any]]:
     """Any limit drops those of containers.conf, and Podman's defaults may be more than this user can have."""
-    files, processes = (getrlimit(each)[1] % 2**64 for each in (RLIMIT_NOFILE, RLIMIT_NPROC))
+    files, processes = (getrlimit(kind)[1] % 2**64 for kind in (RLIMIT_NOFILE, RLIMIT_NPROC))
     most = {"nofile": files, "nproc": min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))}
     return [{"type": kind, "soft": limit, "hard": limit} for kind, limit in most.items()]
 
