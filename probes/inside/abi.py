@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inside.checks.extensions import TORCH_LIBRARY, linking_torch, needed
+from inside.abi_rules import ESSENTIAL_LIBRARY, TORCH_SYMBOL
+from inside.checks.extensions import linking_torch, needed
 from inside.distributions import Distribution, installed, owner
 from inside.errors import RunnerFault
 from inside.inventory import folder_of, loaded_libraries
@@ -19,12 +20,6 @@ from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
 _TORCH = {"torch": ("lib/libtorch*.so", "lib/libc10*.so")}
-# What torch defines. An extension may get any other symbol from a library that its package loads by hand.
-_TORCH_SYMBOL = re.compile(
-    r"_Z[A-Z]*(?:3c10|4c10d|2at|5torch|6caffe2|8pybind11\w*2at6Tensor)|(aoti_)?torch_|THP"
-)
-# Without these an extension cannot load. Any other, such as FFmpeg's, may belong to an optional part.
-_ESSENTIAL = re.compile(rf"{TORCH_LIBRARY.pattern}|libcudart\.so")
 # It holds its libraries against torch by itself, and works without them.
 _WORKS_WITHOUT = ("torchao",)
 # Not judged: torch itself, and a set of libraries for many torches, of which none need be for this one.
@@ -49,7 +44,7 @@ def probe(rank: Rank) -> Message:
     _judge_core(rank, output, torch + core)
     bound, notes = _judge_extensions(rank, torch, core) if torch else ({}, [])
     count = len(torch + core) + sum(map(len, bound.values()))
-    among = f", among them those of {', '.join(each.name for each in bound)}" if bound else ""
+    among = f", among them those of {', '.join(distribution.name for distribution in bound)}" if bound else ""
     return {"detail": f"{count} libraries{among}", "notes": notes}
 
 
@@ -101,10 +96,10 @@ def _judge_extensions(
     # Where a plugin takes their place, the libraries of vLLM itself are never loaded.
     unused = () if rank.accelerator.vllm_package == "vllm" else ("vllm",)
     extensions = {
-        each: libraries
-        for name, each in installed().items()
+        distribution: libraries
+        for name, distribution in installed().items()
         if name not in (*_LEFT_OUT, *unused)
-        and (libraries := sorted(set(linking_torch(each, rank.accelerator.device_type)) - set(core)))
+        and (libraries := sorted(set(linking_torch(distribution, rank.accelerator.device_type)) - set(core)))
     }
     if not extensions:
         return {}, []
@@ -112,8 +107,8 @@ def _judge_extensions(
         output = _trace([*torch, *(path for libraries in extensions.values() for path in libraries)])
     undefined, versions = _unbound(output)
     absent, unbound = rank.accelerator.excuse_symbols(
-        set(filter(_ESSENTIAL.match, _absent(output))),
-        versions | {(name, path) for name, path in undefined if _TORCH_SYMBOL.match(name)},
+        set(filter(ESSENTIAL_LIBRARY.match, _absent(output))),
+        versions | {(name, path) for name, path in undefined if TORCH_SYMBOL.match(name)},
     )
     unbound = {(name, os.path.realpath(_root(torch) / path)) for name, path in unbound}
     failures, notes = [], []

@@ -77,11 +77,17 @@ class ListedRelease:
     def file_for(self, target: Target) -> IndexFile | None:
         """The file that an installer takes: the best wheel, else the source archive."""
         ranked = [
-            (file.yanked, rank, -place, file)
+            (file.yanked, rank, -_build_number(file), place, file)
             for place, file in enumerate(self.files)
             if (rank := _rank(file, target)) is not None and _allows(file.requires_python, target.python)
         ]
         return min(ranked)[-1] if ranked else None
+
+
+def _build_number(file: IndexFile) -> int:
+    """The number after the version, with which a wheel replaces an earlier upload."""
+    found = re.match(r"[^-]+-[^-]+-(\d{1,9})", file.filename)
+    return int(found[1]) if found else -1
 
 
 @functools.cache
