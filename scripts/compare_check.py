@@ -1,139 +1,209 @@
-"""Hold `stackshake check` against real runs of combinations that are drawn from across its index.
+"""Hold `stackshake check` against environments that are drawn at random, really installed and imported.
 
-    python scripts/compare_check.py RUNS.json [--seed 0] [--bands 4] [--each 6] [--band N]... [--work DIR]
+    python scripts/compare_check.py draw RUNS.jsonl.gz [--seed 0] [--count 60] [--broken 20] [--work DIR]
+    python scripts/compare_check.py compare RUNS.jsonl.gz
 
-vLLM's releases from 0.8 on are cut into bands, and one is drawn from each. On it, a framework, its release
-and its transformers are drawn until `--each` have been run, of which half were said to break. Only sets that
-resolve are taken, as `check` need not be tested on declared ranges. Recorded results play no part.
+A draw pins a release of torch and three training packages, or, every third time, a release of vLLM and two.
+Each package is pinned as of a random day of two years, and the rest resolves to the newest. Sets that do not
+resolve to wheels are passed over, and so are imports that fail only for want of a GPU. `check` plays no part
+in the draw. It goes on until both counts are reached, and can be stopped and started again.
 
-A band's stacks are installed from their locks into one environment in turn, which takes about 10 GB.
-Each run is added to RUNS.json, so the script can be stopped and started again.
+`draw` runs the code of the packages that it installs, so give it a machine or container that may do that.
+`compare` gives each freeze and its statement to `check`, and prints the outcomes, the answers and the score.
 """
 
 import argparse
+import gzip
 import json
+import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
-
-from stackshake import ProbeOptions, Progress, RunOptions, RuntimeOptions, load_matrix, run_matrix, select
-from stackshake.catalogue import api_index
-from stackshake.checking.releases import accepts
-from stackshake.checking.verdict import check
+from stackshake.locking.index_client import IndexClient
 from stackshake.locking.resolver import uv_program
-from stackshake.results.facts import failed_probes
-from stackshake.results.model import Cell
 from stackshake.util.files import write_atomic
-from stackshake.util.versions import predates
 
-FRAMEWORKS = {"trl": "0.16", "ms_swift": "3.4", "verl": "0.4"}
-PROBES = ("versions", "imports", "install", "tokenizer", "framework", "protocol")
-Run = dict[str, Any]
-
-
-def draws(rng: random.Random, vllm: str, breaks: bool) -> Iterator[dict[str, str]]:
-    """Each framework is as likely as the next, as far as it has such sets."""
-    for _ in range(1000):
-        key = rng.choice(list(FRAMEWORKS))
-        releases = [each for each in api_index.releases(key) if not predates(each, FRAMEWORKS[key])]
-        for _ in range(50):
-            versions = _completed(rng, {"vllm": vllm, key: rng.choice(releases)})
-            found = check(versions).findings
-            if bool(found) == breaks and not any(each.basis == "metadata" for each in found):
-                yield versions
-                break
-
-
-def _completed(rng: random.Random, versions: dict[str, str]) -> dict[str, str]:
-    for key in ("trl", "transformers"):
-        requirements = [api_index.releases(each)[version].requires for each, version in versions.items()]
-        if key not in versions and (ranges := [each[key] for each in requirements if key in each]):
-            known = [version for version, each in api_index.releases(key).items() if not each.withdrawn]
-            allowed = [version for version in known if all(accepts(each, version) for each in ranges)]
-            versions[key] = rng.choice(allowed or known)
-    return versions
-
-
-def install(versions: dict[str, str], work: Path) -> bool:
-    """Make the band's environment hold this stack's lock. False if there is none."""
-    shutil.rmtree(work / "locks", ignore_errors=True)
-    write_atomic(work / "matrix.yaml", json.dumps({"stacks": [versions]}))
-    if subprocess.run([sys.executable, "-m", "stackshake", "lock"], cwd=work).returncode:
-        return False
-    uv, python = [uv_program(), "--quiet", "--cache-dir", str(work / "uv")], work / "env/bin/python"
-    if not python.exists():
-        subprocess.run([*uv, "venv", "--python", "3.11", str(work / "env")], check=True)
-    (lock,) = (work / "locks").glob("*.txt")
-    return not subprocess.run([*uv, "pip", "sync", "--python", str(python), str(lock)]).returncode
+PYTHON = "3.11"
+LAST_DAY = datetime(2026, 12, 29, tzinfo=timezone.utc)
+# Few, since each takes about 8 GB in uv's cache.
+TORCH = ("2.6.0", "2.8.0", "2.10.0")
+VLLM = ("0.8.5.post1", "0.11.0", "0.19.1")
+STATEMENTS = {
+    "vllm": "from vllm import LLM, SamplingParams",
+    "torch": "import torch",
+    "transformers": "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer",
+    "trl": "from trl import DPOTrainer, GRPOTrainer, SFTTrainer",
+    "peft": "from peft import LoraConfig, get_peft_model",
+    "accelerate": "from accelerate import Accelerator",
+    "datasets": "from datasets import load_dataset",
+    "liger-kernel": "from liger_kernel.transformers import apply_liger_kernel_to_llama",
+    "sentence-transformers": "from sentence_transformers import SentenceTransformer",
+    "torchao": "from torchao.quantization import quantize_",
+    "diffusers": "from diffusers import StableDiffusionPipeline",
+    "timm": "from timm import create_model",
+    "tensordict": "from tensordict import TensorDict",
+    "lightning": "from lightning import Trainer as LightningTrainer",
+    "torchmetrics": "from torchmetrics.text import Perplexity",
+    "evaluate": "import evaluate",
+    "compressed-tensors": "import compressed_tensors",
+    "optimum": "from optimum.utils import NormalizedConfigManager",
+}
+# What nearly every RL stack has is drawn more often.
+POOL = [*STATEMENTS.keys() - {"vllm", "torch"}, *["transformers", "trl", "peft", "liger-kernel"] * 2]
+_NO_GPU = re.compile(r"0 active drivers|libcuda\.so|no NVIDIA driver|No CUDA GPUs|libnvidia-ml")
 
 
-def probe(work: Path) -> Cell:
-    stack = {"name": "drawn", "interpreter": str(work / "env/bin/python")}
-    write_atomic(work / "matrix.yaml", json.dumps({"stacks": [stack], "pairs": "none"}))
-    matrix = load_matrix(work / "matrix.yaml")
-    probing = ProbeOptions(only=PROBES, deadline=600, import_deadline=1200)
-    options = RunOptions(results=work / "results", force=True, probing=probing)
-    cells: list[Cell] = run_matrix(
-        matrix, select(matrix, ()), RuntimeOptions(runtime="venv"), options, Progress()
+@dataclass(frozen=True, kw_only=True)
+class DrawnRun:
+    """One environment that was installed, and what its statement did."""
+
+    number: int
+    pins: list[str]
+    statement: str
+    freeze: str  # its pins, with spaces between
+    error: str  # the last line of the traceback; empty if the statement ran
+
+
+def draw_pins(client: IndexClient, seed: str, number: int, with_vllm: bool) -> dict[str, str]:
+    rng = random.Random(f"{seed} {number}")
+    pins = {"vllm": rng.choice(VLLM)} if with_vllm else {"torch": rng.choice(TORCH)}
+    while len(pins) < (3 if with_vllm else 4):
+        name, day = rng.choice(sorted(POOL)), LAST_DAY - timedelta(days=rng.randrange(730))
+        versions = [
+            release.version
+            for release in client.releases(name)
+            if release.uploaded and release.uploaded <= day
+            if not release.yanked and not release.version.is_prerelease
+        ]
+        if versions:
+            pins[name] = str(versions[-1])
+    return pins
+
+
+def resolve(requirements: list[str]) -> list[str]:
+    """The freeze that these requirements install. Empty if there is none that needs no build."""
+    options = ["--python-version", PYTHON, "--only-binary", ":all:", "--exclude-newer", LAST_DAY.isoformat()]
+    done = subprocess.run(
+        [uv_program(), "pip", "compile", "-", "--quiet", "--no-header", "--no-annotate", *options],
+        input="\n".join(requirements),
+        capture_output=True,
+        text=True,
     )
-    return cells[0]
+    if done.returncode and "No solution found" not in done.stderr:
+        raise SystemExit(done.stderr)
+    return done.stdout.split()
 
 
-def run_band(seed: str, vllm: str, each: int, work: Path, file: Path) -> None:
-    streams = {breaks: draws(random.Random(f"{seed} {breaks}"), vllm, breaks) for breaks in (True, False)}
-    while len(done := [run for run in load(file) if run["versions"]["vllm"] == vllm]) < each:
-        breaks = len(done) % 2 == 1
-        tried = [run["versions"] for run in done]
-        versions = next(one for one in streams[breaks] if one not in tried and install(one, work))
-        cell = probe(work)
-        if cell.verdict in ("error", "untested"):
-            raise SystemExit(f"{versions}: {cell.detail}")
-        run = {
-            "versions": versions,
-            "said_to_break": breaks,
-            "failed": {each.name: each.detail for each in failed_probes(cell)},
-            "untested": {each.name: each.detail for each in cell.probes if each.status == "untested"},
-        }
-        print(json.dumps(run), file=sys.stderr)
-        with FileLock(Path(tempfile.gettempdir(), "stackshake-compare.lock")):
-            write_atomic(file, json.dumps([*load(file), run], indent=1) + "\n")
+def install(freeze: list[str], environment: Path) -> None:
+    uv = [uv_program(), "--quiet"]
+    subprocess.run([*uv, "venv", "--clear", "--python", PYTHON, environment], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", environment, "--no-deps", *freeze], check=True)
 
 
-def load(file: Path) -> list[Run]:
-    return json.loads(file.read_text()) if file.exists() else []
+def run_statement(statement: str, environment: Path) -> str:
+    """The error that a statement ends in, or nothing."""
+    # Compiled modules are kept apart, so that they outlast the environment.
+    variables = {"PYTHONPYCACHEPREFIX": str(environment.with_name("pycache")), "HF_HUB_OFFLINE": "1"}
+    variables |= {"PATH": os.environ["PATH"], "HOME": str(environment)}
+    done = subprocess.run(
+        [environment / "bin/python", "-c", statement],
+        cwd=environment,
+        env=variables,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if not done.returncode:
+        return ""
+    # A lazy module wraps the error that matters in one of its own.
+    errors = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", done.stderr, re.M)[-2:]
+    error = " / ".join(errors) or f"exit code {done.returncode}"
+    return re.sub(rf"{re.escape(str(environment))}\S*?/site-packages/", "", error)[:500]
 
 
-def score(title: str, runs: list[Run], said: list[bool]) -> None:
-    broken = [breaks for run, breaks in zip(runs, said, strict=True) if run["failed"]]
-    alarms = sum(said) - sum(broken)
-    print(f"{title}: {len(runs)} runs, {alarms} false alarms, {sum(broken)} of {len(broken)} breaks found")
+def draw(file: Path, seed: str, count: int, broken: int, work: Path) -> None:
+    client, runs = IndexClient(), load(file)
+    number = runs[-1].number if runs else 0
+    while len(runs) < count or sum(bool(run.error) for run in runs) < broken:
+        number += 1
+        pins = draw_pins(client, seed, number, with_vllm=len(runs) % 3 == 0)
+        requirements = [f"{name}=={version}" for name, version in pins.items()]
+        if not (freeze := resolve(requirements)):
+            continue
+        statement, environment = "; ".join(STATEMENTS[name] for name in pins), work / requirements[0]
+        try:
+            install(freeze, environment)
+            error = run_statement(statement, environment)
+        finally:
+            shutil.rmtree(environment, ignore_errors=True)
+        print(number, *requirements, error or "works", file=sys.stderr)
+        if not _NO_GPU.search(error):
+            runs.append(
+                DrawnRun(
+                    number=number,
+                    pins=requirements,
+                    statement=statement,
+                    freeze=" ".join(freeze),
+                    error=error,
+                )
+            )
+            lines = "".join(f"{json.dumps(asdict(run))}\n" for run in runs)
+            write_atomic(file, gzip.compress(lines.encode(), mtime=0))
+
+
+def load(file: Path) -> list[DrawnRun]:
+    lines = gzip.decompress(file.read_bytes()).splitlines() if file.exists() else []
+    return [DrawnRun(**json.loads(line)) for line in lines]
+
+
+def checked(run: DrawnRun) -> tuple[str, list[str]]:
+    """The answer of `check`, and its findings."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "freeze.txt").write_text(run.freeze.replace(" ", "\n") + "\n")
+        Path(folder, "train.py").write_text(run.statement.replace("; ", "\n") + "\n")
+        Path(folder, ".python-version").write_text(PYTHON)
+        command = [sys.executable, "-m", "stackshake", "check", "freeze.txt", "--code", "train.py", "--json"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if not done.stdout:
+        return "error", [done.stderr[-300:]]
+    result = json.loads(done.stdout)
+    return result["answer"], [finding["detail"] for finding in result["findings"]]
+
+
+def compare(file: Path) -> None:
+    runs, answers = load(file), []
+    for run in runs:
+        answer, findings = checked(run)
+        answers.append(answer)
+        print(f"{run.number} {' '.join(run.pins)}: {run.error or 'works'}\n  check: {answer}", flush=True)
+        for finding in findings[:3]:
+            print(f"    {finding}")
+    for title, is_broken in (("broken", True), ("working", False)):
+        said = [answer for run, answer in zip(runs, answers, strict=True) if bool(run.error) == is_broken]
+        counts = ", ".join(f"{said.count(answer)} {answer}" for answer in sorted(set(said)))
+        print(f"{len(said)} {title}: {counts}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("action", choices=("draw", "compare"))
     parser.add_argument("runs", type=Path)
     parser.add_argument("--seed", default="0")
-    parser.add_argument("--bands", type=int, default=4)
-    parser.add_argument("--each", type=int, default=6)
-    parser.add_argument("--band", type=int, action="append", help="run only this one, counted from 0")
+    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--broken", type=int, default=20)
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "stackshake-compare"))
     options = parser.parse_args()
-    releases = [each for each in api_index.releases("vllm") if not predates(each, "0.8")]
-    for band in options.band or range(options.bands):
-        start, end = (len(releases) * each // options.bands for each in (band, band + 1))
-        seed, work = f"{options.seed} {band}", options.work.resolve() / f"band-{band}"
-        run_band(seed, random.Random(seed).choice(releases[start:end]), options.each, work, options.runs)
-        shutil.rmtree(work, ignore_errors=True)
-    runs = load(options.runs)
-    score("when drawn", runs, [run["said_to_break"] for run in runs])
-    score("with today's index", runs, [bool(check(run["versions"]).findings) for run in runs])
+    if options.action == "draw":
+        draw(options.runs, options.seed, options.count, options.broken, options.work.resolve())
+    else:
+        compare(options.runs)
 
 
 if __name__ == "__main__":
