@@ -1,6 +1,6 @@
 """Rules between two sides: differences that are known to break a trainer and a server.
 
-A run uses them to predict what a probe that could not run would show, and `explain` to read a report.
+`check`, `explain` and a run's predictions all apply them through `clash`.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from stackshake.catalogue.probes import Topology
-from stackshake.util.versions import numbers
+from stackshake.util.versions import agree, numbers
 
 # From this release on, NCCL's src/init.cc compares the version of every rank.
 VERSION_CHECK_SINCE = (2, 23, 4)
@@ -29,12 +29,51 @@ class PairRule:
     effective: Callable[[str, Mapping[str, str]], str] = lambda value, versions: value
     topology: Topology | None = None  # the only one in which it shows
     otherwise: str | None = None  # the failure that the same log means between sides that do not differ
-    claim: Callable[[str, str], str]  # what is predicted, and why
-    # Whether a failure on cards that shows no cause of its own is put down to this.
-    explains_any_failure: Callable[[str, str], bool] = lambda *_: False
+    why: str
+    certain: Callable[[str, str], bool] = lambda *_: True  # otherwise the pair is only at risk
+    why_at_risk: str = ""
+    # Whether a failure on cards that shows no cause of its own is put down to a certain clash.
+    explains_any_failure: bool = False
     common_value: Callable[[str, str], str] | None = None  # the one that both sides can have
     label: str  # its name in a message
     suffix: str = ""  # and in the name of a stack that is changed to fit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clash:
+    """Two values that break a rule."""
+
+    rule: PairRule
+    trainer: str
+    server: str
+
+    @property
+    def certain(self) -> bool:
+        return self.rule.certain(self.trainer, self.server)
+
+    @property
+    def why(self) -> str:
+        return self.rule.why if self.certain else self.rule.why_at_risk
+
+    @property
+    def claim(self) -> str:
+        if not self.certain:
+            return "predicted to be at risk"
+        return "predicted to fail on one host" if self.rule.topology == "one-host" else "predicted to fail"
+
+
+def clash(
+    rule: PairRule,
+    trainer: str,
+    server: str,
+    versions: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
+) -> Clash | None:
+    """How the two sides' values break the rule, if they do. Their `versions` decide what a setting does."""
+    if not rule.is_setting and (not trainer or not server or agree(trainer, server)):
+        return None
+    if not rule.clashes(rule.effective(trainer, versions[0]), rule.effective(server, versions[1])):
+        return None
+    return Clash(rule=rule, trainer=trainer, server=server)
 
 
 def _nccl_cannot_connect(trainer: str, server: str) -> bool:
@@ -61,13 +100,11 @@ PAIR_RULES = (
         failure="nccl-version-mismatch",
         key="nccl",
         probes=_ON_CARDS,
-        claim=lambda *versions: (
-            "predicted to fail: NCCL does not connect to a peer of another version, and usually hangs"
-            if _nccl_cannot_connect(*versions)
-            else "predicted to be at risk: these releases do not check that their messages match"
-        ),
+        why="NCCL does not connect to a peer of another version, and usually hangs",
+        certain=_nccl_cannot_connect,
+        why_at_risk="these releases do not check that their messages match",
         # Most pairs of unequal NCCLs hang or garble a message before they come to compare versions.
-        explains_any_failure=_nccl_cannot_connect,
+        explains_any_failure=True,
         common_value=lambda *versions: max(versions, key=numbers),
         label="NCCL",
         suffix="nccl",
@@ -82,7 +119,7 @@ PAIR_RULES = (
         # Only NCCL's P2P and shared-memory transports read a peer's buffer.
         topology="one-host",
         otherwise="p2p-failure",
-        claim=lambda *_: "predicted to fail on one host: NCCL_CUMEM_ENABLE differs after imports",
+        why="NCCL_CUMEM_ENABLE differs after imports",
         # Older vLLM sets 0 on import whatever the user says, so 0 is what both sides can have.
         common_value=lambda *_: "0",
         label="NCCL_CUMEM_ENABLE",
@@ -93,7 +130,7 @@ PAIR_RULES = (
         key="vllm",
         probes=("stateless-group",),
         clashes=lambda *versions: len({numbers(version) >= _BARRIER_CHANGED for version in versions}) > 1,
-        claim=lambda *_: "predicted to fail: vLLM 0.9 changed the protocol of its barrier",
+        why="vLLM 0.9 changed the protocol of its barrier",
         label="vLLM",
     ),
 )

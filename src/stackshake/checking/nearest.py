@@ -8,7 +8,7 @@ from stackshake.catalogue import api_index, release_index
 from stackshake.catalogue.probes import StackRole
 from stackshake.checking.model import Check, Finding, Nearest, Versions
 from stackshake.checking.records import Records
-from stackshake.checking.releases import Side, component, is_withdrawn, parsed, pins, releases, side_of
+from stackshake.checking.releases import Side, component, is_withdrawn, parsed, pins, releases
 from stackshake.checking.verdict import check_sides, sides_of
 from stackshake.util.versions import numbers
 
@@ -114,11 +114,11 @@ def _moves(sides: _Sides, place: int, key: str, follow: bool) -> Iterator[_Sides
         return
     for version in _outward(key, side.given[key]):
         given = {each: old for each, old in side.given.items() if each not in followers} | {key: version}
-        pinned = side_of(side.name, given, side.accelerator).versions
+        pinned = side.moved(given).versions
         given |= {each: pinned[each] for each in followers if each in pinned}
         # A core package that no pin settles stays. Of any other, such as CUDA, the set then says nothing.
         given = {each: side.given[each] for each in followers if component(each).core is not None} | given
-        yield (*sides[:place], side_of(side.name, given, side.accelerator), *sides[place + 1 :])
+        yield (*sides[:place], side.moved(given), *sides[place + 1 :])
 
 
 @functools.cache

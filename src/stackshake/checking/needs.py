@@ -17,22 +17,29 @@ _LEFT_OPEN = ("trl", "transformers")
 
 
 def unmet_needs(side: Side) -> list[Finding]:
-    """A dependency whose version is not given is a break only if each release that it may have is."""
+    """The findings on one side. A dependency that is not given breaks it only if all its releases do."""
     return [*_with_open(side, _LEFT_OPEN), *_undeclared(side)]
 
 
 def _undeclared(side: Side) -> Iterator[Finding]:
     for key, version in side.given.items():
         release = api_index.releases(key).get(version)
-        for name in release.undeclared if release else ():
+        if not release:
+            continue
+        for name in release.undeclared:
+            if name in side.others:
+                continue
             yield Finding(
                 failure="import-error",
                 basis="source",
+                kind="undeclared",
+                package=distribution(key),
+                provider=name,
+                symbol=name.replace("-", "_"),
                 detail=f"install {name}: {side.title(key)} does not load without it, and does not require it",
                 involves=side.involves(key),
                 probe="framework",
                 warning=True,
-                unless=name,
             )
 
 
@@ -47,12 +54,15 @@ def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:
         return without
     allowed = _allowed(key, tuple(ranges.values()))
     if not allowed:
-        detail = " and ".join(
-            f"{side.title(each)} requires {key}{text}" for each, text in ranges.items() if text
-        )
+        asking = {holder: declared for holder, declared in ranges.items() if declared}
+        detail = " and ".join(f"{side.title(holder)} requires {key}{asking[holder]}" for holder in asking)
         finding = Finding(
             failure="mixed-install",
             basis="metadata",
+            kind="requirement",
+            package=distribution(next(iter(asking))),
+            provider=distribution(key),
+            symbol=distribution(key),
             detail=f"{detail}, which no release meets",
             involves=side.involves(*ranges),
             probe="install",
@@ -67,10 +77,10 @@ def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:
 
     newest = having(allowed[0])
     settled = _breaks(_unmet(side)) if _breaks(newest) else set()
-    caused = [each for each in newest if not each.warning and each.detail not in settled]
+    caused = [finding for finding in newest if not finding.warning and finding.id not in settled]
     if not caused:
         return newest
-    rest = [each for each in newest if each not in caused]
+    rest = [finding for finding in newest if finding not in caused]
     if keys[1:]:
         sound = next((version for version in allowed if _breaks(having(version)) <= settled), None)
     else:
@@ -81,17 +91,18 @@ def _with_open(side: Side, keys: Sequence[str]) -> list[Finding]:
     involves = side.involves(*ranges)
     if sound:
         advice = f"an install may pick {key} {allowed[0]}, so pin {key} {sound}"
-        return [*rest, replace(caused[0], detail=f"{advice}: {caused[0].detail}", warning=True)]
+        detail = f"{advice}: {caused[0].detail}"
+        return [*rest, replace(caused[0], detail=detail, warning=True, open_pin=(key, sound))]
+    first, *others = (
+        replace(finding, involves=tuple(dict.fromkeys(finding.involves + involves))) for finding in caused
+    )
     ending = f". No {key} that {' and '.join(map(side.title, ranges))} would take works here"
-    widened = (replace(each, involves=tuple(dict.fromkeys(each.involves + involves))) for each in caused)
-    return [
-        *rest,
-        *(replace(each, detail=each.detail + ending * (not number)) for number, each in enumerate(widened)),
-    ]
+    return [*rest, replace(first, detail=first.detail + ending), *others]
 
 
 def _breaks(findings: Sequence[Finding]) -> set[str]:
-    return {each.detail for each in findings if not each.warning}
+    """The ids of those that are no mere warnings."""
+    return {finding.id for finding in findings if not finding.warning}
 
 
 def _ranges(side: Side, target: str) -> dict[str, str]:
@@ -106,7 +117,7 @@ def _ranges(side: Side, target: str) -> dict[str, str]:
 def _allowed(key: str, ranges: tuple[str, ...]) -> list[str]:
     """Newest first. An install takes a withdrawn release only where no other will do."""
     known = api_index.releases(key)
-    fitting = [version for version in reversed(list(known)) if all(accepts(each, version) for each in ranges)]
+    fitting = [version for version in reversed(list(known)) if all(accepts(one, version) for one in ranges)]
     return [version for version in fitting if not known[version].withdrawn] or fitting
 
 
@@ -144,11 +155,13 @@ def _needs(side: Side) -> Iterator[tuple[str, str, Need, bool]]:
 
 
 def _unmet(side: Side) -> list[Finding]:
-    found: dict[tuple[str, str], Finding] = {}
+    found: dict[str, Finding] = {}
     for key, holder, need, warning in _needs(side):
         if not _is_unmet(need, side.versions.get(need.of, "")):
             continue
-        detail = f"{side.title(holder)} {_sentence(need, side.versions[need.of])}"
+        version = side.versions[need.of]
+        last, first = _offered_around(need, version)
+        detail = f"{side.title(holder)} {_sentence(need, version, last, first)}"
         if holder != key:
             detail += f"; {side.title(key)} loads that part of it"
         elif warning:
@@ -156,27 +169,41 @@ def _unmet(side: Side) -> list[Finding]:
         finding = Finding(
             failure=need.failure,
             basis="source",
+            kind=need.kind,
+            package=distribution(holder),
+            provider=distribution(need.of),
+            symbol=need.symbol,
+            file=need.where.replace(".", "/") + ".py",
+            last_with=last,
+            first_with=first,
             detail=detail,
-            involves=tuple(dict.fromkeys(side.involves(need.of, holder, key))),
+            involves=side.involves(need.of, holder, key),
             probe="tokenizer" if holder == "vllm" else "framework",
             warning=warning,
         )
-        earlier = found.get((holder, need.what))
+        earlier = found.get(finding.id)
         if not earlier or (earlier.warning and not warning):
-            found[holder, need.what] = finding
+            found[finding.id] = finding
     return list(found.values())
 
 
-def _sentence(need: Need, version: str) -> str:
-    """What is needed, and the release nearest to `version` that offers it."""
-    order, name = api_index.places(need.of), distribution(need.of)
+def _offered_around(need: Need, version: str) -> tuple[str, str]:
+    """The nearest older and newer release that meet a need, or nothing for either."""
+    order = api_index.places(need.of)
     earlier = [last for _, last in need.offered if order[last] < order[version]]
     later = [first for first, _ in need.offered if order[first] > order[version]]
-    if need.what.startswith(("imports", "uses")) and not need.unless:
-        if earlier:
-            return f"{need.what}, last in {name} {earlier[-1]}"
-        if later:
-            return f"{need.what}, first in {name} {later[0]}"
+    return earlier[-1] if earlier else "", later[0] if later else ""
+
+
+def _sentence(need: Need, version: str, last: str, first: str) -> str:
+    name = distribution(need.of)
+    if need.kind in ("import", "attribute") and not need.unless:
+        if last:
+            return f"{need.what}, last in {name} {last}"
+        if first:
+            return f"{need.what}, first in {name} {first}"
         return f"{need.what}, which no indexed release of {name} has"
-    bound = f"up to {earlier[-1]}" if earlier else f"from {later[0]}" if later else ""
-    return f"{need.what}, with {name} {version}" + f" (it works {bound})" * bool(bound)
+    sentence = f"{need.what}, with {name} {version}"
+    if last:
+        return f"{sentence} (it works up to {last})"
+    return f"{sentence} (it works from {first})" if first else sentence

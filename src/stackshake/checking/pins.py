@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stackshake.catalogue import api_index
 from stackshake.catalogue.components import distribution
@@ -26,15 +27,15 @@ def unmet_requirements(side: Side) -> Iterator[Finding]:
             own_pin = target in ("torch", *api_index.BUILT_FOR_TORCH) and component(key).core is not None
             if target in side.versions and not own_pin and not _fits(target, declared, side.versions[target]):
                 detail = f"{side.title(key)} requires {distribution(target)}{declared}, {_has(side, target)}"
-                yield _finding(side, key, target, detail, warning=False)
+                yield _finding(side, key, target, detail)
         for target, declared in release.extras.items():
             if target in side.versions and not accepts(declared, side.versions[target]):
                 detail = f"{side.title(key)} declares {target}{declared} in an extra, {_has(side, target)}"
-                yield _finding(side, key, target, detail, warning=True)
+                yield replace(_finding(side, key, target, detail), kind="extra", warning=True)
 
 
 def conflicts(side: Side) -> Iterator[Finding]:
-    """Two releases that ask for a third package in ranges with nothing in common cannot be installed."""
+    """Third packages whose declared ranges have nothing in common, or that are given outside one."""
     found = ((key, api_index.releases(key).get(version)) for key, version in side.given.items())
     ranges = [(key, release.other_ranges) for key, release in found if release]
     for (one, first), (other, second) in itertools.combinations(ranges, 2):
@@ -43,19 +44,24 @@ def conflicts(side: Side) -> Iterator[Finding]:
                 detail = (
                     f"{side.title(one)} requires {name}{first[name]}, and {side.title(other)} {second[name]}"
                 )
-                yield _finding(side, one, other, detail, warning=False)
+                yield replace(_finding(side, one, other, detail), symbol=name)
+    for key, declared in ranges:
+        for name in sorted(declared.keys() & side.others.keys()):
+            if not accepts(declared[name], side.others[name]):
+                detail = f"{side.title(key)} requires {name}{declared[name]}, not {side.others[name]}"
+                yield _finding(side, key, name, detail)
 
 
 @functools.lru_cache(maxsize=4096)
 def _overlap(one: str, other: str) -> bool:
-    """If they do, they share one of their bounds, a version just above one, or the lowest of all."""
+    """Whether two ranges share a version. It is enough to try their bounds, and what lies just above each."""
     bounds = re.findall(r"\d[\w.]*\w|\d", f"{one},{other}")
     above = (".".join(map(str, (*numbers(bound), 0, 0, 1))) for bound in bounds)
-    return any(accepts(one, each) and accepts(other, each) for each in (*bounds, *above, "0.0.1"))
+    return any(accepts(one, version) and accepts(other, version) for version in (*bounds, *above, "0.0.1"))
 
 
 def _fits(target: str, declared: str, version: str) -> bool:
-    """Python 3.10 is any of its patch releases."""
+    """Whether a version is in a declared range. Python 3.10 stands for any of its patch releases."""
     series = target == "python" and version.count(".") == 1
     return accepts(declared, version) or (series and accepts(declared, f"{version}.99"))
 
@@ -75,7 +81,7 @@ def _against_pin(side: Side, key: str, target: str, pin: str) -> Finding | None:
     own_build = "+" in version or "dev" in version
     verb = "goes with" if component(target).module is None or target == "vllm" else "pins"
     detail = f"{side.title(key)} {verb} {distribution(target)} {pin}, {_has(side, target)}"
-    return _finding(side, key, target, detail, loose or own_build)
+    return replace(_finding(side, key, target, detail), warning=loose or own_build)
 
 
 def _has(side: Side, target: str) -> str:
@@ -83,12 +89,15 @@ def _has(side: Side, target: str) -> str:
     return f"and {side.title(by)} brings {side.versions[target]}" if by else f"not {side.versions[target]}"
 
 
-def _finding(side: Side, key: str, target: str, detail: str, warning: bool) -> Finding:
+def _finding(side: Side, key: str, target: str, detail: str) -> Finding:
     return Finding(
         failure="mixed-install",
         basis="metadata",
+        kind="requirement",
+        package=distribution(key),
+        provider=distribution(target),
+        symbol=distribution(target),
         detail=detail,
         involves=side.involves(target, key),
         probe="install",
-        warning=warning,
     )

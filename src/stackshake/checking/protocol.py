@@ -1,9 +1,11 @@
 """A trainer's client against a server's routes, as the index has read both from their source."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from stackshake.catalogue import api_index
 from stackshake.catalogue.api_index import Request, Route
+from stackshake.catalogue.components import distribution
 from stackshake.checking.model import Finding
 from stackshake.checking.releases import Side, accepts
 from stackshake.frameworks import FRAMEWORKS
@@ -11,11 +13,18 @@ from stackshake.frameworks.protocol import endpoints
 
 # A server that passes over one of these samples in another way than the trainer has asked for.
 _SAMPLING = ("_regex", "generation_kwargs")
-_Problem = tuple[str, bool]  # the end of a sentence, and whether it is only a warning
+
+
+class _Mismatch(NamedTuple):
+    """A route or field on which a client and a server disagree."""
+
+    symbol: str  # ROUTE or ROUTE(FIELD)
+    text: str  # goes on from the client's name, with {} for the server's
+    warning: bool = False
 
 
 def mismatches(trainer: Side, server: Side) -> list[Finding]:
-    """Where a side's vLLM is not given, only what holds with each one counts."""
+    """Where the client and the routes disagree. If a vLLM is not given: only what holds with any."""
     if trainer is server and "vllm" not in trainer.versions:
         return []
     found = endpoints(
@@ -23,33 +32,39 @@ def mismatches(trainer: Side, server: Side) -> list[Finding]:
     )
     if not found:
         return []
-    client = next((key for key, each in FRAMEWORKS.items() if each.client is found[0]), "")
-    app = next(key for key, each in FRAMEWORKS.items() if each.server is found[1])
+    client = next((key for key, framework in FRAMEWORKS.items() if framework.client is found[0]), "")
+    app = next(key for key, framework in FRAMEWORKS.items() if framework.server is found[1])
     release = api_index.releases(client).get(trainer.versions.get(client, ""))
     if not release:
         return []
     engine = trainer.versions.get("vllm", "")
-    ways = [
-        each for each in release.client if api_index.within("vllm", engine, each["with"])
-    ] or release.client
+    ways = [way for way in release.client if api_index.within("vllm", engine, way["with"])] or release.client
     owner, tables = _routes(server, app)
-    problems = [list(_problems(way["requests"], release.routes, routes)) for way in ways for routes in tables]
-    by_engine = len(release.client) > 1 and engine and trainer is not server
-    sender = trainer.title(client) + f" on vllm {engine}" * bool(by_engine)
-    receiver = server.title(owner if owner in server.versions else app)
-    whose = ("", "") if trainer is server else ("the trainer's ", "the server's ")
-    involves = (*server.involves(owner, app), *trainer.involves(client, *["vllm"] * bool(by_engine)))
+    outcomes = [list(_problems(way["requests"], release.routes, routes)) for way in ways for routes in tables]
+    if not outcomes:
+        return []
+    sender, receiver = trainer.title(client), server.title(owner if owner in server.versions else app)
+    involves = (*server.involves(owner, app), *trainer.involves(client))
+    if trainer is not server:
+        if len(release.client) > 1 and engine:
+            sender += f" on vllm {engine}"
+            involves += trainer.involves("vllm")
+        sender, receiver = f"the trainer's {sender}", f"the server's {receiver}"
     return [
         Finding(
             failure="protocol-mismatch",
             basis="source",
-            detail=f"{whose[0]}{sender} {text.format(whose[1] + receiver)}",
+            kind="route",
+            package=distribution(client),
+            provider=distribution(owner),
+            symbol=mismatch.symbol,
+            detail=f"{sender} {mismatch.text.format(receiver)}",
             involves=tuple(dict.fromkeys(involves)),
             probe="protocol",
-            warning=warning,
+            warning=mismatch.warning,
         )
-        for text, warning in (problems[0] if problems else ())
-        if all((text, warning) in each for each in problems)
+        for mismatch in outcomes[0]
+        if all(mismatch in outcome for outcome in outcomes)
     ]
 
 
@@ -62,39 +77,51 @@ def _routes(server: Side, app: str) -> tuple[str, list[Mapping[str, Route]]]:
         return app, [release.routes]
     engines = api_index.releases("vllm")  # it only starts `vllm serve`
     if "vllm" in server.versions:
-        return "vllm", [each.routes for each in [engines.get(server.versions["vllm"])] if each]
+        engine = engines.get(server.versions["vllm"])
+        return "vllm", [engine.routes] if engine else []
     declared = release.extras.get("vllm", "")
-    return "vllm", [each.routes for version, each in engines.items() if accepts(declared, version)]
+    return "vllm", [engine.routes for version, engine in engines.items() if accepts(declared, version)]
 
 
 def _problems(
     requests: Mapping[str, Request], own: Mapping[str, Route], routes: Mapping[str, Route]
-) -> Iterator[_Problem]:
-    """`own` holds the routes of the server that came with the client."""
+) -> Iterator[_Mismatch]:
+    """What these `routes` cannot serve. `own` holds those of the server that came with the client."""
     if missing := [name for name in requests if name.rstrip("/") not in routes]:
-        yield from ((f"calls {name}, a route that {{}} does not have", False) for name in missing)
+        for name in missing:
+            yield _Mismatch(name, f"calls {name}, a route that {{}} does not have")
         return
     for name, request in requests.items():
-        route, sends = routes[name.rstrip("/")], request["sends"]
-        for field in route.get("needs", ()) if sends is not None else ():
-            if field not in (sends or ()):
-                yield f"sends no `{field}` to {name}, which {{}} requires", False
-        for field in sends or ():
-            outer, _, inner = field.partition(".")
-            if inner and inner not in route.get("strict", {}).get(outer, [inner]):
-                yield f"sends `{inner}` to {name}, which {{}} refuses", False
-            elif not inner and field not in route.get("takes", [field]):
-                yield f"sends `{field}` to {name}, which {{}} silently drops", not field.endswith(_SAMPLING)
+        route = routes[name.rstrip("/")]
+        if request["sends"] is not None:
+            yield from _in_request(name, request["sends"], route)
         if request["parses"] and route.get("empty"):
-            yield f"reads the answer to {name} as JSON, and that of {{}} is empty", False
-        expected = own.get(name.rstrip("/"), {}).get("gives", {})
-        for field in request["reads"] if "gives" in route else ():
-            if field not in route["gives"]:
-                yield f"reads `{field}` from {name}, which {{}} does not give", False
-            elif (
-                None not in (levels := (expected.get(field), route["gives"][field])) and len(set(levels)) > 1
-            ):
-                yield (
-                    f"expects {levels[0]} levels of lists in `{field}`, and {{}} gives {levels[1]}",
-                    False,
-                )
+            yield _Mismatch(name, f"reads the answer to {name} as JSON, and that of {{}} is empty")
+        if "gives" in route:
+            expected = own.get(name.rstrip("/"), {}).get("gives", {})
+            yield from _in_answer(name, request["reads"], expected, route["gives"])
+
+
+def _in_request(name: str, sends: list[str], route: Route) -> Iterator[_Mismatch]:
+    for field in route.get("needs", ()):
+        if field not in sends:
+            yield _Mismatch(f"{name}({field})", f"sends no `{field}` to {name}, which {{}} requires")
+    for field in sends:
+        outer, _, inner = field.partition(".")
+        if inner and inner not in route.get("strict", {}).get(outer, [inner]):
+            yield _Mismatch(f"{name}({field})", f"sends `{inner}` to {name}, which {{}} refuses")
+        elif not inner and field not in route.get("takes", [field]):
+            text = f"sends `{field}` to {name}, which {{}} silently drops"
+            yield _Mismatch(f"{name}({field})", text, warning=not field.endswith(_SAMPLING))
+
+
+def _in_answer(
+    name: str, reads: list[str], expected: Mapping[str, int | None], gives: Mapping[str, int | None]
+) -> Iterator[_Mismatch]:
+    for field in reads:
+        wanted, given = expected.get(field), gives.get(field)
+        if field not in gives:
+            yield _Mismatch(f"{name}({field})", f"reads `{field}` from {name}, which {{}} does not give")
+        elif None not in (wanted, given) and wanted != given:
+            text = f"expects {wanted} levels of lists in `{field}`, and {{}} gives {given}"
+            yield _Mismatch(f"{name}({field})", text)

@@ -15,6 +15,8 @@ from stackshake.catalogue.components import COMPONENTS, Component, distribution
 from stackshake.checking.model import SideName, Versions
 from stackshake.util.versions import numbers
 
+_Items = tuple[tuple[str, str], ...]
+
 
 @functools.cache
 def component(key: str) -> Component:
@@ -31,36 +33,50 @@ class Side:
     given: Versions  # a series such as 0.11 has become its newest release
     versions: Versions  # with those that follow from pins
     pinned_by: Mapping[str, str]  # for each of those, the given key that it follows from
+    builds: Mapping[str, str]  # by given key, its build tag, such as cu126 or cpu
+    others: Versions  # the given packages that are no components
 
     def involves(self, *keys: str) -> tuple[tuple[SideName, str], ...]:
-        return tuple((self.name, self.pinned_by.get(key, key)) for key in keys if key in self.versions)
+        """The given keys that decide the versions of these."""
+        present = (key for key in keys if key in self.versions or key in self.others)
+        return tuple(dict.fromkeys((self.name, self.pinned_by.get(key, key)) for key in present))
 
     def title(self, key: str) -> str:
-        return f"{distribution(key)} {self.versions.get(key, '')}".strip()
+        return f"{distribution(key)} {self.versions.get(key) or self.others.get(key, '')}".strip()
+
+    def moved(self, given: Versions) -> "Side":
+        """This side with other given versions, in the same builds and beside the same other packages."""
+        built = {
+            key: f"{given[key]}+{build}"
+            for key, build in self.builds.items()
+            if key in given and "+" not in given[key]
+        }
+        return side_of(self.name, {**self.others, **given, **built}, self.accelerator)
 
 
 def side_of(name: SideName, versions: Versions, accelerator: str | None = None) -> Side:
-    given = tuple(
-        (key, versions[key])
-        for key in (*COMPONENTS, *BUILT_FOR_TORCH)
-        if versions.get(key, "latest") != "latest"
-    )
-    return _side(name, given, accelerator or (implied_by(versions) or DEFAULT).name)
+    keys = (*COMPONENTS, *BUILT_FOR_TORCH)
+    stated = tuple((key, versions[key]) for key in keys if versions.get(key, "latest") != "latest")
+    others = tuple(sorted(item for item in versions.items() if item[0] not in keys))
+    return _side(name, stated, others, accelerator or (implied_by(versions) or DEFAULT).name)
 
 
 @functools.lru_cache(maxsize=4096)
-def _side(name: SideName, stated: tuple[tuple[str, str], ...], accelerator: str) -> Side:
+def _side(name: SideName, stated: _Items, others: _Items, accelerator: str) -> Side:
     given = {key: release_meant(key, version) for key, version in stated}
     versions = dict(given)
     pinned_by: dict[str, str] = {}
     for key in ("vllm_ascend", "vllm", "torch_npu", "torch"):
-        for target, version in pins(key, versions[key], accelerator).items() if key in versions else ():
+        if key not in versions:
+            continue
+        for target, version in pins(key, versions[key], accelerator).items():
             if target not in versions:
                 versions[target], pinned_by[target] = version, pinned_by.get(key, key)
             # Beside a release that pins torch 2.9.0, "torch 2.9" means that one, and not the newest 2.9.x.
             elif (target, ".".join(version.split(".")[:2])) in stated:
                 given[target] = versions[target] = version
-    return Side(name, accelerator, given, versions, pinned_by)
+    builds = {key: build for key, version in stated if (build := version.partition("+")[2].lower())}
+    return Side(name, accelerator, given, versions, pinned_by, builds, dict(others))
 
 
 @functools.cache
@@ -89,10 +105,10 @@ def release_meant(key: str, version: str) -> str:
     known = releases(key)
     if public in known:
         return public
-    series = [
-        each for each in known if re.fullmatch(r"\d+(\.\d+)?", public) and each.startswith(f"{public}.")
-    ]
-    return max(reversed(series), key=lambda each: "rc" not in each, default=version)
+    if not re.fullmatch(r"\d+(\.\d+)?", public):
+        return version
+    series = [release for release in known if release.startswith(f"{public}.")]
+    return max(reversed(series), key=lambda release: "rc" not in release, default=version)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -104,13 +120,15 @@ def pins(key: str, version: str, accelerator: str) -> Versions:
     found = dict(release.pins) if release else {}
     found.pop("cuda", None)  # a release of torch has builds for several
     own = api_index.releases(key).get(version)
-    for target, declared in own.requires.items() if own and key == "vllm" else ():
-        if target in ("torch", *BUILT_FOR_TORCH) and (pin := re.fullmatch(r"==([\w.]+)", declared)):
-            found[target] = pin[1]
+    if own and key == "vllm":
+        for target, declared in own.requires.items():
+            if target in ("torch", *BUILT_FOR_TORCH) and (pin := re.fullmatch(r"==([\w.]+)", declared)):
+                found[target] = pin[1]
     if release and key == "vllm_ascend":
         recipe = recipes.plugin_recipes().get(version)
         found["vllm"] = recipe.vllm if recipe else ".".join(map(str, numbers(version)[:3]))
-        found |= {"torch_npu": recipe.torch_npu, "cann": recipe.cann} if recipe else {}
+        if recipe:
+            found |= {"torch_npu": recipe.torch_npu, "cann": recipe.cann}
     return {target: release_meant(target, pin) for target, pin in found.items()}
 
 
@@ -119,8 +137,10 @@ def accepts(declared: str, version: str) -> bool:
     """A build of one's own, such as 2.6.0a0+git1234, stands for its release. Any non-version fits."""
     if not (given := parsed(version)):
         return True
-    options = [given, *[Version(given.base_version)] * (bool(given.local) or given.is_devrelease)]
-    return any(_range(declared).contains(each, prereleases=True) for each in options)
+    options = [given]
+    if given.local or given.is_devrelease:
+        options.append(Version(given.base_version))
+    return any(_range(declared).contains(option, prereleases=True) for option in options)
 
 
 @functools.cache

@@ -1,18 +1,19 @@
-"""The check of one stack, or of a trainer and a server."""
+"""What the shipped facts and recorded results say of one stack, or of a trainer and a server."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from stackshake.catalogue import api_index
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import StackRole
-from stackshake.checking.model import Answer, Check, Finding, Measurement, NoData, Versions
+from stackshake.checking.machine import unfit_wheels
+from stackshake.checking.model import Check, Finding, Measurement, NoData, Versions, answer_of
 from stackshake.checking.needs import unmet_needs
 from stackshake.checking.pins import conflicts, unmet_requirements
 from stackshake.checking.protocol import mismatches
 from stackshake.checking.records import Records
 from stackshake.checking.releases import Side, component, pins, releases, side_of
 from stackshake.checking.rules import clashes
-from stackshake.frameworks import FRAMEWORKS
 
 _ORDER = ("measured", "source", "metadata", "rule")
 
@@ -25,9 +26,10 @@ def check(
     accelerator: str | None = None,
     role: StackRole = "both",
 ) -> Check:
-    """With `server`, `versions` are the trainer's. Without `records`, nothing counts as measured.
+    """The check of these versions, with no network. With `server`, `versions` are the trainer's.
 
-    The accelerator is by default the one that the keys imply. `role` is that of a single stack.
+    Without `records`, nothing counts as measured. The accelerator is by default the one that the keys imply.
+    `role` is that of a single stack.
     """
     return check_sides(sides_of(versions, server, accelerator, role), records)
 
@@ -46,27 +48,35 @@ def check_sides(sides: Sequence[Side], records: Records | None) -> Check:
     read = [finding for side in sides for finding in _of_one(side)]
     if len(sides) == 2:
         read += [*mismatches(*sides), *clashes(*sides)]
-    recorded = list(records.of(*sides)) if records else []
-    measured = tuple(measurement for measurement, _ in recorded)
-    found = [finding for _, failures in recorded for finding in failures]
-    found += [each for each in read if not any(_refutes(one, each) for one in measured)]
-    found.sort(key=lambda each: _ORDER.index(each.basis))
-    findings = tuple(each for each in found if not each.warning)
-    no_data = tuple(each for side in sides for each in _no_data(side, measured))
-    unknown = any(each.decides for each in no_data) or not all(map(_names_a_package, sides))
-    answer: Answer = "breaks" if findings else "unknown" if unknown else "no-known-problem"
-    warnings = tuple(each for each in found if each.warning)
-    return Check(answer=answer, findings=findings, warnings=warnings, measured=measured, no_data=no_data)
+    matches = list(records.matching(*sides)) if records else []
+    measured = tuple(match.measurement for match in matches)
+    found = [finding for match in matches for finding in match.failures]
+    found += [finding for finding in read if not any(_refutes(run, finding) for run in measured)]
+    no_data = [missing for side in sides for missing in _no_data(side, measured)]
+    return checked(found, measured, no_data)
+
+
+def checked(found: Iterable[Finding], measured: Sequence[Measurement], no_data: Sequence[NoData]) -> Check:
+    """The check that these findings come to, with the firmest evidence first."""
+    ordered = sorted(found, key=lambda finding: _ORDER.index(finding.basis))
+    findings = tuple(finding for finding in ordered if not finding.warning)
+    return Check(
+        answer=answer_of(findings, no_data),
+        findings=findings,
+        warnings=tuple(finding for finding in ordered if finding.warning),
+        measured=tuple(measured),
+        no_data=tuple(no_data),
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def _of_one(side: Side) -> list[Finding]:
     own_server = mismatches(side, side) if side.name == "stack" else []
-    return [*unmet_needs(side), *own_server, *unmet_requirements(side), *conflicts(side)]
+    return [*unmet_needs(side), *own_server, *unmet_requirements(side), *conflicts(side), *unfit_wheels(side)]
 
 
 def _refutes(measurement: Measurement, finding: Finding) -> bool:
-    """A probe that passed on these very versions outweighs what was read or predicted of it."""
+    """Whether the probe that would show a finding has passed on these very versions."""
     if finding.warning or finding.basis == "metadata" or finding.probe not in measurement.passed:
         return False
     return measurement.side == finding.side and not any(
@@ -74,21 +84,23 @@ def _refutes(measurement: Measurement, finding: Finding) -> bool:
     )
 
 
-def _names_a_package(side: Side) -> bool:
-    return any(releases(key) or key in FRAMEWORKS for key in side.given)
-
-
 def _no_data(side: Side, measured: Sequence[Measurement]) -> Iterator[NoData]:
-    """A package such as DeepSpeed, of which no release is indexed, does not make the answer `unknown`."""
+    """The given packages that are neither indexed nor part of a recorded run of this very stack."""
+    packages = {key: version for key, version in side.given.items() if component(key).module}
+    packages |= {name: version for name, version in side.others.items() if not _carries_library(name)}
+    if not packages:
+        yield NoData(side=side.name, package="", version="", decides=True, reason="no package is named")
+    if any(run.side in (side.name, "pair") and not run.lacks for run in measured):
+        packages = {key: version for key, version in packages.items() if key in side.others}
     with_needs = [key for key in side.versions if api_index.releases(key)]
-    for key, version in side.given.items():
+    vllm_pins = pins("vllm", side.versions.get("vllm", ""), side.accelerator)
+    for key, version in packages.items():
         # An old vLLM is known by its pins, which say nothing of a framework on it.
         indexed = api_index.releases(key) if key in with_needs and len(with_needs) > 1 else releases(key)
-        seen = any(each.side in (side.name, "pair") and not each.lacks for each in measured)
-        pinned = key in api_index.BUILT_FOR_TORCH and key in pins(
-            "vllm", side.versions.get("vllm", ""), side.accelerator
-        )
-        if component(key).module and version not in indexed and not (seen or pinned):
-            yield NoData(
-                side=side.name, package=key, version=version, decides=bool(indexed) or key in FRAMEWORKS
-            )
+        if version not in indexed and not (key in api_index.BUILT_FOR_TORCH and key in vllm_pins):
+            yield NoData(side=side.name, package=key, version=version, decides=True)
+
+
+def _carries_library(name: str) -> bool:
+    """Whether this is a wheel of NCCL or the like, which is judged under its component's key."""
+    return any(library.replaceable and library.wheels_among([name]) for library in COMPONENTS.values())

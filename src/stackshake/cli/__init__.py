@@ -12,30 +12,45 @@ from stackshake import __version__
 from stackshake.cli.streams import prepare_streams
 from stackshake.errors import InputError, StackshakeError
 
-# Command name: its line in --help. The code is the function `command` in the module of that name here.
-COMMANDS = {
-    "init": "Write a starter matrix.yaml and noxfile.py.",
-    "check": "Say whether versions work together, with no build. Offline.",
-    "upgrade": "Find the least change that lets a package move, and rewrite the pins.",
-    "hang": "Say why a running job hangs: who waits for whom, and where.",
-    "plan": "List the stacks and pairs of a matrix file. Offline.",
-    "lock": "Pin every package of each stack, with hashes.",
-    "render": "Write one Docker build folder for each stack.",
-    "base": "Pull or bootstrap a base image.",
-    "matrix": "Lock, build, probe and record each stack and pair.",
-    "push": "Push the image that was probed, labelled with its lock and verdict.",
-    "doctor": "Probe an environment that exists, and print its version string.",
-    "drill": "Cause known faults on purpose, and show that the probes name them.",
-    "hardware": "Run all that this machine's cards allow, and write one file to attach to a report.",
-    "explain": "Read versions and failures from a bug report. Offline.",
-    "repro": "Rebuild and probe the environment of a bug report.",
-    "publish": "Write the compatibility table as a site, Markdown, JSON and badges.",
-    "diff": "Gate an upgrade: compare two runs, or two stacks of one run.",
-    "merge": "Join the results of shards and runners.",
-    "fleet": "Turn a matrix file into GitHub Actions jobs.",
-    "bisect": "Find the release of a package at which a stack or pair turns.",
-    "clean": "Remove the images, containers and caches that stackshake made.",
+# By job, each command with its line in --help. Its code is the function `command` in the module of its name.
+_GROUPS = {
+    "Is this environment sound?": {
+        "check": "Read its packages' source and say what breaks. Installs nothing.",
+        "upgrade": "Find the least change that lets a package move, and rewrite the pins.",
+        "doctor": "Run real handshakes in an installed environment, to find hangs early.",
+    },
+    "May I ship this image?": {
+        "init": "Write a starter matrix.yaml and noxfile.py.",
+        "plan": "List the stacks and pairs of matrix.yaml.",
+        "matrix": "Build each stack, and test it alone and as trainer against server.",
+        "diff": "Say go or hold: compare a candidate with production, or two runs.",
+        "push": "Push the very image that was tested.",
+        "publish": "Write the compatibility table as a site, Markdown, JSON and badges.",
+    },
+    "What went wrong?": {
+        "hang": "Say why a running job hangs: who waits for whom, and where.",
+        "explain": "Read the versions and the cause from a log or bug report.",
+        "repro": "Rebuild and test the environment of a bug report.",
+        "bisect": "Find the release of a package that broke a stack or pair.",
+    },
+    "Single steps and upkeep": {
+        "lock": "Pin every package of each stack, with hashes.",
+        "render": "Write one Docker build folder for each stack.",
+        "base": "Pull or bootstrap a base image.",
+        "fleet": "Split matrix.yaml into GitHub Actions jobs.",
+        "merge": "Join the results of several jobs or machines.",
+        "drill": "Cause known faults on purpose, and show that the tests name them.",
+        "hardware": "Run every test that this machine's GPUs allow, and write a report.",
+        "clean": "Remove the images, containers and caches that stackshake made.",
+    },
 }
+COMMANDS = {name: summary for group in _GROUPS.values() for name, summary in group.items()}
+_INTRODUCTION = """Usage: stackshake COMMAND [ARGS]...
+
+Find out beforehand whether a stack of torch, vLLM and trainers breaks or hangs.
+
+  stackshake check requirements.txt
+  stackshake upgrade vllm -r requirements.txt --write"""
 
 
 def main() -> NoReturn:
@@ -77,10 +92,7 @@ def run(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):
-        rows = "".join(f"  {command:<10}{summary}\n" for command, summary in COMMANDS.items())
-        print(
-            f"Usage: stackshake COMMAND [ARGS]...\n\nCommands:\n{rows}\nstackshake COMMAND --help says more."
-        )
+        print(_help())
         return 0 if arguments else 2
     if name == "--version":
         print(f"stackshake {__version__}")
@@ -89,11 +101,8 @@ def _dispatch(arguments: list[str]) -> int:
         from stackshake.util.text import did_you_mean
 
         raise InputError(f"no command {name!r}{did_you_mean(name, COMMANDS)}")
-    if name == "check":
-        from stackshake.cli.check_run import run_usual
-
-        if (code := run_usual(arguments[1:])) is not None:
-            return code
+    if name == "check" and (code := _check_without_options(arguments[1:])) is not None:
+        return code
 
     import typer
 
@@ -109,6 +118,26 @@ def _dispatch(arguments: list[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _help() -> str:
+    sections = [_INTRODUCTION]
+    for title, group in _GROUPS.items():
+        sections.append("\n".join([title, *(f"  {name:<10}{summary}" for name, summary in group.items())]))
+    return "\n\n".join([*sections, "stackshake COMMAND --help says more."])
+
+
+def _check_without_options(arguments: list[str]) -> int | None:
+    """Run a plain `check` without typer, which takes a third of its time to load. None for any other."""
+    words = tuple(word for word in arguments if word not in ("--json", "--offline"))
+    if any(word.startswith("-") and word != "-" for word in words):
+        return None
+    from stackshake.cli.output.check import print_reply
+    from stackshake.questions.read import Arguments
+    from stackshake.questions.reply import reply_to
+
+    reply = reply_to(Arguments(words=words), offline="--offline" in arguments)
+    return print_reply(reply, "json" if "--json" in arguments else "text")
 
 
 def _report(message: str, code: int) -> int:

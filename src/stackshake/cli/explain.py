@@ -1,6 +1,7 @@
 """The `explain` command."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Annotated
 
 import typer
 
-from stackshake.cli.check_input import given_versions
-from stackshake.cli.check_run import answer, document, own_cells
+from stackshake.checking.records import Records, bundled_cells
+from stackshake.checking.run import CheckOptions
 from stackshake.cli.output.check import print_known_problems
 from stackshake.cli.output.reading import print_known, print_reading
+from stackshake.questions.from_report import question_of
+from stackshake.questions.reply import own_cells, reply_from
 from stackshake.reports.reading import read_report
 
 
@@ -35,18 +38,21 @@ def command(
 
 def explain(report: str, results: Sequence[Path] = (), as_json: bool = False) -> None:
     reading = read_report(report)
-    cells, given = own_cells(results), given_versions(reading)
+    cells, damaged = own_cells(results)
+    for missing in damaged:
+        print(f"stackshake: {missing.reason}", file=sys.stderr)
     known = None
     if results:
         from stackshake.reports.known import known_results
 
         known = known_results(reading, cells)
-    found, near = answer(given, cells)
+    options = CheckOptions(reach="shipped", records=Records([*bundled_cells(), *cells]))
+    reply = reply_from(question_of(reading), options)
     if as_json:
         looked_up = {} if known is None else {"results": [asdict(each) for each in known]}
-        print(json.dumps(reading.to_json() | looked_up | {"check": document(given, found, near)}, indent=1))
+        print(json.dumps(reading.to_json() | looked_up | {"check": reply.to_json()}, indent=1))
         return
     print_reading(reading)
-    print_known_problems(found, near)
+    print_known_problems(reply)
     if known is not None:
         print_known(known)

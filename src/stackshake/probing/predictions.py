@@ -9,12 +9,12 @@ import yaml
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.catalogue.pair_rules import PAIR_RULES, PairRule
+from stackshake.catalogue.pair_rules import PAIR_RULES, Clash, PairRule, clash
 from stackshake.catalogue.probes import Role, Topology
 from stackshake.catalogue.signatures import fold, traits
+from stackshake.catalogue.variables import shown_env
 from stackshake.probing.fork_server import ForkServer, Sides
 from stackshake.results.model import Prediction, ProbeResult
-from stackshake.util.redact import redact_env
 
 _BAD_CALL = re.compile(r"\b(?:Type|Attribute|Name)Error\b")
 
@@ -30,12 +30,18 @@ def predict(
     for probe in rungs:
         for rule in PAIR_RULES:
             holds = probe in rule.probes and (topology is None or rule.topology in (None, topology))
-            if holds and (values := _clash(rule, trainer, server, probe)):
-                detail = f"{rule.claim(*values)} ({_shown(values)})"
-                fix = _fix(rule, trainer, server, values)
-                found.setdefault(
-                    detail, Prediction(probe=probe, failure=rule.failure, detail=detail, fix=fix)
+            if holds and (difference := _clash(rule, trainer, server, probe)):
+                cause = f"{difference.why} ({_shown(difference)})"
+                detail = f"{difference.claim}: {cause}"
+                prediction = Prediction(
+                    probe=probe,
+                    failure=rule.failure,
+                    detail=detail,
+                    fix=_fix(difference, trainer, server),
+                    claim=difference.claim,
+                    cause=cause,
                 )
+                found.setdefault(detail, prediction)
     return list(found.values())
 
 
@@ -73,14 +79,14 @@ def with_known_difference(
 
 
 def _by_version(result: ProbeResult, rule: PairRule, sides: Sides) -> ProbeResult:
-    if not (values := _clash(rule, sides["trainer"], sides["server"], result.name)):
+    if not (difference := _clash(rule, sides["trainer"], sides["server"], result.name)):
         return result
     own = traits(result.failure)
     has_own_cause = own.no_switch_helps or result.failure == "wrong-values" or _BAD_CALL.search(result.detail)
     # A root that has quit over a garbled message looks like a fault of the network to its peer.
     too_early = own.before_communicator and not _shows(rule.failure, result.log)
-    named = rule.explains_any_failure(*values) and not (has_own_cause or too_early)
-    detail = f"{result.detail} ({rule.label}: {_shown(values)})"
+    named = rule.explains_any_failure and difference.certain and not (has_own_cause or too_early)
+    detail = f"{result.detail} ({rule.label}: {_shown(difference)})"
     return replace(result, failure=rule.failure if named else result.failure, detail=detail)
 
 
@@ -96,8 +102,8 @@ def _by_setting(
         return result
     if "stack" not in sides and rule.topology in (None, topology):
         values = settings["trainer"].get(rule.key, ""), settings["server"].get(rule.key, "")
-        if rule.clashes(*_effective(rule, sides["trainer"], sides["server"], values)):
-            detail = f"{result.detail} ({rule.label}: {_shown(values)})"
+        if difference := clash(rule, *values, (sides["trainer"].versions, sides["server"].versions)):
+            detail = f"{result.detail} ({rule.label}: {_shown(difference)})"
             return replace(result, failure=rule.failure, detail=detail)
     if result.failure == rule.otherwise:
         return result
@@ -109,14 +115,8 @@ def _shows(failure: str, log: str) -> bool:
     return any(signature.locate(folded) for signature in traits(failure).signatures)
 
 
-def _shown(values: tuple[str, str]) -> str:
-    return f"trainer {values[0] or 'unset'}, server {values[1] or 'unset'}"
-
-
-def _effective(
-    rule: PairRule, trainer: ForkServer, server: ForkServer, values: tuple[str, str]
-) -> tuple[str, str]:
-    return rule.effective(values[0], trainer.versions), rule.effective(values[1], server.versions)
+def _shown(difference: Clash) -> str:
+    return f"trainer {difference.trainer or 'unset'}, server {difference.server or 'unset'}"
 
 
 def value_in(side: ForkServer, rule: PairRule, probe: str) -> str:
@@ -129,21 +129,26 @@ def value_in(side: ForkServer, rule: PairRule, probe: str) -> str:
     return own or side.versions.get(rule.key, "")
 
 
-def _clash(rule: PairRule, trainer: ForkServer, server: ForkServer, probe: str) -> tuple[str, str] | None:
+def _clash(rule: PairRule, trainer: ForkServer, server: ForkServer, probe: str) -> Clash | None:
+    if traits(rule.failure).accelerator not in (None, server.accelerator):
+        return None
     values = value_in(trainer, rule, probe), value_in(server, rule, probe)
-    applies = traits(rule.failure).accelerator in (None, server.accelerator) and (
-        rule.is_setting or all(values)
-    )
-    return values if applies and rule.clashes(*_effective(rule, trainer, server, values)) else None
+    return clash(rule, *values, (trainer.versions, server.versions))
 
 
-def _fix(rule: PairRule, trainer: ForkServer, server: ForkServer, values: tuple[str, str]) -> str:
+def _fix(difference: Clash, trainer: ForkServer, server: ForkServer) -> str:
+    rule = difference.rule
     if not rule.common_value:
         return ""
-    values = _effective(rule, trainer, server, values)
+    values = (
+        rule.effective(difference.trainer, trainer.versions),
+        rule.effective(difference.server, server.versions),
+    )
     value = rule.common_value(*values)
-    side, change = server if values[0] == value else trainer, {rule.key: value}
-    return _entry(side, rule.suffix + value, *(({}, change) if rule.is_setting else (change, {})))
+    side = server if values[0] == value else trainer
+    if rule.is_setting:
+        return _entry(side, rule.suffix + value, {}, {rule.key: value})
+    return _entry(side, rule.suffix + value, {rule.key: value}, {})
 
 
 def _entry(side: ForkServer, suffix: str, versions: Mapping[str, str], env: Mapping[str, str]) -> str:
@@ -156,5 +161,5 @@ def _entry(side: ForkServer, suffix: str, versions: Mapping[str, str], env: Mapp
     entry.pop("name", None)
     entry = {"name": f"{side.subject.id}-{suffix}", **entry, **versions}
     if env or "env" in entry:
-        entry["env"] = redact_env({**side.subject.env, **env})
+        entry["env"] = shown_env({**side.subject.env, **env})
     return "- " + yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=10**6).strip()

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from made_up_results import CPU, lookalikes, neighbours, pair, probes, stack, table, with_trl
-from stackshake.checking.records import bundled_cells
-from stackshake.cli.check_input import given_versions
-from stackshake.cli.check_run import answer
-from stackshake.reports.reading import read_report
+from stackshake.checking.records import Records, bundled_cells
+from stackshake.checking.run import CheckOptions
+from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.reply import reply_from
 from stackshake.site import page as site_page
 from stackshake.site.answers import BREAKING, LOOKS
 from stackshake.site.publish import site_files
@@ -223,9 +223,11 @@ def test_the_page_and_the_terminal_give_the_same_answer_and_nearest_set(visit):
     inputs = list(_typed_inputs())
     offered = 0
     for (mine, theirs), shown in zip(inputs, visit(cells=cells).evaluate(_TYPE_EACH, inputs), strict=True):
-        found, near = answer(
-            given_versions(read_report(mine), read_report(theirs) if theirs else None), cells
+        question = read_question(Arguments(words=(mine,), server=theirs or None))
+        reply = reply_from(
+            question, CheckOptions(reach="shipped", records=Records([*bundled_cells(), *cells]))
         )
+        found, near = reply.outcome.check, reply.nearest
         assert shown, (mine, theirs)
         look, instead, text = shown
         said = "breaks" if look in BREAKING else "unknown" if look == "unknown" else "no-known-problem"

@@ -56,8 +56,8 @@ def test_a_cell_says_nothing_of_other_versions(other):
     ("recorded", "doubt"),
     [
         (cell(detail="a name that transformers does not have"), "it had transformers 4.57.1"),
-        (cell(detail="stops", env={"A": "1"}), "further packages or settings"),
-        (cell(detail="stops", packages=["xformers==0.0.30"]), "further packages or settings"),
+        (cell(detail="stops", env={"A": "1"}), "it had set A"),
+        (cell(detail="stops", packages=["xformers==0.0.30"]), "it had xformers"),
         (cell(detail="stops", failure="port-in-use"), "a setting of that machine"),
         (replace(cell(), verdict="unbuildable", probes=(), detail="trl 0.26.0 has no wheel"), "its source"),
     ],
@@ -66,6 +66,35 @@ def test_a_failure_that_may_come_of_something_else_is_a_warning(recorded, doubt)
     found = check(GIVEN, records=Records([recorded]))
     assert found.answer == "no-known-problem"
     assert doubt in found.warnings[0].detail
+
+
+@pytest.mark.parametrize(
+    ("env", "answer"),
+    [
+        ({"NCCL_DEBUG": "INFO"}, "breaks"),
+        ({"NCCL_P2P_DISABLE": "1", "HF_TOKEN": "***"}, "breaks"),
+        ({"LD_PRELOAD": "/opt/libnccl.so"}, "no-known-problem"),
+    ],
+)
+def test_only_a_setting_that_can_break_an_import_casts_doubt_on_a_failed_one(env, answer):
+    failed = cell(detail="import torch fails", probe="imports", failure="import-error", env=env)
+    assert check(GIVEN, records=Records([failed])).answer == answer
+
+
+@pytest.mark.parametrize("entry", [{"packages": ["peft==0.17.1"]}, {"requirements": "requirements.txt"}])
+def test_a_failure_is_not_cited_once_the_package_at_fault_has_moved(entry):
+    failed = cell(detail="import peft fails", probe="imports", failure="import-error", **entry)
+    side = replace(failed.sides["stack"], packages={"peft": "0.17.1", "certifi": "2025.1.31"})
+    records = Records([replace(failed, sides={"stack": side})])
+    assert check(GIVEN | {"peft": "0.17.1", "certifi": "2026.1.4"}, records=records).answer == "breaks"
+    moved = check(GIVEN | {"peft": "0.18.1"}, records=records)
+    assert [finding for finding in (*moved.findings, *moved.warnings) if finding.basis == "measured"] == []
+
+
+@pytest.mark.parametrize("other", [{"python": "3.12"}, {"torch": "2.8.0+cu126"}])
+def test_a_run_on_another_python_or_build_is_not_cited_as_working(other):
+    assert check(GIVEN | {"python": "3.11"}, records=Records([cell()])).measured
+    assert not check(GIVEN | other, records=Records([cell()])).measured
 
 
 def test_an_error_of_the_runner_and_an_older_failure_do_not_count():
