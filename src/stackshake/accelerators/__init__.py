@@ -24,17 +24,18 @@ def register_accelerator(accelerator: Accelerator) -> None:
 def implied_by(keys: Iterable[str]) -> Accelerator | None:
     """The accelerator, other than the default, that alone has one of these keys of a stack."""
     given = set(keys)
-    return next(
-        (each for each in ACCELERATORS.values() if each is not DEFAULT and given & set(each.keys)), None
-    )
+    for accelerator in ACCELERATORS.values():
+        if accelerator is not DEFAULT and given & set(accelerator.keys):
+            return accelerator
+    return None
 
 
 def owner_of_build(local: str) -> Accelerator | None:
     """The accelerator that a build of torch such as "cu126" is for."""
-    builds = (
-        each for each in ACCELERATORS.values() if each.torch_builds and re.fullmatch(each.torch_builds, local)
-    )
-    return next(builds, None)
+    for accelerator in ACCELERATORS.values():
+        if accelerator.torch_builds and re.fullmatch(accelerator.torch_builds, local):
+            return accelerator
+    return None
 
 
 def by_accelerator(devices: Sequence[Device]) -> list[tuple[Accelerator, list[Device]]]:

@@ -148,7 +148,7 @@ class Ascend(Accelerator):
             found.append(
                 f"torch_npu {npu} is built for torch {'.'.join(map(str, numbers(npu)))}, not {torch}"
             )
-        series = [numbers(each)[:2] for each in canns_of(npu)]
+        series = [numbers(release)[:2] for release in canns_of(npu)]
         if series and numbers(cann) and numbers(cann)[:2] not in series:
             major, minor = series[0]
             found.append(f"torch_npu {npu} was released for CANN {major}.{minor}, and CANN is {cann}")
@@ -162,7 +162,7 @@ class Ascend(Accelerator):
 
     def deadline(self, settings: Sequence[Mapping[str, str]]) -> float:
         # HCCL reports its own error 20 s after its connect time-out, which cannot be under 120 s.
-        given = [each.get("HCCL_CONNECT_TIMEOUT", "") for each in settings]
+        given = [side.get("HCCL_CONNECT_TIMEOUT", "") for side in settings]
         return max([120, *(min(int(value), 7200) for value in given if value.isdecimal())]) + 20 + 30.0
 
     def rank_defaults(self, first_card: int) -> dict[str, str]:

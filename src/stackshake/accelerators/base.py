@@ -121,7 +121,7 @@ class Accelerator(ABC):
         return DeviceAccess()
 
     def access_beside(self, devices: Sequence[Device], neighbours: Sequence[Device]) -> DeviceAccess:
-        """The same, for a container whose peer on the same machine uses `neighbours`."""
+        """What `access` gives, for a container whose peer on the same machine uses `neighbours`."""
         return self.access(devices)
 
     def python_arguments(self) -> tuple[str, ...]:
@@ -193,11 +193,11 @@ class Accelerator(ABC):
         return {}
 
     def apart_defaults(self) -> dict[str, str]:
-        """More of those, for ranks of one machine that are made to look like two."""
+        """The defaults of ranks on one machine that are made to look like two."""
         return {}
 
     def engine_defaults(self) -> dict[str, str]:
-        """More of those, for vLLM's engine in a stack that was built from a lock."""
+        """The default variables of vLLM's engine in a stack that was built from a lock."""
         return {}
 
     def rank_env(self, host_id: str | None) -> dict[str, str | None]:

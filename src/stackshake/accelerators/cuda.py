@@ -164,7 +164,7 @@ class Cuda(Accelerator):
         ]
 
     def measurements(self, settings: Sequence[Mapping[str, str]]) -> dict[str, Any]:
-        return {"nccl_cumem_enable": [each.get("NCCL_CUMEM_ENABLE") for each in settings]}
+        return {"nccl_cumem_enable": [rank.get("NCCL_CUMEM_ENABLE") for rank in settings]}
 
 
 def parse_gpus(table: str, processes: str) -> list[Card]:

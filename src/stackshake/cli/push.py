@@ -87,7 +87,7 @@ def _deciding(stack: str, cells: Sequence["Cell"], results: Path) -> "Cell":
 
 
 def _check_unchanged(cell: "Cell", file: Path | None) -> None:
-    """Whoever has edited a stack since its run would take the old image for the new one."""
+    """Raise RunnerError if the stack was edited since its run, as the old image would pass for the new."""
     from stackshake.matrix.load import load_matrix
     from stackshake.pipeline.keys import planned_inputs
 

@@ -55,7 +55,9 @@ class RuntimeOptions:
         if self.launcher and self.runtime not in ("auto", *_WITH_ENGINE, "venv"):
             raise InputError(f"--launcher does not go with --runtime {self.runtime}")
         kind = _WITHOUT_ENGINE.get(self.runtime)
-        keys = (*(kind.keys if kind else ()), *(ClusterSettings.KEYS if self.launcher else ()))
+        keys = kind.keys if kind else ()
+        if self.launcher:
+            keys += ClusterSettings.KEYS
         registry.repository_of(self.settings)
         for key in self.settings:
             if key not in keys and (kind or key != registry.KEY):
@@ -116,18 +118,32 @@ def docker_runtime(
     return Runtime(name, store, launcher)
 
 
+def _check_venvs_will_do(request: RuntimeRequest, no_engine: RunnerError) -> None:
+    """Raise RunnerError unless virtual environments may take the place of the images that were asked for."""
+    registry.check_needs_no_builder(request.where.settings, request.stacks, no_engine)
+    for stack in request.stacks:
+        if _needs_container(stack):
+            raise RunnerError(
+                f"{stack.id} holds packages that a bug report chose, which run only in a container, and"
+                f" {no_engine}; --runtime venv runs them as you"
+            )
+
+
+def _needs_container(stack: Stack) -> bool:
+    return stack.is_locked and stack.sources == "container"
+
+
 def _builder(request: RuntimeRequest, wanted: bool) -> DockerStore | registry.PullingStore | VenvStore:
     """What makes the stacks that are no file yet: Docker or Podman, if one is `wanted` and answers."""
     progress, stacks, settings = request.progress, request.stacks, request.where.settings
-    if (wanted or registry.KEY in settings) and not (
-        stacks and all(stack.interpreter or stack.image_file for stack in stacks)
-    ):
+    has_builds = not stacks or not all(stack.interpreter or stack.image_file for stack in stacks)
+    if has_builds and (wanted or registry.KEY in settings):
         try:
             engine = open_engine()
             own = DockerStore(engine, Bases(engine, progress), progress)
             return registry.through_registry(own, settings, progress)
         except RunnerError as error:
-            registry.check_not_needed(settings, stacks, error)
+            _check_venvs_will_do(request, error)
             progress.say(f"locked stacks are virtual environments and not images, because {error}")
     return VenvStore(machine_arch(), progress)
 
@@ -178,12 +194,13 @@ def _needed_by(stacks: Sequence[Stack], where: RuntimeOptions) -> tuple[str, str
     if stacks and all(stack.interpreter for stack in stacks):
         return "venv", "each stack is an environment that exists"
     if where.launcher and registry.KEY not in where.settings:
-        images = any(stack.image or stack.dockerfile or stack.base or stack.template for stack in stacks)
-        return None if images else ("venv", "--launcher is given, and no stack needs an image")
-    if (
-        file := next((stack.image for stack in stacks if stack.image_file), None)
-    ) and apptainer.find_apptainer():
-        return "apptainer", f"{file} is an image's file"
+        for stack in stacks:
+            if stack.image or stack.dockerfile or stack.base or stack.template or _needs_container(stack):
+                return None
+        return "venv", "--launcher is given, and no stack needs an image"
+    files = [stack.image for stack in stacks if stack.image_file]
+    if files and apptainer.find_apptainer():
+        return "apptainer", f"{files[0]} is an image's file"
     return None
 
 
@@ -209,7 +226,7 @@ def open_runtimes(
         except RunnerError as error:
             if name in _WITH_ENGINE or where.engine or where.server_engine:
                 raise
-            registry.check_not_needed(where.settings, stacks, error)
+            _check_venvs_will_do(request, error)
             progress.say(f"runtime: venv, because {error}")
     if engine is None:
         runtime = _WITHOUT_ENGINE.get(name, _WITHOUT_ENGINE["venv"]).open(request)

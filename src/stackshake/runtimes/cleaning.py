@@ -8,8 +8,8 @@ from stackshake.locking import remembered, resolver
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.wheel_cache import WheelCache
 from stackshake.runtimes import conda, image_files, venv
+from stackshake.runtimes.docker.bases import PulledBases
 from stackshake.runtimes.docker.engine import Engine, build_turn
-from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.runtimes.podman import engine as podman
 from stackshake.runtimes.venv_files import size_of_own_files
 from stackshake.settings import cache_folder, show_size

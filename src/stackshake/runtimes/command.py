@@ -70,7 +70,7 @@ class Machine:
     variables: Mapping[str, str]
 
     def address(self, variables: Mapping[str, str]) -> str:
-        """That of gloo's interface, else of the host name, else of the default route."""
+        """Its address on gloo's interface, else that of its host name, else that of its default route."""
         asked = {**self.variables, **variables}.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
         return min(
             self.interfaces,
@@ -99,7 +99,7 @@ class Watchdog:
 
     @property
     def descriptor(self) -> int:
-        """If a child inherits this, the command waits for that child's end too."""
+        """A file descriptor by inheriting which a child makes the command wait for its end too."""
         assert self._process.stdin
         return self._process.stdin.fileno()
 

@@ -52,7 +52,7 @@ class DiskBudget:
         return max(self._shortfalls(plans))
 
     def _shortfalls(self, plans: Sequence[InstallPlan]) -> tuple[int, int]:
-        """On the disk, and against the budget."""
+        """The bytes that are lacking on the disk, and those that are lacking in the budget."""
         layers = self.missing(plans)
         if not layers:
             return 0, 0
@@ -60,7 +60,8 @@ class DiskBudget:
         # The largest layer exists twice while the engine commits it.
         need = sum(sizes) + max(sizes) + sum(pin.size for pin in self._downloads(plans, layers))
         on_disk = need + min(_RESERVE, need) - self._runtime.free_space()
-        return max(0, on_disk), max(0, self._used() + sum(sizes) - self._budget) if self._budget else 0
+        in_budget = self._used() + sum(sizes) - self._budget if self._budget else 0
+        return max(0, on_disk), max(0, in_budget)
 
     def make(self, plan: InstallPlan, keep: Collection[str]) -> bool:
         """Remove cached wheels, then our least recently used images outside `keep`, until `plan` fits."""

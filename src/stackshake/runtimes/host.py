@@ -36,7 +36,9 @@ class LocalLauncher(LocalCards, Launcher):
         return HostEnvironment(plan.python, stack_variables(plan))
 
     def shell(self, plan: "InstallPlan", image: str | None, command: str | None) -> int:
-        shell = [shutil.which("bash") or "sh", *(("-c", command) if command else ())]
+        shell = [shutil.which("bash") or "sh"]
+        if command:
+            shell += ["-c", command]
         return subprocess.call(shell, env=stack_variables(plan), stdout=sys.stderr)
 
 

@@ -134,7 +134,7 @@ class ImageFileStore(StoreWrapper):
         return plan.python
 
     def _convert(self, engine: Engine, image: str, task: Task) -> None:
-        """Straight from the engine's stream. `apptainer build` would write the image four times."""
+        """Write an image's file from the engine's stream. `apptainer build` would write it four times."""
         settings = ((engine.image(image) or {}).get("Config") or {}).get("Env") or ()
         container = engine.create(image, "export", {"network_mode": "none"}, entrypoint=["true"])
         try:

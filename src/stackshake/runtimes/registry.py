@@ -137,8 +137,10 @@ def through_registry(
     return PullingStore(RegistryStore(source, repository, progress), own, progress)
 
 
-def check_not_needed(settings: Mapping[str, str], stacks: Sequence[Stack], no_engine: RunnerError) -> None:
-    """Whoever sets a registry wants images, so no virtual environment may take the place of one."""
+def check_needs_no_builder(
+    settings: Mapping[str, str], stacks: Sequence[Stack], no_engine: RunnerError
+) -> None:
+    """Raise RunnerError if a registry is set and a stack has to be built, which takes an engine."""
     if KEY in settings and (not stacks or any(stack.is_locked or stack.dockerfile for stack in stacks)):
         raise RunnerError(
             f"--set {KEY} needs an engine to build with, and {no_engine}; push the images from another"

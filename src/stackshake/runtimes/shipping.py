@@ -31,7 +31,7 @@ def tagged(reference: str, stack: str) -> str:
 
 
 def labels_of(cell: Cell) -> dict[str, str]:
-    """All of them, even if empty, so that none is inherited from a base that was pushed earlier."""
+    """A pushed image's labels. Empty ones are set too, or they would be inherited from a pushed base."""
     side = cell.sides["stack"]
     facts = {
         "stack": cell.id,
@@ -58,11 +58,11 @@ def push_probed(engine: Engine, cell: Cell, reference: str, progress: Progress) 
 
 
 def _probed_image(engine: Engine, cell: Cell, progress: Progress, held: ExitStack) -> dict[str, Any]:
-    """Its description. One that has to be pulled for this is removed when `held` ends."""
+    """The engine's description of a cell's image. One that has to be pulled is removed when `held` ends."""
     side = cell.sides["stack"]
     image, name = side.image or "", side.image_name or ""
     again = f"; `{cell.command}` probes it anew" if cell.command else ""
-    by_digest = next((each for each in (image, name) if re.fullmatch(rf"[\w.:/-]+@{_ID}", each)), None)
+    by_digest = next((known for known in (image, name) if re.fullmatch(rf"[\w.:/-]+@{_ID}", known)), None)
     if by_digest and not engine.image(by_digest) and not (by_digest != image and engine.image(image)):
         try:
             transfers.pull(engine, by_digest, cell.hardware.arch or engine.arch, progress)
@@ -113,7 +113,7 @@ def _contents(image: Mapping[str, Any]) -> Sequence[object]:
     """What a container of an image depends on. A build gives an image without a PATH the default one."""
     config = image["Config"]
     settings = ("Entrypoint", "Cmd", "User", "WorkingDir", "Volumes", "StopSignal")
-    env = [each for each in config.get("Env") or () if each != _DEFAULT_PATH]
+    env = [variable for variable in config.get("Env") or () if variable != _DEFAULT_PATH]
     return [image["RootFS"]["Layers"], image["Architecture"], env, *(config.get(k) or None for k in settings)]
 
 

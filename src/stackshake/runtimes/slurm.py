@@ -297,7 +297,7 @@ def _enroot_name(reference: str) -> str:
 
 
 def _enroot_variables(placement: Placement) -> dict[str, str]:
-    """Enroot adds the driver only if these say so, and the image's own would win over them."""
+    """The variables that tell Enroot whether to add the driver. The image's own must not win over them."""
     devices = placement.devices
     wanted = devices and ACCELERATORS[devices[0].accelerator].access(devices).capabilities
     return {

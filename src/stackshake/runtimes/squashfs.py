@@ -28,7 +28,7 @@ def compression_of(settings: Mapping[str, str]) -> Sequence[str]:
 
 
 def write_squashfs(tar: Iterable[bytes], target: Path, compression: Sequence[str]) -> None:
-    """The file is read back, as a library that is damaged in it would look like a fault of the stack."""
+    """Write the file and read it back, as a damaged library in it would look like a fault of the stack."""
     for program in ("mksquashfs", "unsquashfs"):
         if not shutil.which(program):
             raise RunnerError(f"writing an image to a file needs {program}, of squashfs-tools 4.5 or later")

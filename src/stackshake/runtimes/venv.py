@@ -73,7 +73,7 @@ class VenvStore(Store):
         return InstallPlan(stack=stack, lock=lock, name=name, layers=self._layers(name, lock), python=python)
 
     def _layers(self, name: str, lock: Lock) -> dict[str, Layer]:
-        """One for each wheel that environments share, so that it counts once, and one for all the rest."""
+        """A layer for each wheel that environments share, so that it counts once, and one for the rest."""
         shared = [pin for pin in lock.pins if self._can_link and is_shareable(pin)]
         layers = {pin.sha256: Layer("stack", (pin,)) for pin in shared}
         return layers | {name: Layer("stack", tuple(pin for pin in lock.pins if pin not in shared))}
@@ -153,7 +153,7 @@ class VenvStore(Store):
             write_record(folder, lock.pins)
 
     def _python(self, version: str) -> str:
-        """One that the machine has, else conda-forge's."""
+        """A Python of this version: one that the machine has, else conda-forge's."""
         if version == "{}.{}".format(*sys.version_info):
             return sys.executable
         own = cache_folder("pythons") / version
@@ -233,10 +233,11 @@ def _has_toolkit() -> bool:
 
 
 def _install(python: str, files: Path, pins: Sequence[Pin], *options: str) -> None:
+    (home := files / "home").mkdir(exist_ok=True)  # so that no build finds ~/.netrc or a token by its HOME
     # uv unpacks into its cache and links from there, so that has to be on the same file system.
     places = ["--python", python, "--cache-dir", str(files / "uv"), "--no-index", "--find-links", str(files)]
     exactly = ["--no-deps", "--require-hashes", "--link-mode", "hardlink"]
-    _uv("pip", "install", *places, *exactly, *options, "-r", "-", given=requirements(pins))
+    _uv("pip", "install", *places, *exactly, *options, "-r", "-", given=requirements(pins), home=home)
 
 
 def _unpack(python: str, files: Path, pins: Sequence[Pin], task: Task) -> None:
@@ -249,11 +250,13 @@ def _unpack(python: str, files: Path, pins: Sequence[Pin], task: Task) -> None:
     installing.result()
 
 
-def _uv(*arguments: str, given: str = "") -> str:
+def _uv(*arguments: str, given: str = "", home: Path | None = None) -> str:
     from stackshake.locking.resolver import uv_program
     from stackshake.runtimes.install_errors import install_failure
 
     building = {name: os.environ[name] for name in _BUILD_VARIABLES if name in os.environ}
+    if home:
+        building["HOME"] = str(home)
     done = subprocess.run(
         [uv_program(), *arguments, "--no-config", "--offline", "--color", "never"],
         input=given,

@@ -113,10 +113,10 @@ class InstalledWheel:
                 link_or_copy(source, target)
                 shutil.copymode(source, target)
         tag = site.parent.name.removeprefix("python").replace(".", "")
-        for path in map(Path, self.paths):
+        for module in map(Path, self.paths):
             # Python replaces a file of bytecode, and never writes into one.
-            bytecode = f"{path.parent}/__pycache__/{path.stem}.cpython-{tag}.pyc"
-            if path.suffix == ".py" and os.path.exists(f"{self.site}/{bytecode}"):
+            bytecode = f"{module.parent}/__pycache__/{module.stem}.cpython-{tag}.pyc"
+            if module.suffix == ".py" and os.path.exists(f"{self.site}/{bytecode}"):
                 (site / bytecode).parent.mkdir(exist_ok=True)
                 link_or_copy(self.site / bytecode, site / bytecode)
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from local_index import LocalIndex
+from local_index import LocalIndex, make_source
 from stackshake.errors import RunnerError
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.store import LockStore
@@ -40,8 +40,12 @@ class Stacks:
         self.plans = {}
 
     def plan(self, name, files=None):
+        """`files` are those of that package's wheel, or else the code that its build runs first."""
         if name not in self.plans:
-            self.index.add(name, "1.0", files=files)
+            if isinstance(files, str):
+                self.index.add_file(make_source(name, "1.0", first=files))
+            else:
+                self.index.add(name, "1.0", files=files)
             python = "{}.{}".format(*sys.version_info)
             text = f"stacks: [{{name: {name}, python: '{python}', torch: 2.8.0, packages: [{name}]}}]"
             (stack,) = load_matrix(write(self.folder / "matrix.yaml", text)).stacks
@@ -132,3 +136,15 @@ def test_a_file_that_two_wheels_write_is_never_taken_from_that_environment(stack
     assert torch_file(mixed, "lib.so").read_bytes() == b"of another wheel"
     assert venv.evict(first.name)
     assert torch_file(stacks.install("b"), "lib.so").read_bytes() == LIBRARY
+
+
+def test_a_source_build_has_neither_the_user_s_variables_nor_home(stacks, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hush")
+    monkeypatch.setenv("HOME", str(tmp_path / "the-user-s-home"))
+    stacks.install("a")
+    for tool in ("setuptools", "wheel", "packaging"):
+        stacks.index.add(tool, "1.0")
+    seen = tmp_path / "seen"
+    stacks.install("built", f"import os; open({str(seen)!r}, 'w').write(str(os.environ))")
+    assert "VLLM_TARGET_DEVICE" in seen.read_text()
+    assert "hush" not in seen.read_text() and "the-user-s-home" not in seen.read_text()

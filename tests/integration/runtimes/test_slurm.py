@@ -39,7 +39,7 @@ def run(rank):
 
 @pytest.fixture
 def run(cluster, tmp_path):
-    """Runs one `interpreter` stack, and its pair with itself, by default with nothing but the probe `mine`."""
+    """Runs one `interpreter` stack, and its pair with itself, by default with only the probe `mine`."""
 
     def run(settings, runs_on="cpu", pairs="all", more="", only=("mine",), **env):
         small_stack(tmp_path / "stack")

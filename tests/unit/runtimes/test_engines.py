@@ -219,7 +219,10 @@ def test_an_engine_without_its_hosts_network_runs_no_pair_across_hosts(info, ref
 def test_a_build_keeps_the_users_own_exceptions_from_the_proxy(tmp_path, monkeypatch):
     write(tmp_path / "config.json", json.dumps({"proxies": {"default": {"noProxy": "apt.example"}}}))
     engine, given = StandIn(PYTHON), {}
-    engine.api, engine.network = client.Client("unix://none", False, None, "1.41"), lambda **_: "network"
+    engine.api, engine.network = (
+        client.EngineClient("unix://none", False, None, "1.41"),
+        lambda **_: "network",
+    )
     store, planned = plan(engine, Hardware())
     uv = SimpleNamespace(filename="uv.whl"), write(tmp_path / "uv", "")
     monkeypatch.setattr(wheel_server, "uv_wheel", lambda *_: uv)

@@ -8,7 +8,7 @@ import pytest
 from stackshake.accelerators.base import Device
 from stackshake.accelerators.pool import LeaseRequest
 from stackshake.cli.options import parse_settings
-from stackshake.errors import InputError
+from stackshake.errors import InputError, RunnerError
 from stackshake.matrix.load import load_matrix
 from stackshake.results.model import Hardware
 from stackshake.runtimes import slurm
@@ -160,3 +160,14 @@ def test_the_first_look_into_an_image_asks_pyxis_for_no_driver(launcher):
     look = launcher(container="pyxis").run_in_image("/a.sqsh", ["true"])
     exported = next(option for option in look.command if option.startswith("--export="))
     assert look.env["NVIDIA_VISIBLE_DEVICES"] == "void" and "NVIDIA_VISIBLE_DEVICES" in exported
+
+
+@pytest.mark.parametrize("runtime", ["auto", "apptainer"])
+def test_a_stranger_s_stack_falls_back_to_no_virtual_environment(tmp_path, monkeypatch, runtime):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    monkeypatch.setattr("stackshake.runtimes.apptainer.find_apptainer", lambda: "apptainer")
+    own, theirs = (stack_of(tmp_path, f"{{torch: 2.8.0{more}}}") for more in ("", ", sources: container"))
+    assert open_runtimes(RuntimeOptions(runtime=runtime), None, Progress(), [own])[0].builds_on_host
+    with pytest.raises(RunnerError, match="only in a container"):
+        open_runtimes(RuntimeOptions(runtime=runtime), None, Progress(), [own, theirs])
+    assert open_runtimes(RuntimeOptions(runtime="venv"), None, Progress(), [theirs])[0].builds_on_host

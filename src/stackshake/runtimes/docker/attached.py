@@ -28,7 +28,7 @@ def archive_of(files: Mapping[str, str | bytes]) -> bytes:
 
 
 class Attached:
-    """The engine closes its standard input when we hang up, even by being killed."""
+    """A container whose standard input the engine closes when we hang up, even by being killed."""
 
     def __init__(
         self, engine: Engine, image: str, role: str, command: list[str], host: dict[str, Any], **options: Any
@@ -41,7 +41,7 @@ class Attached:
         self.id = engine.create(image, role, host, entrypoint=command, command=[], stdin_open=True, **options)
 
     def start(self, files: Mapping[str, str | bytes] | None = None) -> None:
-        """Removes the container if it cannot start."""
+        """Put `files` into the container and start it. One that cannot start is removed."""
         api = self.engine.api
         try:
             with self.engine.errors("start a container"):

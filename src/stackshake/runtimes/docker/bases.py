@@ -1,8 +1,10 @@
 """Base images: the usual one where a registry answers, else one bootstrapped from package mirrors."""
 
 import io
+import json
 import ssl
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +16,6 @@ from stackshake.matrix import values
 from stackshake.runtimes import conda
 from stackshake.runtimes.docker import debian, transfers
 from stackshake.runtimes.docker.engine import Engine, build_turn
-from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.settings import cache_folder, setting
 from stackshake.util import owners
 from stackshake.util.files import digest, write_atomic
@@ -30,6 +31,27 @@ class Base:
 
     name: str
     id: str
+
+
+class PulledBases:
+    """A record of the bases that stackshake pulled, which lack our label, for the disk budget and `clean`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._folder = cache_folder("ledger", digest(engine.identity, "bases")[:12])
+
+    def record(self, name: str, image_id: str) -> None:
+        write_atomic(self._folder / f"{digest(name)[:24]}.json", json.dumps([name, image_id]))
+
+    def sizes(self) -> dict[str, int]:
+        """Each base's size by its name, but for those that the user has since pulled or built anew."""
+        found = {}
+        for path in sorted(self._folder.glob("*.json")):
+            with suppress(OSError, ValueError, TypeError):
+                name, image_id = json.loads(path.read_text())
+                if (image := self._engine.image(name)) and image["Id"] == image_id:
+                    found[name] = int(image["Size"])
+        return found
 
 
 class Bases:
@@ -68,7 +90,7 @@ class Bases:
 
         Unless `prefer_pull`, a bootstrapped base that is here spares the wait for a registry out of reach.
         """
-        wanted = [name for each in usual for name in names.copies_of(each)]
+        wanted = [name for base in usual for name in names.copies_of(base)]
         if not prefer_pull:
             bootstrapped = self.local(names.bootstrapped_base(python), arch)
             for name in names.copies_of(usual[0]):
@@ -167,7 +189,7 @@ def _last_answer(bootstrapped: Base, wanted: list[str]) -> Path:
 
 
 def _worth_asking(bootstrapped: Base, wanted: list[str]) -> bool:
-    """A rate limit or a bad login may be over by now, and a mirror that is new has to be tried."""
+    """Whether to ask a registry again: one that refused may have relented, and a new mirror is untried."""
     try:
         answered = _last_answer(bootstrapped, wanted).read_text() == "True"
     except OSError:
@@ -183,7 +205,7 @@ def arch_of(docker_name: str) -> str:
 
 
 def _host_certificates() -> bytes:
-    """Certificates alone: a bundle may also hold a private key."""
+    """The certificates of the host's CA bundle, without any private key that it may hold."""
     path = user_indexes().ca_bundle or ssl.get_default_verify_paths().cafile
     text = Path(path).read_text(errors="replace") if path and Path(path).is_file() else ""
     blocks = (block.partition(ssl.PEM_FOOTER)[0] for block in text.split(ssl.PEM_HEADER)[1:])

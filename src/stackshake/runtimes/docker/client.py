@@ -14,7 +14,7 @@ GREETING_DEADLINE = 20
 _CONNECTIONS = 32
 
 
-class Client(docker.APIClient):
+class EngineClient(docker.APIClient):
     """A client that takes nothing from the user's settings that is not meant for this engine."""
 
     def __init__(self, endpoint: str, tls: Any, ssh: SshAdapter | None, version: str) -> None:
@@ -28,7 +28,7 @@ class Client(docker.APIClient):
         return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
     def _set_auth_headers(self, headers: object) -> None:
-        """A build needs no login, as its bases are pulled beforehand.
+        """Send no login with a build, whose bases are pulled beforehand.
 
         The SDK would ask every credential helper about every registry, and stop at one that fails.
         """
@@ -55,16 +55,16 @@ def locate(where: str | None) -> tuple[str, Any]:
     return str(context.Host), context.TLSConfig or False
 
 
-def connect(endpoint: str, tls: Any) -> Client:
+def connect(endpoint: str, tls: Any) -> EngineClient:
     """A client that speaks the engine's own version of the API."""
     ssh = SshAdapter(endpoint, _CONNECTIONS) if endpoint.startswith("ssh://") else None
     try:
         # Left to itself, the SDK would ask for the version before the client is set up.
-        first = Client(endpoint, tls, ssh, MINIMUM_DOCKER_API_VERSION)
+        first = EngineClient(endpoint, tls, ssh, MINIMUM_DOCKER_API_VERSION)
     except (docker.errors.InvalidConfigFile, ValueError, AttributeError, TypeError):
         raise RunnerError(f"{endpoint} is no engine's URL, or Docker's config.json is damaged") from None
     try:
-        client = Client(endpoint, tls, ssh, first.version(api_version=False).get("ApiVersion", ""))
+        client = EngineClient(endpoint, tls, ssh, first.version(api_version=False).get("ApiVersion", ""))
         if ssh:
             del first.adapters["http+docker://"]
         return client

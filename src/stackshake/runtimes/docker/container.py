@@ -52,19 +52,22 @@ class ContainerEnvironment:
         return sandbox
 
     def create(
-        self, placement: Placement, arguments: list[str], *, visit: bool = False, tty: bool = False
+        self, placement: Placement, arguments: list[str], *, online: bool = False, tty: bool = False
     ) -> "ContainerSandbox":
-        """A container, not yet started, that runs the stack's Python with `arguments`."""
+        """A container, not yet started, that runs the stack's Python with `arguments`.
+
+        Only one that is `online` has a way out of the run's network.
+        """
         command = [self.python, *ACCELERATORS.get(self.accelerator, DEFAULT).python_arguments(), *arguments]
         host = self.host_settings(placement.devices, placement.neighbours)
-        host["network_mode"] = "host" if self.host_address else self.engine.network(internal=not visit)
+        host["network_mode"] = "host" if self.host_address else self.engine.network(internal=not online)
         hostname = None if self.host_address else f"stackshake-{uuid.uuid4().hex[:8]}"
         if beside := self._beside(placement):
             # NCCL passes buffers between neighbours by /dev/shm, process ids and abstract sockets, which
             # belong to a network. To HCCL, one address is one server. The host name comes with the network.
-            joined = (
-                ("ipc_mode", "pid_mode") if self.host_address else ("ipc_mode", "pid_mode", "network_mode")
-            )
+            joined = ["ipc_mode", "pid_mode"]
+            if not self.host_address:
+                joined.append("network_mode")
             host |= dict.fromkeys(joined, f"container:{beside.id}")
             hostname = None
         else:
@@ -114,8 +117,10 @@ def host_config(engine: Engine, access: DeviceAccess) -> dict[str, Any]:
 
 def visibility(devices: Sequence[Device], neighbours: Sequence[Device] = ()) -> dict[str, str]:
     """The variables that show a container `devices` alone, whatever its image or engine says."""
-    shares = by_accelerator(devices)
-    return {name: value for each, own in shares for name, value in _access(each, own, neighbours).env.items()}
+    variables: dict[str, str] = {}
+    for accelerator, own in by_accelerator(devices):
+        variables.update(_access(accelerator, own, neighbours).env)
+    return variables
 
 
 def infiniband_nodes(host_network: bool, verbs: Path = Path("/sys/class/infiniband_verbs")) -> list[str]:
@@ -141,7 +146,9 @@ def _read_only(path: str) -> dict[str, object]:
 
 def _present(engine: Engine, paths: Sequence[str], remote: bool = True) -> list[str]:
     """The paths that exist. On another host, which cannot be looked at, all if `remote` and else none."""
-    return [path for path in paths if (os.path.exists(path) if engine.is_local else remote)]
+    if engine.is_local:
+        return list(filter(os.path.exists, paths))
+    return list(paths) if remote else []
 
 
 class ContainerSandbox(Attached):

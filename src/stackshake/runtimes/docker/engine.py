@@ -58,7 +58,7 @@ class Engine:
 
     @property
     def identity(self) -> str:
-        """Two engines on one host may report one ID."""
+        """What tells this engine from all others. Two on one host may report one ID."""
         return f"{self.info['ID']} {self.info['DockerRootDir']}"
 
     @property
@@ -72,7 +72,7 @@ class Engine:
 
     @property
     def in_desktop_vm(self) -> bool:
-        """Docker Desktop has a local socket, but the disk and the network of a virtual machine."""
+        """Whether it is Docker Desktop: a local socket, but the disk and the network of a virtual machine."""
         return "Docker Desktop" in str(self.info.get("OperatingSystem"))
 
     def has_cdi(self, cards: Sequence[str]) -> bool:
@@ -98,7 +98,7 @@ class Engine:
                 return None
 
     def own_images(self, repository: str) -> list[str]:
-        """Tags, newest first. A user's image that is built on ours has the label too, but not the name."""
+        """Our tags in a repository, newest first. A user's image built on ours has the label too."""
         with self.errors("list images"):
             images = self.api.images(filters={"label": LABEL})
         return [

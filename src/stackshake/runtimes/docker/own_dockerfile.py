@@ -36,7 +36,7 @@ _NO_NETWORK = re.compile(
 
 
 def plan_build(stack: Stack, file: OwnDockerfile, bases: Bases, arch: str) -> InstallPlan:
-    """The image is named by all that goes into it. Its bases are pulled now, as that is the runner's part."""
+    """The plan of an image, named by all that goes into it. Its bases are pulled now, not by the build."""
     if file.needs_buildkit:
         raise Untestable(
             f"{file.needs_buildkit} needs BuildKit, which Docker's SDK lacks;"

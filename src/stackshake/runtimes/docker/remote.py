@@ -21,10 +21,14 @@ def cards(engine: Engine, image: str) -> list[Card]:
             engine, image, command, host=host_config(engine, access), environment=dict(access.env)
         )
 
-    return next(filter(None, (each.discover_remote(run) for each in ACCELERATORS.values())), [])
+    for accelerator in ACCELERATORS.values():
+        if found := accelerator.discover_remote(run):
+            return found
+    return []
 
 
 def idle(found: Sequence[Card], accelerator: str, named: Sequence[int] | None) -> tuple[Device, ...]:
+    """Those of the cards that are of this accelerator, are not in use, and are `named` if any are."""
     return tuple(
         card.device
         for card in found

@@ -29,7 +29,7 @@ def open_shell(environment: ContainerEnvironment, command: str | None, named: Se
     with idle_cards(environment.accelerator if engine.is_local else "", named) as devices:
         # A person's own work may need the network, which probes never get.
         container = environment.create(
-            Placement(devices=devices), ["-c", _SHELL, command or ""], visit=True, tty=terminal
+            Placement(devices=devices), ["-c", _SHELL, command or ""], online=True, tty=terminal
         )
         try:
             container.start()
@@ -48,7 +48,8 @@ def open_shell(environment: ContainerEnvironment, command: str | None, named: Se
                 if command is None:
                     threading.Thread(target=forward_input, daemon=True).start()
                 stream = container.stream
-                for data in stream.chunks() if terminal else (data for _, data in stream.frames()):
+                output = stream.chunks() if terminal else (data for _, data in stream.frames())
+                for data in output:
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
             with engine.errors("wait for a container"):

@@ -28,8 +28,10 @@ def _destination(url: str) -> list[str]:
         user = unquote(parts.username or "")
         plain = re.fullmatch(r"\w[\w.:-]*", parts.hostname or "") and re.fullmatch(r"(\w[\w.@-]*)?", user)
         if plain and not (parts.password or parts.path.strip("/") or parts.query):
-            port = ["-p", str(parts.port)] if parts.port else []
-            return [*(["-l", user] if user else []), *port, "--", str(parts.hostname)]
+            options = ["-l", user] if user else []
+            if parts.port:
+                options += ["-p", str(parts.port)]
+            return [*options, "--", str(parts.hostname)]
     raise InputError("an engine over ssh is named ssh://[USER@]HOST[:PORT], and needs a key or an agent")
 
 

@@ -21,11 +21,10 @@ from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan, Store
 from stackshake.runtimes.docker import own_dockerfile
 from stackshake.runtimes.docker.attached import archive_of, output_of
-from stackshake.runtimes.docker.bases import Base, Bases, arch_of
+from stackshake.runtimes.docker.bases import Base, Bases, PulledBases, arch_of
 from stackshake.runtimes.docker.builder import run_build
 from stackshake.runtimes.docker.contents import Contents, contents_of
 from stackshake.runtimes.docker.engine import Engine, build_turn
-from stackshake.runtimes.docker.pulled_bases import PulledBases
 from stackshake.runtimes.install_errors import WheelNotOffered
 from stackshake.runtimes.layer_usage import LayerUsage
 from stackshake.util.files import digest, link_or_copy
@@ -93,10 +92,8 @@ class DockerStore(Store):
         """The base with the accelerator's toolkit if that can be had, else one with Python alone."""
         accelerator, on_cards = ACCELERATORS[stack.accelerator], hardware.accelerator == stack.accelerator
         chip = accelerator.chip_of(hardware.model) if on_cards else None
-        usual, plain = (
-            names.usual_base(stack, lock, *filter(None, [chip])),
-            names.python_base(lock.target.python),
-        )
+        usual = names.usual_base(stack, lock, chip) if chip else names.usual_base(stack, lock)
+        plain = names.python_base(lock.target.python)
         # A toolkit's image is many gigabytes, and is not pulled for a machine that lacks its cards.
         at_hand = on_cards or any(self.bases.local(name, lock.target.arch) for name in names.copies_of(usual))
         candidates = tuple(dict.fromkeys((usual, plain) if at_hand else (plain,)))
@@ -115,7 +112,9 @@ class DockerStore(Store):
             why = self.bases.refusal(usual, lock.target.arch)
             if pythons and lock.target.python not in pythons:
                 why = f"it is published for Python {' and '.join(pythons)}, not {lock.target.python}"
-            lacking = f"no base with {key.upper()} {toolkit} could be had" + f" ({why})" * bool(why)
+            lacking = f"no base with {key.upper()} {toolkit} could be had"
+            if why:
+                lacking += f" ({why})"
         if on_cards and self.engine.is_local and (folders := accelerator.host_toolkit()):
             note = f"{lacking}; the host's own toolkit is mounted in its place"
             return base, replace(plan, host_folders=folders, notes=(note,))
@@ -188,10 +187,9 @@ class DockerStore(Store):
             link_or_copy(uv_file, folder / uv.filename)
             wheel_server.write_index(folder, [*pins, uv])
             arguments = {"PIP_INDEX_URL": wheel_server.URL, "UV_DEFAULT_INDEX": wheel_server.URL}
-            arguments |= {
-                "PIP_TRUSTED_HOST": wheel_server.HOST,
-                **({"TORCH_BUILD": ""} if lock.torch_build else {}),
-            }
+            arguments["PIP_TRUSTED_HOST"] = wheel_server.HOST
+            if lock.torch_build:
+                arguments["TORCH_BUILD"] = ""
             direct_hosts = ",".join(filter(None, [wheel_server.HOST, self.engine.api.no_proxy]))
             # Docker keeps the proxy variables out of the history and the cache key.
             arguments |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct_hosts)

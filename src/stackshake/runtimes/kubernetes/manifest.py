@@ -95,7 +95,7 @@ def _defaults(request: PodRequest, settings: KubernetesSettings) -> dict[str, An
 
 
 def _require_node(spec: dict[str, Any], operator: str, node: str) -> None:
-    """A node needs to meet only one term, so each of the user's gets the condition."""
+    """Add a condition on the node to each of the user's terms, of which a node needs to meet only one."""
     required = spec
     for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
         required = required.setdefault(key, {})

@@ -14,13 +14,13 @@ from stackshake.runtimes.kubernetes.pod import NoImage, sweep
 from stackshake.runtimes.kubernetes.settings import KubernetesSettings
 from stackshake.runtimes.kubernetes.store import NEEDS_REGISTRY, ClusterStore, NoBuilds
 from stackshake.runtimes.podman.engine import open_engine
-from stackshake.runtimes.registry import RegistryStore, check_not_needed, repository_of
+from stackshake.runtimes.registry import RegistryStore, check_needs_no_builder, repository_of
 from stackshake.util.progress import Progress
 from stackshake.util.text import count
 
 
 def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], progress: Progress) -> Runtime:
-    """`stacks` are those that will run, where that is known beforehand."""
+    """Open the runtime. `stacks` are those that will run, where that is known beforehand."""
     kubernetes, repository = KubernetesSettings.of(settings), repository_of(settings)
     images = [stack for stack in stacks if stack.image and not stack.image_file]
     builds = not stacks or any(stack.is_locked or stack.dockerfile for stack in stacks)
@@ -38,7 +38,7 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
             try:
                 engine = open_engine()
             except RunnerError as error:
-                check_not_needed(settings, stacks, error)
+                check_needs_no_builder(settings, stacks, error)
                 raise
             unless_opened.callback(engine.close)
             built = RegistryStore(

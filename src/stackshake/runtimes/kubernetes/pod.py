@@ -98,7 +98,7 @@ class Pod:
                     raise
 
     def _follow(self) -> None:
-        """An API server ends each watch after a while, so it is begun again."""
+        """Watch the pod's status, and begin again whenever the API server ends the watch."""
         watch = ("get", "pod", self.name, "--watch", "--output-watch-events", "--output=json")
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         while not self.status.gone:

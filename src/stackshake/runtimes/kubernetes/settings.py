@@ -53,12 +53,12 @@ class KubernetesSettings:
 
     @property
     def spec(self) -> Mapping[str, Any]:
-        """That of the template."""
+        """The template's pod spec."""
         return dict(self.template.get("spec", {}))
 
     @property
     def container(self) -> Mapping[str, Any]:
-        """That of the template."""
+        """The template's container."""
         return next(iter(self.spec.get("containers", ())), {})
 
     @property

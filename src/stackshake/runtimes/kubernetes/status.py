@@ -47,7 +47,7 @@ class PodStatus:
 
     @property
     def image_id(self) -> str:
-        """Mostly `REPOSITORY@sha256:...`. Empty until the container has been made."""
+        """The image that it runs, mostly as `REPOSITORY@sha256:...`. Empty until the container is made."""
         return str(self._container.get("imageID", "")).rpartition("://")[2]
 
     @property
@@ -99,7 +99,7 @@ class PodStatus:
 
     @property
     def lacks_program(self) -> bool:
-        """containerd ends such a container, and CRI-O never makes it."""
+        """Whether its command does not exist. containerd ends such a container, and CRI-O never makes it."""
         return bool(_NO_PROGRAM.search(_said(self._state("terminated") or self._state("waiting"))))
 
     @property

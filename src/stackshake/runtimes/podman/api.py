@@ -47,7 +47,7 @@ class PodmanApi:
 
     @property
     def no_proxy(self) -> str:
-        """A build gets the proxy variables of Podman's own environment, and not Docker's client settings."""
+        """The hosts that a build keeps away from the proxy, by Podman's own environment."""
         return os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
 
     def libpod(self, method: str, path: str, **options: Any) -> Any:
@@ -73,7 +73,7 @@ class PodmanApi:
         return dict(self.libpod("POST", "containers/create", json=spec).json())
 
     def containers(self, filters: Mapping[str, Any] | None = None, **options: Any) -> list[dict[str, Any]]:
-        """Podman's `ancestor` compares names as text, and so misses a container made from an id."""
+        """List containers. Podman's own `ancestor` filter would miss one that was made from an id."""
         others = dict(filters or {})
         ancestor = others.pop("ancestor", None)
         found = list(self._client.containers(filters=others, **options))
@@ -83,7 +83,7 @@ class PodmanApi:
         return [container for container in found if container["ImageID"].removeprefix("sha256:") == image]
 
     def put_archive(self, container: str, path: str, data: Any) -> None:
-        """Podman stops reading at a tar's end mark, and now and then fails on the padding after it."""
+        """Unpack a tar into a container, without the padding after its end, on which Podman may fail."""
         if isinstance(data, bytes):
             with tarfile.open(fileobj=io.BytesIO(data)) as tar:
                 tar.getmembers()
@@ -91,12 +91,12 @@ class PodmanApi:
         self._client.put_archive(container, path, data)
 
     def remove_container(self, container: str, **options: Any) -> None:
-        """At once, where Podman would wait ten seconds; and with those that share its namespaces."""
+        """Remove a container with no ten seconds of grace, and those that share its namespaces too."""
         params = {"force": True, "v": options.get("v", False), "timeout": 0, "depend": True}
         self.libpod("DELETE", f"containers/{container}", params=params)
 
     def create_network(self, name: str, *, internal: bool, labels: Mapping[str, str], **_: Any) -> None:
-        """With no name server, which not every host has and which would answer on an internal network too."""
+        """Create a network with no name server: not every host has one, and it would be a way out."""
         usual = self.libpod("GET", "networks/json", params={"filters": '{"name": ["^podman$"]}'}).json()
         options = {
             key: value
@@ -138,7 +138,7 @@ class PodmanApi:
         return self._transfer(url, {"tag": tag}, login)
 
     def _transfer(self, url: str, params: Mapping[str, Any], login: Mapping[str, str]) -> Any:
-        """Only without the header does Podman use the logins of `podman login`."""
+        """The events of a pull or a push. Without a `login`, Podman looks for one itself."""
         headers = {"X-Registry-Auth": auth.encode_header(dict(login))} if login else {}
         return _events(self._request("POST", url, params=params, headers=headers, stream=True, timeout=None))
 
@@ -182,7 +182,7 @@ class PodmanApi:
         return {container["Id"] for container in listed if container["State"] == "storage"}
 
     def _build_network(self, mode: str | None) -> dict[str, Any]:
-        """Podman's builds join no network by name without root. They can share a container's, though."""
+        """A build's network options. Without root it joins no network by name, so it shares a container's."""
         if mode is None:
             return {}
         if mode == "none":
@@ -200,14 +200,14 @@ class PodmanApi:
 
 
 def _own_limits() -> list[dict[str, Any]]:
-    """Any limit drops those of containers.conf, and Podman's defaults may be more than this user can have."""
+    """This user's limits. Given any limit, Podman sets others that may be more than a user can have."""
     files, processes = (getrlimit(kind)[1] % 2**64 for kind in (RLIMIT_NOFILE, RLIMIT_NPROC))
     most = {"nofile": files, "nproc": min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))}
     return [{"type": kind, "soft": limit, "hard": limit} for kind, limit in most.items()]
 
 
 def _login_in_named_file(image: str) -> Mapping[str, str]:
-    """The `podman` command reads REGISTRY_AUTH_FILE, and its service does not."""
+    """The login in REGISTRY_AUTH_FILE, which the `podman` command reads and its service does not."""
     with suppress(KeyError, OSError, ValueError, TypeError, AttributeError, DockerException):
         stored = json.loads(Path(os.environ["REGISTRY_AUTH_FILE"]).read_bytes())["auths"]
         config = auth.AuthConfig({"auths": auth.AuthConfig.parse_auth(stored)})
@@ -216,7 +216,7 @@ def _login_in_named_file(image: str) -> Mapping[str, str]:
 
 
 def _stored_name(name: str) -> str:
-    """Ours get the prefix of `podman build`, and not Docker Hub's."""
+    """An image's name in Podman. Ours get the prefix of `podman build`, and not Docker Hub's."""
     return _LOCAL + name if _OURS.match(name) else name
 
 

@@ -36,7 +36,7 @@ def in_dockers_words(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any
 
 
 def _failure(error: str, started: bool) -> str:
-    """Only what is known to be the Dockerfile's fault ends in one of Docker's lines for such a fault."""
+    """Podman's error, which ends in one of Docker's lines only if the Dockerfile is known to be at fault."""
     step = _FAILED_STEP.match(error)
     cause = " ".join(error[step.end() if step else 0 :].split())
     if status := _EXIT.search(error):

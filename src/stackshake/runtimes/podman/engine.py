@@ -51,11 +51,11 @@ class PodmanEngine(Engine):
         self.api = PodmanApi(self.api, self.rootless, building)
 
     def has_cdi(self, cards: Sequence[str]) -> bool:
-        """Podman lists none, and has no other way to give cards. It refuses a name that it lacks."""
+        """Always true: Podman lists no names, has no other way to give cards, and refuses an unknown name."""
         return True
 
     def prune(self) -> None:
-        """Podman's own pruning spares the steps of every image that has a name."""
+        """Remove unused steps by Podman's own pruning, which spares those of every named image."""
         with self.errors("remove unused layers"), suppress(APIError):
             self.api.prune_images({"label": LABEL, "dangling": True})
 
@@ -98,7 +98,7 @@ def open_engine(where: str | None = None, *, or_podman: bool = True) -> Engine:
         if named or not (or_podman and find_podman()):
             raise
         try:
-            return _able_podman()
+            return _usable_podman()
         except RunnerError as other:
             raise RunnerError(f"{error}; and {other}") from None
     if not is_podman(engine):
@@ -107,12 +107,12 @@ def open_engine(where: str | None = None, *, or_podman: bool = True) -> Engine:
     return PodmanEngine(where or engine.endpoint)
 
 
-def _able_podman() -> PodmanEngine:
-    """Shared machines often have a Podman in which their users can unpack no usual image."""
+def _usable_podman() -> PodmanEngine:
+    """This machine's Podman, unless it lacks the user ids to unpack an image, as on many shared machines."""
     engine = PodmanEngine()
     with engine.errors("describe itself"):
         users = engine.api.libpod("GET", "info").json()["host"]["idMappings"]["uidmap"]
-    if engine.rootless and sum(each["size"] for each in users or ()) <= 1:
+    if engine.rootless and sum(span["size"] for span in users or ()) <= 1:
         engine.close()
         raise RunnerError("Podman has no range of user ids for this user in /etc/subuid")
     _mark_of_use().touch()

@@ -104,13 +104,13 @@ def end_service(folder: Path, service: int) -> None:
                 with suppress(ProcessLookupError):
                     os.kill(pid, ending)
         due = time.monotonic() + 5
-        while time.monotonic() < due and any(b"\0service\0" in each for _, each in _processes(service)):
+        while time.monotonic() < due and any(b"\0service\0" in command for _, command in _processes(service)):
             time.sleep(0.02)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def _end_build(folder: Path, service: int) -> None:
-    """Podman lets a step run on when its client has gone, and removes its container only once it ends."""
+    """End a build's step, which Podman would let run on after its client has gone."""
     before, due = set((folder / BUILDING).read_text().split()), time.monotonic() + _BUILD_DEADLINE
     with APIClient(url_in(folder), version="1.40") as client:
         while PodmanApi(client, rootless=False).build_containers() - before and time.monotonic() < due:
