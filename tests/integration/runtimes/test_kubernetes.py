@@ -234,7 +234,7 @@ def test_a_run_deletes_only_its_own_kind_of_pod_and_only_once_nobody_waits_for_i
 
 
 def test_the_manual_s_template_and_policy_are_accepted(kubernetes, tmp_path):
-    _, template, policy = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    *_, template, policy = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/runtimes.md").read_text(), re.S)
     given = {"template": str(write(tmp_path / "pod.yaml", template)), "resource": "nvidia.com/gpu"}
     request = PodRequest(
         image=kubernetes.digest, command=["python"], cards=2, arch="aarch64", on_node="node1"
