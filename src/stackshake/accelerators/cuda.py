@@ -13,12 +13,11 @@ from typing import Any
 from stackshake.accelerators import tools
 from stackshake.accelerators.base import Accelerator, Card, Device, DeviceAccess, RemoteCommand
 from stackshake.catalogue.components import COMPONENTS
+from stackshake.catalogue.drivers import oldest_driver
 from stackshake.errors import RunnerError
 from stackshake.util.versions import numbers
 
 GPU_FIELDS = "index,uuid,name,driver_version,memory.used,memory.total,compute_mode,mig.mode.current"
-# NVIDIA's CUDA Compatibility guide, "Minor Version Compatibility": the oldest driver for each CUDA.
-OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 NCCL_DEADLINE = 20.0
 _IN_MIG_MODE = "it is in MIG mode"
 _QUERIES = [
@@ -194,7 +193,7 @@ def parse_gpus(table: str, processes: str) -> list[Card]:
 
 def driver_too_old(cuda: str, driver: str) -> str:
     """Why this driver cannot run that CUDA, or nothing."""
-    oldest = OLDEST_DRIVER.get(numbers(cuda)[0]) if numbers(cuda) else None
+    oldest = oldest_driver(cuda)
     if oldest and numbers(driver) and numbers(driver)[0] < oldest:
         return f"the wheels are built for CUDA {cuda}, which needs driver {oldest}; this machine has {driver}"
     return ""

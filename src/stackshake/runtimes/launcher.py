@@ -20,6 +20,8 @@ class Launcher(ABC):
     host_address: str | None = None  # for a pair across two hosts: where the other side reaches this one
     identity = ""  # what else a result's reuse depends on, such as the cluster
     parallel: int | None = None  # cells at a time, where they run on other machines
+    nodes: int | None = None  # the number of nodes that a pair is held to
+    queues = False  # each sandbox takes a place that others wait for, so none is kept for a later cell
 
     @abstractmethod
     def lease(self, request: LeaseRequest) -> AbstractContextManager[DeviceLease]:

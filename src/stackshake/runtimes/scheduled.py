@@ -56,7 +56,7 @@ class ScheduledLauncher(Launcher):
 
     hardware: Hardware  # its count is the most cards that one sandbox can get
     shares_cards = False  # others may be using the cards that a sandbox sees
-    queues = True  # each sandbox takes a place that others wait for, so none is kept for a later cell
+    queues = True
     spreads_cards = False  # a sandbox gets one card at most, and a second node has one for its peer
     surveyed: Machine  # where `survey` ran
 
