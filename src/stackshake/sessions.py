@@ -10,6 +10,8 @@ from stackshake.cli.streams import prepare_streams
 if TYPE_CHECKING:
     import nox
 
+_MATRIX_NAMES = ("matrix.yaml", "matrix.yml")
+
 
 def forward(session: "nox.Session", command: str) -> None:
     """Run a command in a nox session.
@@ -22,13 +24,13 @@ def forward(session: "nox.Session", command: str) -> None:
     prepare_streams()
     noxfile_folder = os.getcwd()
     arguments = list(session.posargs)
-    beside = os.path.join(noxfile_folder, "matrix.yaml")
+    beside = [path for name in _MATRIX_NAMES if os.path.exists(path := os.path.join(noxfile_folder, name))]
     os.chdir(session.invoked_from)
     logging.disable(logging.INFO)  # nox shows every library's debug lines, each request's URL among them
     try:
         # With `nox -f ELSEWHERE`, the matrix beside that noxfile is meant. A later -f wins over this one.
-        if command == "matrix" and not os.path.exists("matrix.yaml") and os.path.exists(beside):
-            arguments[:0] = ["-f", beside]
+        if command == "matrix" and beside and not any(map(os.path.exists, _MATRIX_NAMES)):
+            arguments[:0] = ["-f", beside[0]]
         code = cli.run([command, *arguments])
     finally:
         logging.disable(logging.NOTSET)

@@ -79,3 +79,30 @@ def test_the_words_after_several_keys_stay(keys, rest):
 @pytest.mark.parametrize("rest", ["", " --port 8000", " \\\n  --port 8000", " > log"])
 def test_a_further_key_may_be_a_plain_word(keys, rest):
     assert redact(f"--api-key {keys}{rest}") == f"--api-key ***{rest}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Command '['vllm', 'serve', '--api-key', 'zq7x', 'zq 8y', '--port', '8000']' returned 1",
+        '{"args": "[\\"--hf-token\\", \\"zq7x\\", \\"--port\\", \\"8000\\"]"}',
+        'args = [\n    "--api-key",\n    "zq7x",\n    "--port=8000",\n]',
+        "args:\n  - --api-key\n  - zq7x\n  - --port\n  - '8000'",
+        "vllm serve m --api-key \\\n  zq7x \\\n  zq8y \\\n  --port 8000",
+        "vllm serve m --hf-token\\\r\n  zq7x --port 8000",
+        "export HF_TOKEN=\\\nzq7x PORT=8000",
+        "- name: HF_TOKEN\n  value: zq7x\n- name: PORT\n  value: '8000'",
+        "- value: zq7x\n  name: HF_TOKEN\n- value: 8000\n  name: PORT",
+        '[{"name": "DB_PASS", "value": "zq 7x"}, {"name": "PORT", "value": "8000"}]',
+        "ENV HF_TOKEN zq7x\nENV PORT 8000",
+        "os.environ['HF_TOKEN'] = 'zq7x'; os.environ['PORT'] = '8000'",
+        "curl -sSu me:zq7x http://host:8000/",
+        "curl http://host:8000/ \\\n  --user 'me:zq7x'",
+        "docker login -u me -p zq7x host:8000",
+        "AccountName=a;AccountKey=zq7x==;Port=8000",
+        "posting to https://chat.example/api/webhooks/12/zq7x took 8000 ms",
+    ],
+)
+def test_a_secret_is_masked_however_its_command_or_file_is_written(text):
+    assert "zq" not in redact(text)
+    assert "8000" in redact(text)

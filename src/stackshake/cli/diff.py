@@ -2,13 +2,12 @@
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stackshake.cli.result_inputs import Packages, fail_if_damaged, held_against, read_results, warn_of_absent
+from stackshake.cli.result_inputs import Packages, fail_if_damaged, read_results, warn_of_absent
 from stackshake.errors import InputError
 
 
@@ -30,43 +29,45 @@ def command(
     ] = False,
     file: Annotated[
         Path | None,
-        typer.Option("--file", "-f", help="Count only results for this matrix file as it is now."),
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="The matrix file. By default, the one that the results came from.",
+        ),
     ] = None,
+    as_recorded: Annotated[
+        bool, typer.Option("--as-recorded", help="Compare past results, whatever the files say now.")
+    ] = False,
 ) -> None:
-    """Gate an upgrade: compare two runs, or two stacks of one run.
+    """Say whether an upgrade may go ahead: compare two stacks of one run, or two runs.
 
     The last line is the answer. Exits 0 for go, 1 for hold or together, and 3 for no-evidence.
     """
+    from stackshake.fleet.gate import GateOptions, run_gate
     from stackshake.results import diff_output
-    from stackshake.results.diff import EXIT_CODES, ResultSet, compare_runs
-    from stackshake.results.gate import compare_stacks
-    from stackshake.results.merge import current
-    from stackshake.results.versions import package_key
+    from stackshake.results.diff import EXIT_CODES
     from stackshake.util.progress import wrapped
 
     if (source is None) != (target is None) or (new is None and source is None):
         raise InputError("give either OLD NEW, or RESULTS --from ID --to ID")
     if as_json and as_markdown:
         raise InputError("give either --json or --markdown")
+    if file and as_recorded:
+        raise InputError("give either -f or --as-recorded")
     if file and new and source is not None:
         raise InputError("with -f and --from, give one set of results")
     results = [read_results([path]) for path in (old, new) if path]
-    runs, asked = [loaded.cells for loaded in results], packages or []
-    warn_of_absent(asked, [cell for cells in runs for cell in cells])
-    if file:
-        coverage = held_against(file, runs[-1])
-        runs[-1] = coverage.found + coverage.missing
-    if source is not None and target is not None:
-        run = ResultSet(current(cell for cells in runs for cell in cells))
-        comparison = compare_stacks(run, source, target, allow_predicted=allow_predicted, asked=asked)
-    else:
-        before, after = (ResultSet(current(cells)) for cells in runs)
-        comparison = compare_runs(before, after, allow_predicted=allow_predicted, asked=asked)
-    comparison = replace(comparison, notable=comparison.notable.union(map(package_key, asked)))
+    warn_of_absent(packages or (), [cell for loaded in results for cell in loaded.cells])
+    options = GateOptions(
+        stacks=None if source is None or target is None else (source, target),
+        file=file,
+        as_recorded=as_recorded,
+        allow_predicted=allow_predicted,
+        packages=packages or (),
+    )
+    comparison = run_gate(results[0] if new else None, results[-1], new or old, options)
     damaged = [str(damaged) for loaded in results for damaged in loaded.damaged]
-    if damaged and not comparison.blocked:
-        answer = "No evidence: some results are damaged, and what they held was not compared."
-        comparison = replace(comparison, decision="no-evidence", answer=answer)
 
     if as_json:
         print(json.dumps({**diff_output.as_json(comparison), "damaged": damaged}, indent=1))

@@ -44,7 +44,7 @@ def command(
     """Lock, build, probe and record each stack and pair."""
     from stackshake.cli.common import checked, finish
     from stackshake.matrix import values
-    from stackshake.matrix.load import load_matrix
+    from stackshake.matrix.load import find_matrix, load_matrix
     from stackshake.matrix.select import select
 
     if require not in (None, "pass"):
@@ -79,13 +79,21 @@ def command(
         launcher=parse_prefix(launcher),
         settings=options.parse_settings(runtime_settings),
     )
-    again = ["stackshake", "matrix", *(("-f", os.path.relpath(file)) if file else ())]
-    again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
-    again += [word for text in runtime_settings or () for word in ("--set", text)]
-    again += ["--launcher", launcher] if launcher else []
+    again = ["stackshake", "matrix"]
+    if file:
+        again += ["-f", os.path.relpath(file)]
+    if runtime != "auto":
+        again += ["--runtime", runtime]
+    if ranks:
+        again += ["--ranks", str(ranks)]
+    for setting in runtime_settings or ():
+        again += ["--set", setting]
+    if launcher:
+        again += ["--launcher", launcher]
     settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
     whole = not (only or accelerator or shard)
-    cells = run_matrix(matrix, selection, where, replace(settings, retire=whole), progress)
+    settings = replace(settings, retire=whole, matrix_file=find_matrix(file))
+    cells = run_matrix(matrix, selection, where, settings, progress)
     progress.say(f"results are in {results}")
     warn_of_absent(packages or (), cells)
     if not as_json:

@@ -22,7 +22,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the merged results.")] = False,
 ) -> None:
     """Join the results of shards and runners, in any order."""
-    from stackshake.cli.result_inputs import fail_if_damaged, held_against, read_results, tell
+    from stackshake.cli.result_inputs import fail_if_damaged, read_results, tell
+    from stackshake.results.attempts import write_attempts
     from stackshake.results.merge import OUTDATED, merge, write_merged
     from stackshake.results.model import Cell, document
     from stackshake.util.text import count
@@ -36,14 +37,22 @@ def command(
     cells = merge(given.cells + present.cells)
     outdated: list[Cell] = []
     if file:
-        coverage = held_against(file, given.cells + present.cells, only or ())
-        missing = coverage.missing
+        from stackshake.fleet.coverage import cover_matrix
+        from stackshake.matrix.load import load_matrix
+        from stackshake.matrix.select import select
+
+        matrix = load_matrix(file)
+        chosen = select(matrix, only or ())
+        expected = {stack.id for stack in chosen.stacks} | {pair.id for pair in chosen.pairs}
+        coverage = cover_matrix(given.cells + present.cells, matrix)
+        missing = [cell for cell in coverage.missing if cell.id in expected]
         cells, outdated = merge([*coverage.found, *missing]), merge(coverage.outdated)
         if missing:
             tell(f"{count(len(missing), 'planned cell')} had no result: recorded as untested")
         if outdated:
             tell(f"{count(len(outdated), 'result')} for other inputs than {file}'s: kept in {out / OUTDATED}")
     write_merged(out, cells, outdated, held=present.cells)
+    write_attempts(out, cells, present.attempts + given.attempts, present.cells + given.cells)
     if as_json:
         print(json.dumps(document(cells), indent=1))
     tell(f"merged {count(len(cells), 'cell')} into {out}")

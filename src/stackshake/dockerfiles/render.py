@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from stackshake.accelerators import ACCELERATORS
+from stackshake.catalogue.variables import may_be_secret
 from stackshake.dockerfiles import names
 from stackshake.dockerfiles.layers import layers_of
 from stackshake.errors import InputError
@@ -16,7 +18,6 @@ from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Stack
 from stackshake.util import resources
 from stackshake.util.files import write_atomic
-from stackshake.util.redact import redact_env
 
 # The installer inside images. It changes apart from the resolver, as a change here rebuilds every image.
 UV_IN_IMAGES = "0.13.15"
@@ -28,9 +29,11 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         raise InputError(
             f"{stack.id}: the path of the base's Python, {python!r}, cannot stand in a Dockerfile"
         )
-    masked = redact_env(stack.env)
+    secret_names = [name for name, value in stack.env.items() if may_be_secret(name, value)]
+    env = {name: value for name, value in stack.env.items() if name not in secret_names}
     variables = {
-        "stack": stack,
+        # A user's template may write the stack's variables anywhere.
+        "stack": replace(stack, env=env),
         "lock": lock,
         "layers": layers_of(stack, lock),
         "base": base or names.usual_base(stack, lock),
@@ -39,8 +42,8 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
         "label": names.LABEL,
         "python": python,
         "uv": UV_IN_IMAGES,
-        "env": {name: value for name, value in stack.env.items() if masked[name] == value},
-        "secret_names": [name for name, value in stack.env.items() if masked[name] != value],
+        "env": env,
+        "secret_names": secret_names,
     }
     templates = _templates(stack.template and stack.template.parent)
     name = f"./{stack.template.name}" if stack.template else ACCELERATORS[stack.accelerator].template
@@ -49,7 +52,7 @@ def render(stack: Stack, lock: Lock, base: str | None = None, python: str = "pyt
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.message}") from None
     except jinja2.TemplateNotFound as error:
-        known = ", ".join(each.template for each in ACCELERATORS.values())
+        known = ", ".join(accelerator.template for accelerator in ACCELERATORS.values())
         raise InputError(f"{stack.template}: no template {error.name!r}; extend one of {known}") from None
     except Exception as error:
         if not stack.template:

@@ -8,7 +8,8 @@ from stackshake.accelerators import DEFAULT
 from stackshake.catalogue.probes import TOPOLOGIES, ProbeSpec, roles_of
 from stackshake.frameworks import built_in
 from stackshake.matrix.model import Matrix, Selection, Stack
-from stackshake.pipeline.keys import planned_setups
+from stackshake.matrix.select import select
+from stackshake.pipeline.keys import planned_inputs, planned_setups, released_inputs
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.results.facts import is_foreign, seen_versions
 from stackshake.results.masking import masker
@@ -26,6 +27,11 @@ class Coverage:
     outdated: tuple[Cell, ...]  # results for other inputs, or for cells that are not planned
 
 
+def cover_matrix(cells: Iterable[Cell], matrix: Matrix) -> Coverage:
+    """Which cells of a whole matrix the results cover."""
+    return cover(cells, select(matrix, ()), planned_inputs(matrix), matrix)
+
+
 def cover(
     cells: Iterable[Cell], selection: Selection, inputs: PlannedInputs, matrix: Matrix | None = None
 ) -> Coverage:
@@ -39,6 +45,7 @@ def cover(
         for cell in _planned(selection, inputs)
     }
     added = _added_probes(matrix) if matrix else []
+    released = released_inputs(matrix) if matrix else {}
 
     def has_setup(cell: Cell, wanted: Cell) -> bool:
         if not matrix:
@@ -47,12 +54,9 @@ def cover(
 
     found, outdated = [], []
     for cell in cells:
-        wanted = planned.get((cell.kind, cell.id))
-        if cell.kind == "drill" or (
-            wanted
-            and _is_for(cell, wanted, inputs.get((cell.kind, cell.id), set()))
-            and has_setup(cell, wanted)
-        ):
+        key = (cell.kind, cell.id)
+        wanted, hashes = planned.get(key), {*inputs.get(key, ()), *released.get(key, ())}
+        if cell.kind == "drill" or (wanted and _is_for(cell, wanted, hashes) and has_setup(cell, wanted)):
             found.append(cell)
         else:
             outdated.append(cell)

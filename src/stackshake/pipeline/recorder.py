@@ -1,24 +1,28 @@
 """Making each cell's record, storing it, and finding the one that an earlier run stored."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from stackshake import __version__
 from stackshake.catalogue.probes import roles_of
 from stackshake.errors import RunnerError
+from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Matrix, Stack
 from stackshake.pipeline.keys import joined, setup_hash
 from stackshake.pipeline.known import with_known
+from stackshake.pipeline.local_state import local_state
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.planning import PlannedStack
 from stackshake.probing.values import Outcome, ProbeOptions
+from stackshake.results.attempts import save_attempt, settle_attempt
 from stackshake.results.facts import failed_probes, is_postdated
 from stackshake.results.failures import with_blame
 from stackshake.results.masking import masked
 from stackshake.results.merge import OUTDATED
-from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Side, now
+from stackshake.results.model import MEASURED, Cell, Hardware, LocalState, ProbeResult, Side, now
 from stackshake.results.store import load_cell, save_cell
 from stackshake.util.files import digest
 
@@ -41,6 +45,10 @@ def blank_cell(stacks: Sequence[Stack], hardware: Hardware, again: Sequence[str]
     )
 
 
+def _direct_files(lock: Lock) -> dict[str, str]:
+    return {pin.name: pin.sha256[:12] for pin in lock.pins if pin.origin}
+
+
 class CellRecorder:
     """The results of one run, in a results folder."""
 
@@ -49,6 +57,7 @@ class CellRecorder:
         self._matrix = matrix
         self._again = again
         self._probes = options.fingerprint()
+        self._local_states: dict[str, LocalState | None] = {}
         self._setups: dict[tuple[Path | None, ...], str] = {}
 
     def key(self, sides: Sides, of_sides: Sequence[ProbeResult] = ()) -> str:
@@ -64,8 +73,9 @@ class CellRecorder:
             side.plan and (side.plan.host_folders, side.plan.host_address, side.runtime.identity)
             for side in sides
         ]
-        not_run = [each.name for each in of_sides]
-        return digest(places, extras, self._setup(sides), not_run, self._probes, __version__)[:32]
+        not_run = [probe.name for probe in of_sides]
+        hidden = [state.env for side in sides if (state := self._local_state(side.stack))]
+        return digest(places, extras, hidden, self._setup(sides), not_run, self._probes, __version__)[:32]
 
     def reusable(self, sides: Sides, of_sides: Sequence[ProbeResult] = ()) -> Cell | None:
         blank = self._blank(sides)
@@ -79,6 +89,8 @@ class CellRecorder:
         judged = with_known(cell, self._matrix.known_failures, of_sides)
         if judged != stored:
             self.save(judged)
+        with self._writing():
+            settle_attempt(self._folder, judged)
         return replace(judged, cached=True)
 
     def blocked(self, sides: Sides, obstacle: Obstacle) -> Cell:
@@ -109,7 +121,9 @@ class CellRecorder:
         # The host's toolkit can change under an unchanged image, and an environment that exists at any time.
         unsteady = any(side.stack.interpreter or (side.plan and side.plan.host_folders) for side in sides)
         reusable = outcome.reusable and not unsteady
-        notes = [f"the server ran on another engine, with {sides[-1].runtime.hardware.label}"] * across
+        notes = []
+        if across:
+            notes.append(f"the server ran on another engine, with {sides[-1].runtime.hardware.label}")
         cell = replace(
             cell,
             verdict=outcome.verdict,
@@ -150,11 +164,27 @@ class CellRecorder:
         return replace(cell, kept=earlier.verdict, notes=(*cell.notes, note))
 
     def save(self, cell: Cell) -> None:
-        """Store a cell, unless a measurement of the same inputs is kept in its place."""
-        if cell.kept or self.with_kept(cell).kept:
-            return
+        """Store a cell. Where a measurement of the same inputs is kept in its place, store it as an attempt."""
+        with self._writing():
+            if cell.kept or self.with_kept(cell).kept:
+                save_attempt(self._folder, cell)
+            else:
+                save_cell(self._folder, cell)
+                settle_attempt(self._folder, cell)
+
+    def note_state(self, stack: Stack) -> None:
+        """Look at a stack before it is probed, so that an install during the run outdates its results."""
+        self._local_state(stack)
+
+    def _local_state(self, stack: Stack) -> LocalState | None:
+        if stack.id not in self._local_states:
+            self._local_states[stack.id] = local_state(stack)
+        return self._local_states[stack.id]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            save_cell(self._folder, cell)
+            yield
         except OSError as error:
             raise RunnerError(f"cannot write a result to {self._folder}: {error.strerror}") from None
 
@@ -176,9 +206,13 @@ class CellRecorder:
                 image=image,
                 base=plan.base if plan else None,
                 replaced=plan.replaced if plan and alone else {},
+                direct=_direct_files(lock) if lock and alone else {},
+                local=self._local_state(side.stack),
             )
+            if lock and alone:
+                notes += lock.notes
             if plan and (alone or plan.emulated):
-                notes += [*(lock.notes if lock and alone else ()), *plan.notes]
+                notes += plan.notes
         inputs = joined(side.inputs for side in sides)
         return replace(
             self._blank(sides),

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from stackshake.pipeline.planning import PlannedStack, plan_stack
 from stackshake.pipeline.recorder import CellRecorder, Sides, blank_cell
 from stackshake.pipeline.scheduler import Scheduler
 from stackshake.probing.values import ProbeOptions
+from stackshake.results.attempts import save_attempt, save_plan
 from stackshake.results.merge import OUTDATED, retire
 from stackshake.results.model import Cell, Hardware
 from stackshake.runtimes.base import Runtime
@@ -34,6 +35,7 @@ class RunOptions:
     probing: ProbeOptions = field(default_factory=ProbeOptions)
     again: tuple[str, ...] = ("stackshake", "matrix")  # the command that runs this matrix
     retire: bool = False  # set aside the stored cells that the matrix does not plan
+    matrix_file: Path | None = None  # recorded with the results, for the gate to find
 
 
 class Run:
@@ -79,6 +81,7 @@ class Run:
         """A stack's plan in one runtime, made once."""
         place = (stack.id, id(runtime))
         if place not in self._prepared:
+            self._records.note_state(stack)
             unlocked = PlannedStack(stack=stack, runtime=runtime, inputs=stack_inputs(stack, None))
             # Only a conflict is stored under the key of a stack without a plan. It is not resolved again,
             # unless the stack asks for the newest, or `stackshake lock` has found a way since.
@@ -122,7 +125,13 @@ def run_matrix(
             blanks = (
                 blank_cell(stacks, Hardware(arch=platform.machine()), options.again) for stacks in cells
             )
-            return [replace(cell, verdict="error", detail=redact(str(error))) for cell in blanks]
+            failed = [replace(cell, verdict="error", detail=redact(str(error))) for cell in blanks]
+            with suppress(OSError):  # the first fault is the one to report
+                for cell in failed:
+                    save_attempt(options.results, cell)
+            return failed
+        if options.matrix_file:
+            save_plan(options.results, options.matrix_file, (stack.id for stack in matrix.stacks))
         if options.retire:
             _retire(matrix, options.results, progress)
         return Run(matrix, runtimes, options, progress).execute(selection)

@@ -219,6 +219,7 @@ class Scheduler:
             role=side.stack.role,
             toolkit=plan.lock.cann if plan.lock else None,
             named=side.stack.named,
+            code=side.stack.code,
             overridden=overridden(side.stack, plan.lock) if plan.lock else (),
         )
 

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.results.evidence import Compared, Untested, compared_run, ran, untested_in
+from stackshake.results.evidence import (
+    Compared,
+    Untested,
+    compared_run,
+    ran,
+    shook_hands,
+    state_of,
+    unimported,
+    untested_in,
+)
 from stackshake.results.facts import (
     BROKEN,
     WORKING,
@@ -40,7 +49,7 @@ class Change:
     old: Cell | None
     new: Cell | None
     blocks: bool = False  # closes the gate
-    probes: tuple[str, ...] = ()  # those that turned
+    probes: tuple[str, ...] = ()  # those whose status changed
     detail: str = ""
     versions: Mapping[str, VersionChanges] = field(default_factory=dict)  # by role
     predicted: bool = False  # it is worse by a rule, and not by a measurement
@@ -58,19 +67,24 @@ class Change:
         if self.predicted:
             return f"{name} is {why}"
         if self.direction == "lost":
+            if not self.new:
+                return f"{name} has no result"
             what = f"{names} of {name}" if names and ran(self.new) else name
-            return f"{what} went untested" + f" ({why})" * bool(why) if self.new else f"{name} has no result"
-        causes = [
-            f"at {probe.name}"
-            + f" ({probe.failure})" * bool(probe.failure)
-            + f": {line(probe.detail, 300).rstrip('.')}" * bool(probe.detail)
-            for probe in failed_probes(self.cell)
-            if probe.name in self.probes
-        ]
+            return f"{what} went untested ({why})" if why else f"{what} went untested"
+        causes = [_where_it_fails(probe) for probe in failed_probes(self.cell) if probe.name in self.probes]
         if causes:
             return f"{name} fails {'; and '.join(causes[:_MOST_CAUSES])}"
         state = "fails to build" if self.cell.verdict == "unbuildable" else "fails"
-        return f"{name} {state}" + f": {why}" * bool(why)
+        return f"{name} {state}: {why}" if why else f"{name} {state}"
+
+
+def _where_it_fails(probe: ProbeResult) -> str:
+    text = f"at {probe.name}"
+    if probe.failure:
+        text += f" ({probe.failure})"
+    if probe.detail:
+        text += f": {line(probe.detail, 300).rstrip('.')}"
+    return text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +141,7 @@ def compare_runs(
             compared_run("the old run", old.cells, changed, asked),
             compared_run("the new run", new.cells, changed, asked),
         ),
-        untested=tuple(untested_in(new.cells)),
+        untested=not_tested(judged, decision),
     )
 
 
@@ -135,17 +149,59 @@ def _decide(judged: Sequence[Change], old: ResultSet, new: ResultSet) -> tuple[D
     blocking = [change for change in judged if change.blocks]
     if not any(map(ran, new.cells)):
         # That a failure was not looked for again is all that such a run can show.
-        kept = (each for each in blocking if each.old and supported_verdict(each.old) in WORKING)
+        kept = (change for change in blocking if change.old and supported_verdict(change.old) in WORKING)
         if not any(kept) and all(change.direction == "lost" for change in blocking):
             why = next((f" ({line(text, 300)})" for text in map(reason, new.cells) if text), "")
             return "no-evidence", f"No evidence: the new results measured nothing{why}."
     if blocking:
         return "hold", hold(blocking)
-    if not any(map(ran, old.cells)):
-        return "go", "No regression, but the old results measured nothing to compare with."
+    if gap := next(_gaps(judged, old), ""):
+        return "no-evidence", f"No evidence: {gap}."
     if failing := sum(supported_verdict(cell) in BROKEN for cell in new.cells):
         return "go", f"No regression. Failing as before, or as listed: {count(failing, 'cell')}."
     return "go", "No regression."
+
+
+def _gaps(judged: Sequence[Change], old: ResultSet) -> Iterator[str]:
+    """Why a run in which nothing got worse is still no evidence for an upgrade."""
+    new = [change.new for change in judged if change.new]
+    for cell in new:
+        if cell.verdict == "error" or (supported_verdict(cell) in WORKING and not ran(cell)):
+            yield state_of(cell)
+    met = {name for cell in new if shook_hands(cell) for name in roles(cell).values()}
+    for change in judged:
+        stack = change.new
+        if stack and stack.kind == "stack" and stack.id not in met and not stack.known:
+            is_unchanged = change.old and change.old.inputs == stack.inputs and not change.versions
+            if not is_unchanged:
+                yield f"a new or changed stack passed no handshake; {state_of(stack)}"
+    if not met:
+        yield f"the new results passed no handshake; {state_of(new[0])}"
+    if not any(map(_has_outcome, old.cells)):
+        yield "the old results measured nothing to compare with"
+    if not any(_has_outcome(change.old) and change.new and shook_hands(change.new) for change in judged):
+        yield "no cell that passed a handshake has an old result to compare with"
+
+
+def _has_outcome(cell: Cell | None) -> bool:
+    return cell is not None and (ran(cell) or cell.verdict == "unbuildable")
+
+
+def without_evidence(comparison: Comparison, gap: str) -> Comparison:
+    """The comparison, no longer a yes because of `gap`. A hold stays one, and gains it as a note."""
+    if comparison.decision == "hold":
+        return replace(comparison, notes=(*comparison.notes, f"Besides, {gap}."))
+    return replace(comparison, decision="no-evidence", answer=f"No evidence: {gap}.")
+
+
+def not_tested(judged: Sequence[Change], decision: Decision) -> tuple[Untested, ...]:
+    """The cells and probes that did not run and, unless the upgrade is held anyway, the packages."""
+    untested = untested_in(change.new for change in judged if change.new)
+    if decision != "hold":
+        for change in judged:
+            if change.old and change.new and change.new.kind == "stack":
+                untested += unimported(change.old, change.new)
+    return tuple(dict.fromkeys(untested))
 
 
 def _notes(judged: Sequence[Change]) -> Iterator[str]:
@@ -160,16 +216,20 @@ def hold(blocking: Sequence[Change], decisive: Sequence[Change] = ()) -> str:
     """The sentence that holds an upgrade, with the most telling of its `decisive` causes, or of all."""
     worse = sum(change.direction != "lost" for change in blocking)
     lost = len(blocking) - worse
-    totals = [f"{count(worse, 'cell')} got worse"] * bool(worse)
-    totals += [f"{count(lost, 'cell')} lost coverage"] * bool(lost)
-    in_all = f" In all, {' and '.join(totals)}." * (len(blocking) > 1)
+    totals = []
+    if worse:
+        totals.append(f"{count(worse, 'cell')} got worse")
+    if lost:
+        totals.append(f"{count(lost, 'cell')} lost coverage")
+    in_all = f" In all, {' and '.join(totals)}." if len(blocking) > 1 else ""
     return f"Hold the upgrade: {most_telling(decisive or blocking).cause}.{in_all}"
 
 
 def most_telling(changes: Iterable[Change]) -> Change:
     """Measured failures come first, then predicted ones, then lost coverage; and stacks before pairs."""
     return min(
-        changes, key=lambda each: (each.direction == "lost", each.predicted, each.cell.kind != "stack")
+        changes,
+        key=lambda change: (change.direction == "lost", change.predicted, change.cell.kind != "stack"),
     )
 
 
@@ -206,7 +266,7 @@ def _notable(judged: Sequence[Change], changed: set[str]) -> frozenset[str]:
 def compare_cells(
     before: Cell | None, after: Cell | None, old: ResultSet, new: ResultSet, *, allow_predicted: bool = False
 ) -> Change:
-    change = _turn(before, after)
+    change = _change_between(before, after)
     if ran(before) and not allow_predicted:
         change = with_predictions(change)
     if not before or not after:
@@ -233,7 +293,7 @@ def with_predictions(change: Change) -> Change:
     mended = change.direction == "better" and change.old and supported_verdict(change.old) in BROKEN
     if change.blocks or mended or not found:
         return change
-    probes = tuple(dict.fromkeys(each.probe for each in found))
+    probes = tuple(dict.fromkeys(prediction.probe for prediction in found))
     return replace(
         change,
         direction="worse",
@@ -248,19 +308,22 @@ def new_predictions(change: Change) -> list[Prediction]:
     """The failures that are predicted of the new cell, and neither predicted nor measured in the old one."""
     seen: set[str | None] = set()
     if change.old:
-        seen = {each.failure for each in change.old.predictions} | {
-            each.failure for each in change.old.probes
-        }
-    return [each for each in change.new.predictions if each.failure not in seen] if change.new else []
+        seen |= {prediction.failure for prediction in change.old.predictions}
+        seen |= {probe.failure for probe in change.old.probes}
+    if not change.new:
+        return []
+    return [prediction for prediction in change.new.predictions if prediction.failure not in seen]
 
 
-def _turn(before: Cell | None, after: Cell | None) -> Change:
+def _change_between(before: Cell | None, after: Cell | None) -> Change:
     def change(direction: Direction, probes: Iterable[str] = (), blocks: bool = False) -> Change:
         names = tuple(probes)
-        turned = (probe for probe in (after.probes if after else ()) if probe.name in names)
+        turned = [probe for probe in after.probes if probe.name in names] if after else []
         telling = (probe for probe in turned if probe.status != "pass" and probe.detail)
         probe = min(telling, key=lambda probe: probe.blocked_by is not None, default=None)
-        why = f"{probe.name}: {probe.detail}" if probe else reason(after) if after else ""
+        why = reason(after) if after else ""
+        if probe:
+            why = f"{probe.name}: {probe.detail}"
         if direction == "lost" and names and not probe and ran(after):
             why = "no longer among its probes"
         detail = "" if direction in ("better", "same") else why
@@ -272,7 +335,9 @@ def _turn(before: Cell | None, after: Cell | None) -> Change:
         if after and now in BROKEN:
             known = after.known or (failed and all(probe.known for probe in failed))
             return change("new", (probe.name for probe in failed), blocks=not known)
-        return change("new" if not before else "better" if now in WORKING else "same")
+        if not before:
+            return change("new")
+        return change("better" if now in WORKING else "same")
     if not after:  # a broken stack that is taken out of the matrix is no loss
         return change("lost", blocks=was in WORKING)
     if now not in MEASURED:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from stackshake.results.diff import Change, Comparison, VersionChanges
+from stackshake.results.evidence import Untested
 from stackshake.results.facts import failed_probe, hardware_name, supported_verdict
 from stackshake.results.model import Cell, Hardware
 from stackshake.results.versions import package_key
@@ -12,6 +13,7 @@ from stackshake.util.text import count, line, markdown
 _HEADINGS = {"worse": "Got worse", "lost": "Lost coverage", "better": "Got better", "new": "New"}
 _VERSIONS_IN_A_ROW = 8
 _NAMES_IN_A_ROW = 12
+_NAMES_IN_A_LIST = 30
 _FEW_PACKAGES = 5  # so few further packages are listed without being asked for
 _LONGEST = 2000
 # GitHub drops a job summary of over 1 MiB whole.
@@ -23,7 +25,7 @@ def as_text(comparison: Comparison, *, all_packages: bool = False) -> str:
     for heading, changes in _sections(comparison):
         lines += ["", heading]
         for change in changes:
-            lines.append(f"- {line(_name(change))}: {line(_turn(change))}")
+            lines.append(f"- {line(_name(change))}: {line(_transition(change))}")
             extras = {"why": change.detail, "changed": _versions(change, comparison), "on": _hardware(change)}
             lines += (f"    {label}: {line(text)}" for label, text in extras.items() if text)
     for heading, items in _lists(comparison, all_packages):
@@ -50,7 +52,7 @@ def _markdown_lines(comparison: Comparison, all_packages: bool) -> Iterator[str]
         yield f"\n### {heading}\n\n| cell | change | why | versions | hardware |\n|---|---|---|---|---|"
         for change in changes:
             versions = _versions(change, comparison)
-            columns = (_name(change), _turn(change), change.detail, versions, _hardware(change))
+            columns = (_name(change), _transition(change), change.detail, versions, _hardware(change))
             yield f"| {' | '.join(map(markdown, columns))} |"
     for heading, items in _lists(comparison, all_packages):
         yield f"\n### {markdown(heading)}\n"
@@ -63,8 +65,8 @@ def as_json(comparison: Comparison) -> dict[str, object]:
         "answer": comparison.decision,
         "summary": comparison.answer,
         "notes": comparison.notes,
-        "compared": [asdict(each) for each in comparison.compared],
-        "untested": [asdict(each) for each in comparison.untested],
+        "compared": [asdict(side) for side in comparison.compared],
+        "untested": [asdict(untested) for untested in comparison.untested],
         **{
             direction: [_record(change) for change in comparison.changes if change.direction == direction]
             for direction in _HEADINGS
@@ -76,33 +78,42 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 
 def _last_line(comparison: Comparison) -> str:
     """The answer, with what was compared, when, and what was not tested."""
-    sides = (
-        f"{line(each.name, 100)} ({'; '.join(filter(None, [line(each.contents, 240), each.when]))})"
-        for each in comparison.compared
-    )
-    compared = f" Compared {' with '.join(sides)}." * bool(comparison.compared)
-    names = list(dict.fromkeys(name for each in comparison.untested for name in each.what))
-    return f"{line(comparison.answer, _LONGEST)}{compared}" + f" Not tested: {_some(names)}." * bool(names)
+    text = line(comparison.answer, _LONGEST)
+    sides = [
+        f"{line(side.name, 100)} ({'; '.join(filter(None, [line(side.contents, 240), side.when]))})"
+        for side in comparison.compared
+    ]
+    if sides:
+        text += f" Compared {' with '.join(sides)}."
+    if names := list(dict.fromkeys(name for untested in comparison.untested for name in untested.what)):
+        text += f" Not tested: {_some(names)}."
+    return text
 
 
 def _lists(comparison: Comparison, all_packages: bool) -> Iterator[tuple[str, Sequence[str]]]:
-    """What follows the cells that turned: each heading, with its items."""
+    """What follows the cells that changed: each heading, with its items."""
     for stack, changed in comparison.packages.items():
         first, rest = _arrows(changed, comparison)
         if len(rest) > _FEW_PACKAGES and not all_packages:
             rest = [f"{len(rest)} other packages: --all-packages lists them, and --package NAME one"]
         yield f"Versions that changed in {stack}", [*first, *rest]
     if comparison.untested:
-        reasons = ([_some(each.what), each.why] for each in comparison.untested)
-        yield "Not tested", [": ".join(filter(None, parts)) for parts in reasons]
+        yield "Not tested", [row for untested in comparison.untested for row in _rows(untested)]
     if comparison.compared:
-        facts = {each.name: [each.contents, each.when, each.hardware] for each in comparison.compared}
+        facts = {side.name: [side.contents, side.when, side.hardware] for side in comparison.compared}
         yield "Compared", [f"{name}: {'; '.join(filter(None, parts))}" for name, parts in facts.items()]
 
 
+def _rows(untested: Untested) -> Iterator[str]:
+    """Every name, in as many rows as that takes."""
+    for start in range(0, len(untested.what), _NAMES_IN_A_LIST):
+        names = ", ".join(untested.what[start : start + _NAMES_IN_A_LIST])
+        yield f"{names}: {untested.why}" if untested.why else names
+
+
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_IN_A_ROW
-    return ", ".join(names[:_NAMES_IN_A_ROW]) + f" and {more:,} more" * (more > 0)
+    shown, more = ", ".join(names[:_NAMES_IN_A_ROW]), len(names) - _NAMES_IN_A_ROW
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def _record(change: Change) -> dict[str, object]:
@@ -139,13 +150,13 @@ def _name(change: Change) -> str:
     return f"{change.cell.id}, against {change.old.id}" if renamed and change.old else change.cell.id
 
 
-def _turn(change: Change) -> str:
+def _transition(change: Change) -> str:
     def verdict(cell: Cell | None) -> str:
         return supported_verdict(cell) if cell else "no result"
 
     probes = f" ({', '.join(change.probes)})" if change.probes else ""
     known = ", a known failure" if change.new and change.new.known else ""
-    predicted = ", failure predicted" * change.predicted
+    predicted = ", failure predicted" if change.predicted else ""
     return f"{verdict(change.old)} → {verdict(change.new)}{predicted}{probes}{known}"
 
 
@@ -159,7 +170,9 @@ def _versions(change: Change, comparison: Comparison) -> str:
         first, rest = _arrows(changed, comparison)
         shown = (first if len(rest) > _FEW_PACKAGES else first + rest)[:_VERSIONS_IN_A_ROW]
         more = len(first) + len(rest) - len(shown)
-        listed = ", ".join(shown) + f" and {more} more" * (more > 0) if shown else count(more, "package")
+        listed = ", ".join(shown) or count(more, "package")
+        if shown and more:
+            listed += f" and {more} more"
         parts.append(listed if role == "stack" else f"{role}'s {listed}")
     return "; ".join(parts)
 

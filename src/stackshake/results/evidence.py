@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from stackshake.results.facts import hardware_name, is_foreign, moment, reason, supported_verdict
-from stackshake.results.model import Cell, Hardware
-from stackshake.results.versions import cell_versions, listed, shown_packages
+from stackshake.catalogue.probes import STATIC_CHECKS
+from stackshake.results.facts import WORKING, hardware_name, is_foreign, moment, reason, supported_verdict
+from stackshake.results.model import Cell, Hardware, Side
+from stackshake.results.versions import cell_versions, listed, package_key, shown_packages
 from stackshake.util.text import count, line
 
 _MOST_STACKS = 6
+_ONE_RANK = (*STATIC_CHECKS, "device", "engine")
 _SOURCES = ("image", "base", "dockerfile", "requirements", "interpreter")
 
 
@@ -28,7 +30,7 @@ class Compared:
 
 @dataclass(frozen=True, kw_only=True)
 class Untested:
-    """Probes or cells that did not run, for one reason."""
+    """Probes, cells or packages that were not tested, for one reason."""
 
     what: tuple[str, ...]
     why: str
@@ -36,13 +38,56 @@ class Untested:
 
 def ran(cell: Cell | None) -> bool:
     """Whether the cell's stacks were built and probed."""
-    return cell is not None and supported_verdict(cell) in ("pass", "partial", "fail")
+    if cell is None:
+        return False
+    verdict = supported_verdict(cell)
+    return verdict == "fail" or (verdict in WORKING and any(probe.status == "pass" for probe in cell.probes))
+
+
+def shook_hands(cell: Cell) -> bool:
+    """Whether a probe passed in which two ranks met."""
+    return ran(cell) and any(probe.status == "pass" and probe.name not in _ONE_RANK for probe in cell.probes)
+
+
+def state_of(cell: Cell) -> str:
+    """A clause with the cell's verdict and its reason."""
+    verdict, why = supported_verdict(cell), line(reason(cell), 300).rstrip(".")
+    if verdict in WORKING and not ran(cell):
+        return f"{cell.id} lists no probe that passed"
+    return f"{cell.id} is {verdict}: {why}" if why else f"{cell.id} is {verdict}"
+
+
+def unimported(before: Cell, after: Cell) -> list[Untested]:
+    """The packages that differ between two stack cells, and that the later one did not import."""
+    old, new = before.sides.get("stack"), after.sides.get("stack")
+    if not new or not ran(after):
+        return []
+    if not old or not old.packages:
+        old = Side(stack=before.id, packages=new.packages if before.inputs == after.inputs else {})
+    probes = (probe for probe in after.probes if probe.name == "imports")
+    lists = (probe.data.get("imported") for probe in probes)
+    imported = {package_key(str(name)) for names in lists if isinstance(names, list) for name in names}
+    if shook_hands(after):
+        imported.add("torch")
+    changed = [
+        name
+        for name, version in sorted(new.packages.items())
+        if (version, new.direct.get(name)) != (old.packages.get(name), old.direct.get(name))
+        if package_key(name) not in imported
+    ]
+    removed = sorted(old.packages.keys() - new.packages.keys()) if new.packages else []
+    reasons = {f"changed in {after.id}, and not imported": changed, f"removed from {after.id}": removed}
+    return [Untested(what=tuple(names), why=why) for why, names in reasons.items() if names]
 
 
 def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence[str] = ()) -> list[Compared]:
     """These stacks, each with the versions of its newest result in `cells`."""
     own = {name: [cell for cell in cells if (cell.kind, cell.id) == ("stack", name)] for name in names}
-    newest = {name: max(each, key=lambda c: (ran(c), moment(c))) for name, each in own.items() if each}
+    newest = {
+        name: max(results, key=lambda cell: (ran(cell), moment(cell)))
+        for name, results in own.items()
+        if results
+    }
     shown = shown_packages(list(newest.values()), asked)
     settings = {name: _settings(cell) for name, cell in newest.items()}
     common = set.intersection(*map(set, settings.values())) if len(settings) > 1 else set()
@@ -59,9 +104,9 @@ def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence
 def compared_run(name: str, cells: Sequence[Cell], changed: Sequence[str], asked: Sequence[str]) -> Compared:
     """A run, with the versions of its stacks. Of many stacks, those that `changed` are told."""
     stacks = list(dict.fromkeys(cell.id for cell in cells if cell.kind == "stack"))
-    told = stacks if asked or len(stacks) <= _MOST_STACKS else [each for each in stacks if each in changed]
+    told = stacks if asked or len(stacks) <= _MOST_STACKS else [stack for stack in stacks if stack in changed]
     described = compared_stacks(told if asked else told[:_MOST_STACKS], cells, asked)
-    parts = [f"{each.name} with {each.contents}" if each.contents else each.name for each in described]
+    parts = [f"{stack.name} with {stack.contents}" if stack.contents else stack.name for stack in described]
     return _compared(name, cells, "; ".join([count(len(cells), "cell"), *parts]))
 
 

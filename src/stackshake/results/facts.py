@@ -47,7 +47,9 @@ def failed_probes(cell: Cell) -> list[ProbeResult]:
 def prediction_text(prediction: Prediction) -> str:
     """What completes "The pair is ...". It says once that this is predicted, whatever the rule's words."""
     claim, why = prediction_parts(prediction)
-    return claim + f" in {prediction.probe}" * bool(prediction.probe) + f": {why}" * bool(why)
+    if prediction.probe:
+        claim += f" in {prediction.probe}"
+    return f"{claim}: {why}" if why else claim
 
 
 def prediction_parts(prediction: Prediction) -> tuple[str, str]:
@@ -60,7 +62,7 @@ def prediction_parts(prediction: Prediction) -> tuple[str, str]:
 
 def reason(cell: Cell) -> str:
     """One line: what broke, or what did not run."""
-    probe = failed_probe(cell) or next((each for each in cell.probes if each.status == "untested"), None)
+    probe = failed_probe(cell) or next((probe for probe in cell.probes if probe.status == "untested"), None)
     if cell.detail or not probe:
         return cell.detail
     return f"{probe.name}: {probe.detail or probe.failure or probe.status}"

@@ -15,10 +15,11 @@ from stackshake.results.diff import (
     hold,
     most_telling,
     new_predictions,
+    not_tested,
     summed_up,
     with_predictions,
 )
-from stackshake.results.evidence import compared_stacks, ran, untested_in
+from stackshake.results.evidence import compared_stacks, ran, shook_hands, state_of
 from stackshake.results.facts import (
     BROKEN,
     WORKING,
@@ -50,7 +51,7 @@ def compare_stacks(
         summed_up(answer, upgrade.changes, upgrade.notes()),
         decision=decision,
         compared=tuple(compared_stacks([source, target], upgrade.cells, asked)),
-        untested=tuple(untested_in(change.new for change in upgrade.changes if change.new)),
+        untested=not_tested(upgrade.changes, decision),
     )
 
 
@@ -71,7 +72,8 @@ class _Upgrade:
         # A candidate with one role replaces production in that role alone.
         role = self._role(target)
         self._own = self._judge((source,), (target,))
-        self._own += self._judge((source, source), (target, target)) if role == "both" else []
+        if role == "both":
+            self._own += self._judge((source, source), (target, target))
         mixed = [
             change
             for place in ((source, target), (target, source))
@@ -101,11 +103,12 @@ class _Upgrade:
             return "hold", hold(worse + lost, unmixed)
         gap = next(self._gaps(), "")
         if worse:
-            if not all(ran(change.new) for change in self._own if change.blocks or _is_error(change.new)):
+            doubtful = (change for change in self._own if change.blocks or _is_error(change.new))
+            if not self._shook_hands() or not all(ran(change.new) for change in doubtful):
                 return "hold", f"{hold(worse)} Nothing shows that {self._target} works with itself."
-            how = "are predicted to get worse" if all(each.predicted for each in worse) else "got worse"
+            how = "are predicted to get worse" if all(change.predicted for change in worse) else "got worse"
             advice = f"The mixed pairs are all that {how}: upgrade both sides together."
-            waiver = " --allow-predicted waives predictions." * most_telling(worse).predicted
+            waiver = " --allow-predicted waives predictions." if most_telling(worse).predicted else ""
             return "together", f"{advice} {most_telling(worse).cause}.{waiver}"
         if gap:
             return "no-evidence", f"No evidence: {gap}. The upgrade was not tested far enough to tell."
@@ -118,39 +121,47 @@ class _Upgrade:
         target = self._target
         if not any(change.cell.kind == "pair" for change in self.changes):
             yield f"{target} is in no pair, so nothing is known of how it works with another stack."
-        elif self._role(target) == "both" and len({c.cell.id for c in self._mixed if ran(c.new)}) < 2:
+        elif (
+            self._role(target) == "both"
+            and len({change.cell.id for change in self._mixed if ran(change.new)}) < 2
+        ):
             yield "The mixed pairs were not both measured, so nothing is known of upgrading one side first."
         if self._unpaired:
             yield f"Not compared, as {target} has no such pair: {', '.join(dict.fromkeys(self._unpaired))}."
         for change in self.changes:
-            told = change.predicted or supported_verdict(change.cell) in BROKEN
-            for each in change.new.predictions if change.new and not told else ():
-                waived = " (waived)" * (self._allow_predicted and each in new_predictions(change))
-                why = prediction_parts(each)[1]
-                yield f"Predicted, not measured: {change.cell.id} fails at {each.probe}{waived}: {why}"
+            if not change.new or change.predicted or supported_verdict(change.cell) in BROKEN:
+                continue
+            for prediction in change.new.predictions:
+                is_waived = self._allow_predicted and prediction in new_predictions(change)
+                probe = f"{prediction.probe} (waived)" if is_waived else prediction.probe
+                why = prediction_parts(prediction)[1]
+                yield f"Predicted, not measured: {change.cell.id} fails at {probe}: {why}"
         for cell in (change.cell for change in self.changes if change.direction == "same"):
             if supported_verdict(cell) in BROKEN:
                 yield f"Failing before and after: {cell.id}: {reason(cell) or cell.verdict}"
 
     def _gaps(self) -> Iterator[str]:
         """Why there is nothing to compare."""
-
-        def state(cell: Cell) -> str:
-            why = line(reason(cell), 300).rstrip(".")
-            return f"{cell.id} is {supported_verdict(cell)}" + f": {why}" * bool(why)
-
         for name in (self._source, self._target):
             if not self._was_run(name):
-                yield next(map(state, self._at[name,]), f"{name} has no result of its own")
+                yield next(map(state_of, self._at[name,]), f"{name} has no result of its own")
         if {self._role(self._source), self._role(self._target)} == {"trainer", "server"}:
             yield f"one of {self._source} and {self._target} is a trainer, and the other a server"
         for change in self.changes:
             if change.new or change.cell.kind == "pair":
-                yield from (state(cell) for cell in (change.old, change.new) if cell and _is_error(cell))
+                yield from (state_of(cell) for cell in (change.old, change.new) if cell and _is_error(cell))
         pairs = [change.new for change in self.changes if change.new and change.new.kind == "pair"]
         works = any(supported_verdict(cell) in WORKING for cell in self._at[self._target,])
         if pairs and works and not any(map(ran, pairs)):
-            yield f"no pair of {self._target} was measured; {state(pairs[0])}"
+            yield f"no pair of {self._target} was measured; {state_of(pairs[0])}"
+        for pair in pairs:
+            if supported_verdict(pair) in WORKING and not ran(pair):
+                yield state_of(pair)
+        if not self._shook_hands():
+            yield f"{self._target} passed no handshake; {state_of(self._at[self._target,][0])}"
+
+    def _shook_hands(self) -> bool:
+        return any(shook_hands(change.new) for change in self.changes if change.new)
 
     def _was_run(self, name: str) -> bool:
         return any(map(ran, self._at[name,]))

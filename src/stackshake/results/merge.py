@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stackshake.results.facts import is_postdated, moment, roles, seen_versions, supported_verdict
 from stackshake.results.masking import masker
-from stackshake.results.model import MEASURED, Cell, Hardware
+from stackshake.results.model import MEASURED, Cell, Hardware, Side
 from stackshake.results.store import cell_path, load_results, write_cell
 from stackshake.util.files import digest
 
@@ -129,6 +129,10 @@ def _newest(cells: Sequence[Cell]) -> Cell:
     )
 
 
+def _state(side: Side) -> tuple[str, str] | None:
+    return (side.local.env, side.local.installed) if side.local else None
+
+
 def _unless_outdated(pair: Cell, stacks: Mapping[tuple[str, str], Cell]) -> Cell:
     """A pair says nothing of a stack that has been given another lock or image since."""
     for role, name in roles(pair).items():
@@ -142,7 +146,8 @@ def _unless_outdated(pair: Cell, stacks: Mapping[tuple[str, str], Cell]) -> Cell
         replaced = not then.lock and then.image and now.image and then.image != now.image
         edited = then.entry and now.entry and then.entry != now.entry
         edited = edited and (not now.lock or then.entry.get("env") != now.entry.get("env"))
-        if relocked or replaced or edited:
+        signed_alike = then.local and now.local and then.local.machine == now.local.machine
+        if relocked or replaced or edited or (signed_alike and _state(then) != _state(now)):
             detail = f"{name} has changed since this pair was run"
             blank = replace(pair, probes=(), predictions=(), notes=(), known=None, sides={}, log="", key="")
             return replace(blank, verdict="untested", detail=detail)

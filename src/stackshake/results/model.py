@@ -63,6 +63,16 @@ class Hardware:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LocalState:
+    """Hashes of what only the machine of a run can check again. Its secret key signs all but `installed`."""
+
+    machine: str = ""  # equal wherever the key is
+    host: str = ""
+    env: str = ""  # the values that are not shown
+    installed: str = ""  # an `interpreter`'s packages, or an image file
+
+
+@dataclass(frozen=True, kw_only=True)
 class Side:
     """One stack as it took part in a cell."""
 
@@ -78,6 +88,9 @@ class Side:
     replaced: Mapping[str, str] = field(default_factory=dict)  # the base's versions that the lock replaced
     node: str | None = None  # where a scheduler put it: for the probes on cards, if any ran
     image_name: str | None = None  # by which the image is run or pulled
+    # The hash of each package that comes from a file or a repository, where a version does not tell it.
+    direct: Mapping[str, str] = field(default_factory=dict)
+    local: LocalState | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,8 @@ from stackshake.util.files import digest, write_atomic
 
 # Lists what `publish` wrote into a folder. Those files are not results, even inside a results folder.
 SITE_MANIFEST = ".stackshake-site"
+# The suffix of a hidden file with an attempt that replaced no result.
+ATTEMPT = ".attempt"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class Loaded:
 
     cells: tuple[Cell, ...]
     damaged: tuple[Damaged, ...] = ()
+    attempts: tuple[Cell, ...] = ()  # see results/attempts.py
 
 
 def slug(text: str) -> str:
@@ -67,14 +70,18 @@ def load_results(paths: Iterable[Path]) -> Loaded:
     """Every cell in these folders and files, as recorded and with its duplicates."""
     cells: list[Cell] = []
     damaged: list[Damaged] = []
+    attempts: list[Cell] = []
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path}: no such results folder or file")
         for file in _result_files(path, damaged) if path.is_dir() else [path]:
             loaded = _load_file(file)
-            cells += loaded.cells
+            if file != path and file.suffix == ATTEMPT:
+                attempts += loaded.cells
+            else:
+                cells += loaded.cells
             damaged += loaded.damaged
-    return Loaded(cells=tuple(cells), damaged=tuple(damaged))
+    return Loaded(cells=tuple(cells), damaged=tuple(damaged), attempts=tuple(attempts))
 
 
 def _result_files(top: Path, damaged: list[Damaged]) -> Iterator[Path]:
@@ -86,7 +93,7 @@ def _result_files(top: Path, damaged: list[Damaged]) -> Iterator[Path]:
         if SITE_MANIFEST in names:
             names = [name for name in names if not name.startswith("compatibility.")]
         for name in sorted(names):
-            if name.endswith(".json") and not name.startswith("."):
+            if name.endswith(ATTEMPT if name.startswith(".") else ".json"):
                 if (path := Path(folder, name)).is_file():
                     yield path
                 else:

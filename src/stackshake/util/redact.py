@@ -33,6 +33,41 @@ _KEY = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|(?:(?![\\|&;>`,()])[!-~])+)"""
 _API_KEYS = re.compile(
     rf"(--api[-_]keys?[ =] *)(?!-)({_KEY})((?:[ \t]+(?!{_NO_KEY}){_KEY}){{1,64}})( +-|[ \t]*[\\|&;>`])?"
 )
+# The same option in a list of arguments, as a traceback, JSON or YAML shows it.
+_SECRET_OPTION = r"--[\w-]{0,40}(?:token|keys?|secret|password)"
+_QUOTE = r"""\\?["']"""
+_LISTED_ARGUMENTS = (
+    re.compile(
+        rf"""({_SECRET_OPTION}{_QUOTE})((?:,\s{{0,200}}{_QUOTE}(?!--)[^"'\n]{{1,4096}}["']){{1,64}})""", re.I
+    ),
+    re.compile(rf"""(- ["']?{_SECRET_OPTION}["']?)((?:[ \t]*\r?\n[ \t]*- (?!["']?--)\S+){{1,64}})""", re.I),
+)
+_LISTED_VALUE = re.compile(r"""(?<=["'])[^"'\s,][^"'\n]*?(?=\\?["'])|(?<=- )\S+""")
+# A variable's name, and its value after something other than `=`.
+_VARIABLE = r"(?P<name>[A-Za-z_][\w.-]{0,100})"
+_NAMED_VALUES = (
+    re.compile(rf"(?P<start>\b(?:ENV|ARG|setenv|set -g?x|%env)[ \t]+{_VARIABLE}[ \t]+)(?!=)[^\n]+"),
+    re.compile(
+        rf"""(?P<start>\bname["']?: *["']?{_VARIABLE}["']?,?\s{{1,200}}["']?value["']?: *"""
+        r"""(?:[|>][+-]?\s+)?)(?:"[^"\n]*"|'[^'\n]*'|[^\s,}]+)"""
+    ),
+    re.compile(
+        rf"""(?P<start>\bvalue: *)(?:"[^"\n]*"|'[^'\n]*'|[^\s,}}]+)"""
+        rf"""(?=,?\s{{1,200}}name: *["']?{_VARIABLE})"""
+    ),
+    re.compile(
+        rf"""(?P<start>(?:environ\[|(?:setdefault|putenv|setenv)\()["']{_VARIABLE}["'](?:\] *=|,) *)"""
+        r"""(?:"[^"\n]*"|'[^'\n]*')"""
+    ),
+)
+# A shell's line break between an option or a name and its value, or between two keys.
+_BROKEN_LINE = re.compile(
+    rf"({_SECRET_OPTION}[ =]?[ \t]*|(?:token|key|secret|password)=)\\[ \t]*\r?\n[ \t]*(?![-\s])", re.I
+)
+_KEYS_ON_NEXT_LINES = re.compile(
+    rf"(--api[-_]keys?[ =] *{re.escape(MASK)})"
+    rf"(?:[ \t]*\\[ \t]*\r?\n[ \t]*(?!{_NO_KEY}){_KEY}(?:[ \t]+(?!{_NO_KEY}){_KEY})*)+"
+)
 _WORD = re.compile(r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{2,5}|vLLM)[.!?]?")
 _PATTERNS = (
     re.compile(r"(://)[^/\s]{1,2048}(?=@)"),
@@ -46,6 +81,17 @@ _PATTERNS = (
         r"|(?:api|access|secret)[_-]?keys?|(?-i:_(?:PASS|AK|SK))|[?&](?:token|sig|signature))"
         rf"[\"']?[ \t]{{0,40}}[=:][ \t]*){_VALUE}",
         re.I,
+    ),
+    re.compile(
+        r"""(\bcurl\b(?:[^\n]|(?<=\\)\n){0,500}?[\s"']"""
+        r"""(?:-[A-Za-z]{0,6}[uU]|--(?:proxy-)?user)[\s=,"'\\]{0,40}"""
+        r"""[^\s:"']{0,200}:)[^\s"']+"""
+    ),
+    re.compile(r"(\b(?:docker|podman|helm registry|oras) login\b[^\n]{0,500}? -p[ =]?)\S+"),
+    re.compile(r"(\b(?:Account|SharedAccess)(?:Key|Signature)=)[^\s;\"']+", re.I),
+    re.compile(
+        r"(\bhttps://(?:hooks\.[\w.-]{1,100}|[\w.-]{1,100}(?:/[\w.-]{1,40}){0,4}/(?:web)?hook(?:s|b2)?)/)"
+        r"[^\s\"']+"
     ),
     re.compile(rf"((?:\btoken=|--[\w-]{{0,40}}(?:token|key|secret|password)[ =] *)){_VALUE}", re.I),
     re.compile(
@@ -87,10 +133,28 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
             text = text.replace(secret, MASK)
         elif secret in text:
             text = re.sub(rf"(?<![^\W_])(?<!\d\.){re.escape(secret)}(?![^\W_]|\.\d)", MASK, text)
+    if "\\" in text:
+        text = _BROKEN_LINE.sub(_on_one_line, text)
     text = _API_KEYS.sub(_without_keys, text)
+    for pattern in _LISTED_ARGUMENTS:
+        text = pattern.sub(_without_listed_values, text)
+    for pattern in _NAMED_VALUES:
+        text = pattern.sub(_without_secret_value, text)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\g<1>{MASK}", text)
-    return text
+    return _KEYS_ON_NEXT_LINES.sub(r"\1", text)
+
+
+def _on_one_line(found: re.Match[str]) -> str:
+    return found[1] if found[1][-1] in " =" else f"{found[1]} "
+
+
+def _without_listed_values(found: re.Match[str]) -> str:
+    return found[1] + _LISTED_VALUE.sub(MASK, found[2])
+
+
+def _without_secret_value(found: re.Match[str]) -> str:
+    return found["start"] + MASK if is_secret_name(found["name"]) else found[0]
 
 
 def _without_keys(found: re.Match[str]) -> str:

@@ -38,8 +38,10 @@ def own_image(project, tag, *steps):
 
 
 def test_no_credential_reaches_an_image_a_lock_or_a_result_and_env_stays_text(project):
-    project.add_torch("2.8.0", on_import="import os; print(os.environ['HF_TOKEN'])")
     env = {"HF_TOKEN": "hunter2-hunter2", "ODD": 'a "b" $HOME `id` \\ # \' RUN x \\'}
+    seen = f"import os; print(os.environ['HF_TOKEN']); assert os.environ['ODD'] == {env['ODD']!r}"
+    project.add_torch("2.8.0", on_import=seen)
+    env["PYTHONPATH"] = "/opt/$HOME ${PATH}"
     project.write(f"[{{name: a, torch: 2.8.0, env: {json.dumps(env)}}}]")
     done = project.run()
     cell = done.cells["a"]
@@ -47,7 +49,7 @@ def test_no_credential_reaches_an_image_a_lock_or_a_result_and_env_stays_text(pr
     assert cell["versions"]["python"].startswith("3.10.")
 
     image = project.engine.client.images.get(cell["sides"]["stack"]["image"])
-    assert inside(project, image, "printenv", "ODD") == env["ODD"] + "\n"
+    assert inside(project, image, "sh", "-c", 'echo "$ODD$PYTHONPATH"') == env["PYTHONPATH"] + "\n"
     files = [path.read_text() for path in (*project.results.glob("*"), *project.folder.glob("locks/*"))]
     everything = json.dumps([image.attrs, image.history(), files, done.stdout, done.stderr])
     assert "sesame" not in everything and "hunter2" not in everything

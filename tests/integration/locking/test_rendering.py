@@ -111,8 +111,7 @@ def test_an_env_value_is_one_line(rendered, value):
 
 
 def test_env_values_stay_text(rendered):
-    values = ["ends in \\", '" B="c', "$HOME ${PATH}", "<<EOF", "{{ 7*7 }}", "# no", "", "'", "页"]
-    env = {f"V{number}": value for number, value in enumerate(values)}
+    env = {"LD_LIBRARY_PATH": "$HOME ${PATH}", "PYTHONPATH": "{{ 7 }}", "NCCL_IB_HCA": "^=mlx5", "EMPTY": ""}
     *rest, last = instructions(rendered(env=env)[1])
     assert rest == instructions(rendered()[1])
     assert not re.search(r"(?<!\\)\$", last)
@@ -120,6 +119,12 @@ def test_env_values_stay_text(rendered):
         "ENV",
         *(f"{name}={value}" for name, value in env.items()),
     ]
+
+
+def test_any_other_env_value_stays_out_of_the_dockerfile(rendered):
+    values = ["ends in \\", '" B="c', "<<EOF", "# no", "'", "页"]
+    env = {f"V{number}": value for number, value in enumerate(values)} | {"PATH": values[0]}
+    assert instructions(rendered(env=env)[1]) == instructions(rendered()[1])
 
 
 def test_a_secret_in_env_is_named_and_not_stored(rendered):

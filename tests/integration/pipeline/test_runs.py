@@ -130,7 +130,7 @@ def test_a_write_that_is_cut_short_leaves_the_last_result_whole(project):
     project.write("[{name: a, torch: 2.8.0}]", more=NOW_KNOWN)
     done = project.run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)))
     assert done.code == 3 and "cannot write a result" in done.stderr
-    assert project.stored() == before and len(list(project.results.iterdir())) == 1
+    assert project.stored() == before and len(list(project.results.glob("[!.]*"))) == 1
 
 
 def test_a_kill_in_a_write_leaves_the_last_result_whole(project):
@@ -169,7 +169,7 @@ sys.exit(cli.run(["matrix", "--runtime=venv"]))
         subprocess.run([sys.executable, "-c", interrupted], cwd=project.folder, env=project.env).returncode
         == 130
     )
-    assert len(list(project.results.iterdir())) == 1 and project.run().cells["a"]["cached"]
+    assert len(list(project.results.glob("[!.]*"))) == 1 and project.run().cells["a"]["cached"]
 
 
 def test_the_next_stack_is_built_while_the_last_is_probed(project):

@@ -35,14 +35,14 @@ def outcome(old, new):
         ("fail", None, "lost", True),
         ("fail", "pass", "better", False),
         ("partial", "pass", "better", False),
-        ("untested", "partial", "better", False),
+        ("untested", "partial", "better", True),
         ("untested", "fail", "new", True),
         (None, "fail", "new", True),
     ],
 )
 def test_every_turn_of_a_verdict(old, new, direction, blocked, with_probes):
     before, after = ([stack("a", v, None if with_probes else {})] if v else [] for v in (old, new))
-    assert outcome(before, after) == ([direction] if direction else [], blocked)
+    assert outcome(before, after) == ([direction] if direction else [], blocked or not with_probes)
 
 
 def test_probes_count_where_the_verdict_stays():

@@ -16,6 +16,7 @@ from stackshake.results.model import Prediction, ProbeResult, Side
 NCCL = (
     Prediction(probe="nccl", failure="nccl-version-mismatch", detail="predicted to fail: 2.21 meets 2.27"),
 )
+NO_TORCH = {"imports": "fail", "install": "pass", "gloo": "untested"}
 BOTH = [stack("p"), stack("c")]
 SELVES = [pair("p", "p"), pair("c", "c")]
 MIXED = [pair("p", "c"), pair("c", "p")]
@@ -35,7 +36,9 @@ SERVERS = playing("server", "p", "c") + playing("trainer", "t")
 
 
 def failing(name, failure, detail="it broke", **fields):
-    return built(name, "fail", probes=probes({"abi": "fail"}, failure=failure, detail=detail), **fields)
+    return built(
+        name, "fail", probes=probes({"abi": "fail", "gloo": "pass"}, failure=failure, detail=detail), **fields
+    )
 
 
 def predicted(trainer, server):
@@ -94,11 +97,16 @@ UPGRADES = {
     "further on, as listed": (
         "go",
         [
-            stack("p", "fail", {"abi": "fail", "gloo": "untested"}),
-            stack("c", "fail", {"abi": "pass", "gloo": "fail"}, known="listed"),
+            stack("p", "fail", {"gloo": "fail", "nccl": "untested"}),
+            stack("c", "fail", {"gloo": "pass", "nccl": "fail"}, known="listed"),
         ],
     ),
     "it fails the same": ("go", [failing("p", "abi-mismatch"), failing("c", "abi-mismatch")]),
+    "torch imports in neither": ("no-evidence", [stack(name, "fail", NO_TORCH) for name in "pc"]),
+    "only static checks passed": ("no-evidence", [stack(name, "partial", {"abi": "pass"}) for name in "pc"]),
+    "no probe passed": ("no-evidence", [stack(name, "partial", {"gloo": "untested"}) for name in "pc"]),
+    "no probe is listed": ("no-evidence", [stack(name, "pass", {}) for name in "pc"]),
+    "its pairs list none": ("no-evidence", [*BOTH, *(pair(name, name, "pass", {}) for name in "pc")]),
     "it fails in another way": ("hold", [failing("p", "abi-mismatch"), failing("c", "import-error")]),
     "it fails for another package": (
         "hold",
@@ -182,6 +190,17 @@ RUNS = {
     "a pass, then an error": ("hold", [stack("a")], [stack("a", "error")]),
     "an error, then a failure": ("hold", [stack("a", "error")], [stack("a", "fail")]),
     "it builds now, and fails": ("hold", [stack("a", "unbuildable")], [stack("a", "fail")]),
+    "a new stack is error": ("no-evidence", [stack("a")], [stack("a"), stack("b", "error")]),
+    "a new stack is not run": ("no-evidence", [stack("a")], [stack("a"), stack("b", "untested")]),
+    "a stack is never run": ("go", *2 * [[stack("a"), stack("b", "untested")]]),
+    "the old run is all error": ("no-evidence", [stack("a", "error")], [stack("a")]),
+    "no cell is shared": ("no-evidence", [stack("a", "fail")], [stack("b")]),
+    "torch imports in neither": ("no-evidence", *2 * [[stack("a", "fail", NO_TORCH)]]),
+    "nor in the stack that changed": (
+        "no-evidence",
+        *([stack("a"), stack("b", "fail", NO_TORCH, inputs=inputs)] for inputs in ("old", "new")),
+    ),
+    "it builds now, and works": ("go", [stack("a", "unbuildable")], [stack("a")]),
     "a new cell fails": ("hold", [stack("a")], [stack("a"), stack("b", "fail")]),
     "a new cell fails as listed": ("go", [stack("a")], [stack("a"), stack("b", "fail", known="listed")]),
     "a broken stack is taken out": ("go", [stack("a"), stack("b", "fail")], [stack("a")]),
@@ -288,6 +307,19 @@ def test_the_packages_that_matter_come_first_and_the_rest_on_request(diff):
     assert "- filler7 1.0 → 2.0" in asked and "filler8" not in asked
     assert "no stack has 'xformer'; did you mean 'xformers'?" in warnings
     assert len(json.loads(diff(cells, "--json")[1])["packages"]["c"]) == 203
+
+
+def test_each_package_that_differs_is_imported_or_listed_as_not_tested(diff):
+    old = dict.fromkeys(["same", "fork", "used", "gone", *(f"idle{number}" for number in range(70))], "1")
+    new = dict.fromkeys(old.keys() - {"gone"}, "2") | {"same": "1", "fork": "1", "added": "1"}
+    ran = (ProbeResult(name="imports", status="pass", data={"imported": ["used"]}), *stack("").probes)
+    candidate = built("c", packages=new, probes=ran)
+    candidate = replace(candidate, sides={"stack": replace(candidate.sides["stack"], direct={"fork": "ab"})})
+    cells = [built("p", packages=old), candidate]
+    code, output, _ = diff(cells, "--json")
+    untested = {name for entry in json.loads(output)["untested"] for name in entry["what"]}
+    assert (code, untested) == (0, (old.keys() | new.keys()) - {"same", "used"})
+    assert all(name in diff(cells)[1].partition("\nNot tested\n")[2] for name in untested)
 
 
 @pytest.mark.parametrize("inputs", ["same", "other"])

@@ -182,7 +182,10 @@ def test_the_schema_has_every_field_of_the_result_types_with_its_type():
     def check(kind, node):
         node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
         origin, arguments = get_origin(kind), get_args(kind)
-        if is_dataclass(kind):
+        if type(None) in arguments and arguments[0] is not str:
+            assert node["type"][1] == "null"
+            check(arguments[0], node | {"type": node["type"][0]})
+        elif is_dataclass(kind):
             hints = get_type_hints(kind)
             assert node["properties"].keys() - (published_only if kind is Cell else set()) == hints.keys()
             for name, hint in hints.items():
