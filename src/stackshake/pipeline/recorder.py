@@ -164,7 +164,7 @@ class CellRecorder:
         return replace(cell, kept=earlier.verdict, notes=(*cell.notes, note))
 
     def save(self, cell: Cell) -> None:
-        """Store a cell. Where a measurement of the same inputs is kept in its place, store it as an attempt."""
+        """Store a cell. Where a measurement of the same inputs is kept, it is stored as an attempt."""
         with self._writing():
             if cell.kept or self.with_kept(cell).kept:
                 save_attempt(self._folder, cell)
