@@ -121,7 +121,7 @@ def _inflating(stream: io.IOBase, member: Member) -> IO[bytes]:
         raise ValueError("it is compressed in a way that wheels are not")
     signature, name_length, extra_length = struct.unpack("<4s22xHH", stream.read(30))
     if signature != b"PK\x03\x04":
-        raise ValueError("it is not where the archive's directory says")
+        raise zipfile.BadZipFile("it is not where the archive's directory says")
     stream.seek(30 + name_length + extra_length)
     entry = zipfile.ZipInfo()
     entry.compress_type, entry.CRC = member.method, member.crc

@@ -7,6 +7,7 @@ seeks back and forth, and takes seconds for torch's tables; this reads as little
 import re
 import struct
 from collections import deque
+from contextlib import suppress
 from typing import IO
 
 import msgspec
@@ -147,21 +148,21 @@ class ElfFile:
             kind, start, length = struct.unpack("<I4xQ16xQ", self.at(table + size * number, 40))
             if kind == 4 and start < 1 << 12:  # a note
                 offset = max(offset, start + length)
-        try:
-            return self._tables_after(_aligned(offset), wanted)
-        except (ValueError, struct.error):
-            return None
+        offset = _aligned(offset)
+        buckets, chains = struct.unpack("<II", self.at(offset, 8))
+        after_older_hash_table = _aligned(offset + 8 + 4 * (buckets + chains))
+        for start in (offset, after_older_hash_table):
+            with suppress(ValueError, struct.error):
+                return self._tables_after(self._near_start(start), wanted)
+        return None
 
     def _tables_after(self, offset: int, wanted: re.Pattern[bytes]) -> LibraryTables:
-        buckets, second, bloom_words, shift = struct.unpack("<IIII", self.at(offset, 16))
-        if bloom_words.bit_count() != 1 or not 0 < shift < 32:  # the older kind of hash table comes first
-            offset = self._near_start(_aligned(offset + 8 + 4 * (buckets + second)))
-            buckets, second, bloom_words, shift = struct.unpack("<IIII", self.at(offset, 16))
+        buckets, first_hashed, bloom_words, shift = struct.unpack("<IIII", self.at(offset, 16))
         if bloom_words.bit_count() != 1 or not 0 < shift < 32:
             raise ValueError("no hash table follows the headers")
         chains = self._near_start(offset + 16 + 8 * bloom_words + 4 * buckets)
         count = self._count_by_gnu_hash(offset)
-        start = self._near_start(_aligned(chains + 4 * (count - second)))
+        start = self._near_start(_aligned(chains + 4 * (count - first_hashed)))
         strings_start = self._near_start(start + count * _SYMBOL.size)
         symbols = self.at(start, count * _SYMBOL.size)
         if not symbols.startswith(bytes(_SYMBOL.size)) or self.at(strings_start, 1) != b"\0":

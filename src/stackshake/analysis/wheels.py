@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import re
+import shutil
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -136,9 +137,13 @@ def open_file(client: IndexClient, file: IndexFile) -> Wheel:
     try:
         key, content = _located(client, file)
         folder = archives_folder() / key
-        if file.is_source:
-            content = _converted(file, content, folder / "as-wheel.zip")
-        return Wheel(file, key, content, _cached_listing(folder) or _listed(content, folder))
+        try:
+            if file.is_source:
+                content = _converted(file, content, folder / "as-wheel.zip")
+            return Wheel(file, key, content, _cached_listing(folder) or _listed(content, folder))
+        except ARCHIVE_ERRORS:
+            shutil.rmtree(folder, ignore_errors=True)  # what came may have been damaged on the way
+            raise
     except IndexUnavailable as error:
         raise Unreadable(str(error)) from None
     except (*ARCHIVE_ERRORS, OSError) as error:

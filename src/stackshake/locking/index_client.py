@@ -220,7 +220,8 @@ class IndexClient:
                 page = cached
             else:
                 page = self._fetch(index, name)
-                write_atomic(path, msgspec.msgpack.encode(page.files))
+                with suppress(OSError):
+                    write_atomic(path, msgspec.msgpack.encode(page.files))
         self._pages[index, name] = page
         return page
 
@@ -279,11 +280,11 @@ def _cached_page(path: Path) -> _Page | None:
 
 
 def _html_links(page: bytes, url: str) -> list[_Link]:
-    from pypi_simple import ProjectPage, PyPISimpleError
+    from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
     try:
         packages = ProjectPage.from_html("", page, url).packages
-    except (PyPISimpleError, ValueError):
+    except (UnsupportedRepoVersionError, ValueError):
         raise IndexUnavailable("the package index sent a page that is not valid") from None
     return [
         _Link(
