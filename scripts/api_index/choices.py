@@ -10,20 +10,20 @@ from typing import Any, TypeVar
 
 from inside.checks.reading.values import UNKNOWN
 
-from api_index.wheels import Wheel
+from api_index.sources import WheelSource
 
 T = TypeVar("T")
 
 
 @functools.cache
-def answer(wheel: Wheel, question: Callable[..., Any], arguments: tuple[Hashable, ...]) -> Any:
+def answer(wheel: WheelSource, question: Callable[..., Any], arguments: tuple[Hashable, ...]) -> Any:
     return question(wheel, *arguments)
 
 
 class Choice:
     """The release that a reading takes of one package, and those that are alike so far."""
 
-    def __init__(self, wheels: Sequence[Wheel]) -> None:
+    def __init__(self, wheels: Sequence[WheelSource]) -> None:
         self.alike = list(wheels)
         self.wheel = wheels[0]
         self._asked: set[Hashable] = set()
@@ -45,7 +45,7 @@ class Choice:
 class Varying:
     """A value that is made from the chosen release's version. It tells releases apart once it is tested."""
 
-    def __init__(self, choice: Choice, values: dict[Wheel, Any]) -> None:
+    def __init__(self, choice: Choice, values: dict[WheelSource, Any]) -> None:
         self.choice, self.values = choice, values
 
     def __bool__(self) -> bool:
@@ -55,7 +55,7 @@ class Varying:
 def operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """The function's result, where its operands may vary; UNKNOWN if it raises."""
 
-    def result(wheel: Wheel | None) -> Any:
+    def result(wheel: WheelSource | None) -> Any:
         values = [each.values[wheel] if wheel and isinstance(each, Varying) else each for each in operands]
         try:
             return UNKNOWN if any(value is UNKNOWN for value in values) else function(*values)
@@ -73,7 +73,9 @@ def operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return own
 
 
-def readings(wheels: Sequence[Wheel], read: Callable[[Choice], T]) -> Iterator[tuple[list[Wheel], T]]:
+def readings(
+    wheels: Sequence[WheelSource], read: Callable[[Choice], T]
+) -> Iterator[tuple[list[WheelSource], T]]:
     """What `read` gives, each time with the releases for which that holds."""
     left = list(wheels)
     while left:

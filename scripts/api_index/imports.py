@@ -28,8 +28,8 @@ from packaging.version import Version
 from api_index import offers
 from api_index.choices import Choice, Varying, operate
 from api_index.outlines import imported_module
+from api_index.sources import WheelSource, parse
 from api_index.values import Defined, Library, Need, Offered, OwnModule, Parameters
-from api_index.wheels import Wheel, parse
 
 # A reading is of a stack for NVIDIA's cards that serves with vLLM. Of other packages, it does not know.
 ABSENT = ("vllm_ascend", "torch_npu", "sglang")
@@ -51,7 +51,7 @@ def _bound_otherwise(tree: ast.Module) -> set[str]:
 
 
 @functools.lru_cache(maxsize=1500)
-def _source(wheel: Wheel, module: str) -> tuple[str, ast.Module, list[str]]:
+def _source(wheel: WheelSource, module: str) -> tuple[str, ast.Module, list[str]]:
     """A module's text, its tree, and the names that its functions may change."""
     text = "" if wheel.is_listed(module) else wheel.text(module)
     changed = re.findall(r"^\s+global (.+)", text, re.M)
@@ -63,10 +63,10 @@ class Importer(Walker):
 
     def __init__(
         self,
-        wheel: Wheel,
+        wheel: WheelSource,
         top: str,
         others: Mapping[str, Choice | None],
-        enters: Callable[[Wheel, str], bool] = lambda wheel, module: True,
+        enters: Callable[[WheelSource, str], bool] = lambda wheel, module: True,
     ) -> None:
         """`others` goes by top-level name, with None for what is absent. `enters` picks what to read."""
         super().__init__()
@@ -95,7 +95,12 @@ class Importer(Walker):
         if not self.others[top]:
             self.report(
                 Need(
-                    f"imports {top}, which is not installed", scope.module, failure="import-error", unless=top
+                    kind="import",
+                    symbol=top,
+                    what=f"imports {top}, which is not installed",
+                    where=scope.module,
+                    failure="import-error",
+                    unless=top,
                 ),
                 scope,
             )
@@ -156,7 +161,12 @@ class Importer(Walker):
                 if isinstance(leaving, ast.Raise):
                     self.report(
                         Need(
-                            "refuses to be imported", module, failure="import-error", unless=self._asked_for
+                            kind="guard",
+                            symbol=module,
+                            what="refuses to be imported",
+                            where=module,
+                            failure="import-error",
+                            unless=self._asked_for,
                         ),
                         scope,
                     )
@@ -174,7 +184,16 @@ class Importer(Walker):
             return UNKNOWN
         kind = choice.ask(offers.kind, path)
         if kind == "missing":
-            self.report(Need(f"{verb} {'.'.join(path)}", scope.module, top, (offers.lacks, (path,))), scope)
+            symbol = ".".join(path)
+            need = Need(
+                kind="import" if verb == "imports" else "attribute",
+                symbol=symbol,
+                what=f"{verb} {symbol}",
+                where=scope.module,
+                of=top,
+                question=(offers.lacks, (path,)),
+            )
+            self.report(need, scope)
         return Offered(path) if kind in ("module", "definition") else UNKNOWN
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Any:

@@ -9,20 +9,19 @@ from functools import partial
 from typing import Any
 
 from inside.checks.reading.values import Scope
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from api_index.choices import Choice, readings
 from api_index.reader import ENGINE, WheelReader
+from api_index.sources import WheelSource, top
 from api_index.values import Need, Offered
-from api_index.wheels import Wheel
 from stackshake.catalogue.api_index import BUILT_FOR_TORCH
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.results.versions import package_key
 from stackshake.util.versions import predates
 
-Wheels = Mapping[str, Sequence[Wheel]]
+Wheels = Mapping[str, Sequence[WheelSource]]
 # Imports in their order, each with the names that are patched in by then.
 Imports = tuple[tuple[tuple[str, ...], frozenset[str]], ...]
 _Others = dict[str, Choice | None]
@@ -34,16 +33,11 @@ _LINUX = {
 }
 
 
-def top(key: str) -> str:
-    return COMPONENTS[key].module or key
-
-
-def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
+def declared(wheel: WheelSource) -> tuple[dict[str, str], dict[str, str]]:
     """The ranges of other components that it requires, and those that only its extra of their name does."""
     required: dict[str, str] = {}
     extra = {}
-    for text in wheel.metadata.get_all("Requires-Dist", []):
-        requirement = Requirement(text)
+    for requirement in wheel.metadata.requirements:
         key, marker = package_key(requirement.name), requirement.marker
         if key not in COMPONENTS and key not in BUILT_FOR_TORCH:
             continue
@@ -51,31 +45,33 @@ def declared(wheel: Wheel) -> tuple[dict[str, str], dict[str, str]]:
             required[key] = str(requirement.specifier & SpecifierSet(required.get(key, "")))
         elif key in FRAMEWORKS and requirement.specifier and marker.evaluate({**_LINUX, "extra": key}):
             extra[key] = str(requirement.specifier)
-    if python := wheel.metadata.get("Requires-Python"):
+    if python := wheel.metadata.requires_python:
         required["python"] = str(SpecifierSet(python))
     return required, extra
 
 
-def other_ranges(wheel: Wheel) -> dict[str, str]:
+def other_ranges(wheel: WheelSource) -> dict[str, str]:
     """The ranges that it requires of packages that are no components."""
-    listed = map(Requirement, wheel.metadata.get_all("Requires-Dist", []))
+    listed = wheel.metadata.requirements
     applying = (each for each in listed if not each.marker or each.marker.evaluate({**_LINUX, "extra": ""}))
     found = {package_key(each.name): str(each.specifier) for each in applying if each.specifier}
     return {name: text for name, text in found.items() if name not in COMPONENTS}
 
 
-def spans(wheels: Sequence[Wheel], chosen: Callable[[Wheel], bool]) -> list[list[str]]:
+def spans(wheels: Sequence[WheelSource], chosen: Callable[[WheelSource], bool]) -> list[list[str]]:
     """The first and last version of each run of chosen releases."""
     found: list[list[str]] = []
     going = False
     for wheel in wheels:
-        if chosen(wheel):
-            found[len(found) - going :] = [[found[-1][0] if going else wheel.version, wheel.version]]
+        if chosen(wheel) and going:
+            found[-1][1] = wheel.version
+        elif chosen(wheel):
+            found.append([wheel.version, wheel.version])
         going = chosen(wheel)
     return found
 
 
-def of_its_time(wheel: Wheel, wheels: Wheels) -> _Others:
+def of_its_time(wheel: WheelSource, wheels: Wheels) -> _Others:
     """For each package that it meets, the newest release that was out and that it accepts."""
     required, extra = declared(wheel)
     keys = dict.fromkeys([*FRAMEWORKS[wheel.key].builds_on, ENGINE, "transformers"])
@@ -92,7 +88,7 @@ def of_its_time(wheel: Wheel, wheels: Wheels) -> _Others:
 class Needs:
     """The readings of one release."""
 
-    def __init__(self, wheel: Wheel, wheels: Wheels) -> None:
+    def __init__(self, wheel: WheelSource, wheels: Wheels) -> None:
         self._wheel, self._wheels = wheel, wheels
         self._usual = of_its_time(wheel, wheels)
         self._uses: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(dict)
@@ -105,7 +101,7 @@ class Needs:
 
     def undeclared(self) -> list[str]:
         """The packages that `of_entry_points` saw the release insist on, and that no install brings."""
-        listed = map(Requirement, self._wheel.metadata.get_all("Requires-Dist", []))
+        listed = self._wheel.metadata.requirements
         required = {package_key(each.name) for each in listed if "extra" not in str(each.marker)}
         return sorted(set(map(package_key, self._insists_on)) - required - COMPONENTS.keys())
 
@@ -133,7 +129,7 @@ class Needs:
     def of_engine(self) -> list[dict[str, Any]]:
         """vLLM's, of transformers: to read a model's configuration, and to wrap its tokenizer."""
 
-        def enters(wheel: Wheel, module: str) -> bool:
+        def enters(wheel: WheelSource, module: str) -> bool:
             near = re.match(r"vllm\.(transformers_utils|tokenizers)", module)
             return bool(near or re.search(r"^from transformers\b", wheel.text(module), re.M))
 
@@ -192,7 +188,7 @@ class Needs:
                 yield from ({"role": role} | each for each in _unmet(key, wheels, usual, read))
 
 
-def _read_plugins(wheel: Wheel, reader: WheelReader) -> None:
+def _read_plugins(wheel: WheelSource, reader: WheelReader) -> None:
     """The functions that every engine calls at its start, as they run the first time."""
     for place in wheel.entry_points("vllm.general_plugins"):
         module, _, name = place.partition(":")
@@ -214,9 +210,9 @@ def _is_registered_check(statement: ast.stmt) -> bool:
 
 
 def _unmet(
-    key: str, wheels: Sequence[Wheel], usual: _Others, read: Callable[[_Others], WheelReader]
+    key: str, wheels: Sequence[WheelSource], usual: _Others, read: Callable[[_Others], WheelReader]
 ) -> Iterator[dict[str, Any]]:
-    lacking: dict[Need, set[Wheel]] = defaultdict(set)
+    lacking: dict[Need, set[WheelSource]] = defaultdict(set)
     for alike, reader in readings(wheels, lambda choice: read(usual | {top(key): choice})):
         for finding in reader.findings:
             if not finding.condition:
@@ -229,6 +225,8 @@ def _unmet(
             said.add((need.what, frozenset(unmet)))
             yield {
                 "of": key,
+                "kind": need.kind,
+                "symbol": need.symbol,
                 "what": need.what,
                 "where": need.where,
                 "failure": need.failure,

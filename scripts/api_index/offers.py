@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from inside.checks import signatures
 
 from api_index.outlines import Class, Imported, Signature, outline
-from api_index.wheels import Wheel, parse
+from api_index.sources import WheelSource, parse
 
 Path = tuple[str, ...]
 # "value" is sure to be there and "unclear" is not.
@@ -40,26 +40,31 @@ class _Place(NamedTuple):
 _UNCLEAR, _MISSING, _VALUE = _Place("unclear"), _Place("missing"), _Place("value")
 
 
-def kind(wheel: Wheel, path: Path) -> Kind:
+def kind(wheel: WheelSource, path: Path) -> Kind:
     return _find(wheel, path).kind
 
 
-def lacks(wheel: Wheel, path: Path) -> bool:
+def lacks(wheel: WheelSource, path: Path) -> bool:
     return kind(wheel, path) == "missing"
 
 
-def parameters(wheel: Wheel, path: Path) -> tuple[str, ...] | None:
+def parameters(wheel: WheelSource, path: Path) -> tuple[str, ...] | None:
     found = _signature(wheel, _find(wheel, path), bound=False)
     return found and tuple(name for name, _, _ in found[1].parameters)
 
 
-def has_parameter(wheel: Wheel, path: Path, name: str) -> bool | None:
+def has_parameter(wheel: WheelSource, path: Path, name: str) -> bool | None:
     names = parameters(wheel, path)
     return None if names is None else name in names
 
 
 def misfit(
-    wheel: Wheel, path: Path, bound: bool, positional: int | None, keywords: tuple[str, ...], complete: bool
+    wheel: WheelSource,
+    path: Path,
+    bound: bool,
+    positional: int | None,
+    keywords: tuple[str, ...],
+    complete: bool,
 ) -> str:
     """As `signatures.misfit`. `bound`: a method is called on an instance."""
     found = _signature(wheel, _find(wheel, path), bound)
@@ -79,14 +84,19 @@ def misfit(
     return signatures.misfit(callee, positional, taken, complete)
 
 
-def model_type_taken(wheel: Wheel, model_type: str) -> bool:
+def refused_keywords(wheel: WheelSource, path: Path, bound: bool, keywords: tuple[str, ...]) -> list[str]:
+    found = _signature(wheel, _find(wheel, path), bound)
+    return list(_refused(wheel, *found, keywords)) if found else []
+
+
+def model_type_taken(wheel: WheelSource, model_type: str) -> bool:
     """Whether transformers has a configuration of that name, so that `AutoConfig.register` refuses it."""
     entry = re.compile(rf'\(\s*"{re.escape(model_type)}",\s*"\w+Config"')
     tables = (name for name in wheel.files if re.search(r"\.auto\.(configuration_auto|\w*mappings)$", name))
     return any(entry.search(wheel.text(name)) for name in tables)
 
 
-def function_source(wheel: Wheel, path: Path) -> tuple[str, str] | None:
+def function_source(wheel: WheelSource, path: Path) -> tuple[str, str] | None:
     """The module in which a top-level function is defined, and its text."""
     place = _find(wheel, path)
     found = re.search(rf"^def {place.name}\(.*?(?=^[^\s)])", wheel.text(place.module) + "\n#", re.M | re.S)
@@ -95,7 +105,7 @@ def function_source(wheel: Wheel, path: Path) -> tuple[str, str] | None:
 
 
 @functools.cache
-def _find(wheel: Wheel, path: Path) -> _Place:
+def _find(wheel: WheelSource, path: Path) -> _Place:
     if len(path) == 1:
         if path[0] in wheel.files:
             return _Place("module", path[0])
@@ -113,7 +123,7 @@ def _find(wheel: Wheel, path: Path) -> _Place:
 
 
 @functools.cache
-def _in_module(wheel: Wheel, module: str, name: str, depth: int) -> _Place:
+def _in_module(wheel: WheelSource, module: str, name: str, depth: int) -> _Place:
     if module not in wheel.files or wheel.is_listed(module) or depth > 8 or name.startswith("__"):
         return _UNCLEAR
     if name in wheel.definitions(module):  # most are found without parsing
@@ -140,11 +150,11 @@ def _in_module(wheel: Wheel, module: str, name: str, depth: int) -> _Place:
 
 
 @functools.cache
-def _listed_names(wheel: Wheel) -> set[str]:
+def _listed_names(wheel: WheelSource) -> set[str]:
     return {name for module in wheel.files if wheel.is_listed(module) for name in wheel.text(module).split()}
 
 
-def _lineage(wheel: Wheel, place: _Place) -> tuple[list[tuple[_Place, Class]], list[str]]:
+def _lineage(wheel: WheelSource, place: _Place) -> tuple[list[tuple[_Place, Class]], list[str]]:
     """A class and its bases, and the spellings of those that are defined elsewhere."""
     entry = outline(wheel, place.module).names.get(place.name) if place.kind == "definition" else None
     if not isinstance(entry, Class):
@@ -160,7 +170,7 @@ def _lineage(wheel: Wheel, place: _Place) -> tuple[list[tuple[_Place, Class]], l
     return classes, foreign
 
 
-def _in_class(wheel: Wheel, place: _Place, name: str) -> _Place:
+def _in_class(wheel: WheelSource, place: _Place, name: str) -> _Place:
     classes, foreign = _lineage(wheel, place)
     for each, entry in classes:
         if name in entry.methods:
@@ -169,7 +179,7 @@ def _in_class(wheel: Wheel, place: _Place, name: str) -> _Place:
     return _UNCLEAR if foreign or spelt or name.startswith("__") else _MISSING
 
 
-def _signature(wheel: Wheel, place: _Place, bound: bool) -> tuple[str, Signature] | None:
+def _signature(wheel: WheelSource, place: _Place, bound: bool) -> tuple[str, Signature] | None:
     """That of a call, with the module whose names its body uses."""
     if place.kind != "definition":
         return None
@@ -205,7 +215,7 @@ def _without_first(signature: Signature) -> Signature:
 
 
 def _refused(
-    wheel: Wheel, module: str, signature: Signature, keywords: tuple[str, ...], depth: int = 0
+    wheel: WheelSource, module: str, signature: Signature, keywords: tuple[str, ...], depth: int = 0
 ) -> list[str]:
     """A keyword is followed through `**`, as from `LLM` to `EngineArgs`."""
     kinds = {name: place for name, place, _ in signature.parameters}

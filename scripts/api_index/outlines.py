@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from pathlib import Path
 
-from api_index.wheels import Wheel
+from api_index.sources import WheelSource
+from stackshake.settings import cache_folder
 from stackshake.util.files import digest, write_atomic
 
 # Such a module makes names when they are asked for.
@@ -58,13 +59,13 @@ _LOADED: dict[str, Outline] = {}
 _OWN_SOURCE = Path(__file__).read_text(encoding="utf-8")
 
 
-def outline(wheel: Wheel, module: str) -> Outline:
-    """Parsing takes most of a first run, so outlines are kept beside the wheels."""
+def outline(wheel: WheelSource, module: str) -> Outline:
+    """Parsing takes most of a first run, so outlines are kept in the cache."""
     if not wheel.files.get(module):
         return Outline(lazy=False)
     key = wheel.checksum(module)
     if key not in _LOADED:
-        path = wheel.path.parent / "outlines" / digest(key, _OWN_SOURCE)
+        path = cache_folder("index", "outlines") / digest(key, _OWN_SOURCE)
         if not path.exists():
             write_atomic(path, pickle.dumps(_outline(wheel, module)))
         _LOADED[key] = pickle.loads(path.read_bytes())
@@ -72,13 +73,13 @@ def outline(wheel: Wheel, module: str) -> Outline:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def imported_module(wheel: Wheel, module: str, node: ast.ImportFrom) -> str:
+def imported_module(wheel: WheelSource, module: str, node: ast.ImportFrom) -> str:
     """The absolute name of what `module` imports from."""
     inside = module if wheel.is_package(module) else module.rpartition(".")[0]
     return importlib.util.resolve_name("." * node.level + (node.module or ""), inside)
 
 
-def _outline(wheel: Wheel, module: str) -> Outline:
+def _outline(wheel: WheelSource, module: str) -> Outline:
     text = wheel.text(module)
     found = Outline(lazy=bool(_LAZY.search(text)))
     try:

@@ -25,8 +25,8 @@ from packaging.version import Version
 from api_index import offers
 from api_index.choices import Varying, operate
 from api_index.imports import Importer
+from api_index.sources import parse
 from api_index.values import Defined, Library, Need, Offered, Parameters
-from api_index.wheels import parse
 
 ENGINE = "vllm"
 # The functions whose results are worked out. They ask about the installation.
@@ -183,11 +183,13 @@ class WheelReader(Importer):
                 what = f"registers the model type {model_type}, which is taken"
                 self.report(
                     Need(
-                        what,
-                        scope.module,
-                        first.top,
-                        (offers.model_type_taken, (model_type,)),
-                        "import-error",
+                        kind="guard",
+                        symbol=scope.module,
+                        what=what,
+                        where=scope.module,
+                        of=first.top,
+                        question=(offers.model_type_taken, (model_type,)),
+                        failure="import-error",
                     ),
                     scope,
                 )
@@ -196,8 +198,17 @@ class WheelReader(Importer):
             misfits = [choice.ask(offers.misfit, each.path, each.bound, *shape) for each in callees]
             if all(misfits):
                 question = offers.misfit, (first.path, first.bound, *shape)
-                what = f"calls {'.'.join(first.path)}, which {misfits[0]}"
-                self.report(Need(what, scope.module, first.top, question), scope)
+                callee = ".".join(first.path)
+                refused = choice.ask(offers.refused_keywords, first.path, first.bound, tuple(call.keywords))
+                need = Need(
+                    kind="call",
+                    symbol=f"{callee}({', '.join(refused)})",
+                    what=f"calls {callee}, which {misfits[0]}",
+                    where=scope.module,
+                    of=first.top,
+                    question=question,
+                )
+                self.report(need, scope)
         return Instance(first) if len(callees) == 1 and first.path[-1][:1].isupper() else UNKNOWN
 
     def _borrow(self, module: str, source: str, call: Call, scope: Scope) -> Any:

@@ -12,7 +12,7 @@ from api_index import offers
 from api_index.choices import Choice, readings
 from api_index.needs import Wheels, of_its_time, spans, top
 from api_index.reader import ENGINE, WheelReader
-from api_index.wheels import Wheel, parse
+from api_index.sources import WheelSource, parse
 from stackshake.frameworks import FRAMEWORKS
 
 # A condition on the installation that could not be worked out. A request under it may never be made.
@@ -102,16 +102,16 @@ class _ClientReader(WheelReader):
         return super()._item(holder, key, scope)
 
 
-def _places(wheel: Wheel, name: str) -> list[str]:
+def _places(wheel: WheelSource, name: str) -> list[str]:
     entries = (entry for entry in FRAMEWORKS[wheel.key].entry_points if entry.name == name)
     modules = (place.partition(":")[0] for entry in entries for place in entry.places)
     return [module for module in modules if module in wheel.files][:1]
 
 
-def client(wheel: Wheel, wheels: Wheels) -> list[dict[str, Any]]:
+def client(wheel: WheelSource, wheels: Wheels) -> list[dict[str, Any]]:
     """The requests of one step of training. They may depend on the trainer's own vLLM."""
     usual, framework = of_its_time(wheel, wheels), FRAMEWORKS[wheel.key]
-    found: dict[str, tuple[dict[str, Any], set[Wheel]]] = {}
+    found: dict[str, tuple[dict[str, Any], set[WheelSource]]] = {}
     for module in _places(wheel, "client") if framework.client_calls else ():
         callers = "".join(
             wheel.text(name)
@@ -142,12 +142,12 @@ def client(wheel: Wheel, wheels: Wheels) -> list[dict[str, Any]]:
     ]
 
 
-def server(wheel: Wheel) -> dict[str, Any]:
+def server(wheel: WheelSource) -> dict[str, Any]:
     """The routes of a framework's own app."""
     return {route: found for module in _places(wheel, "server") for route, found in _routes(wheel, module)}
 
 
-def engine_server(wheel: Wheel, wanted: Sequence[str]) -> dict[str, Any]:
+def engine_server(wheel: WheelSource, wanted: Sequence[str]) -> dict[str, Any]:
     """Those of the routes that clients call which `vllm serve` has."""
     spelt = re.compile(
         rf"""router\.\w+\(\s*["']({"|".join(re.escape(each.rstrip("/")) for each in wanted)})["']"""
@@ -170,7 +170,7 @@ def engine_server(wheel: Wheel, wanted: Sequence[str]) -> dict[str, Any]:
     return routes
 
 
-def _routes(wheel: Wheel, module: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _routes(wheel: WheelSource, module: str) -> Iterator[tuple[str, dict[str, Any]]]:
     nodes = list(ast.walk(parse(wheel.text(module))))
     handlers = {node.name: node for node in nodes if isinstance(node, FUNCTIONS)}
     classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
@@ -199,7 +199,7 @@ def _fields(node: ast.ClassDef) -> list[ast.AnnAssign]:
     return [each for each in node.body if isinstance(each, ast.AnnAssign)]
 
 
-def _takes(wheel: Wheel, handler: Function, classes: dict[str, ast.ClassDef]) -> dict[str, Any]:
+def _takes(wheel: WheelSource, handler: Function, classes: dict[str, ast.ClassDef]) -> dict[str, Any]:
     """The fields of a handler's one message, where that is a plain pydantic model."""
     names = [ast.unparse(each.annotation) for each in handler.args.args if each.annotation]
     if len(names) != 1 or wheel.key == ENGINE:

@@ -8,7 +8,7 @@ from inside.checks.reading.values import Definition, Function
 
 from api_index import offers
 from api_index.choices import Choice, answer
-from api_index.wheels import Wheel
+from api_index.sources import WheelSource
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,12 @@ class Parameters:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Need:
     """What a release needs of another package, and does not get."""
 
+    kind: str  # this and `symbol` are as in the catalogue's Need
+    symbol: str
     what: str  # goes on from the release's name, as "imports vllm.LLM"
     where: str  # its module
     of: str | None = None  # the top-level name of that package; None if only a comparison of readings tells
@@ -71,5 +73,5 @@ class Need:
     failure: str = "api-mismatch"
     unless: str = ""  # a package that mends it when it is installed
 
-    def offered_by(self, wheel: Wheel) -> bool:
+    def offered_by(self, wheel: WheelSource) -> bool:
         return self.question is not None and not answer(wheel, *self.question)

@@ -251,7 +251,7 @@ class NativeLibraries:
         torch = self._torch
         if not torch or not torch.has("torch/lib/libtorch_cuda.so") or torch.is_other_build:
             return None
-        pins = {
+        pins: dict[str, str] = {
             canonicalize_name(requirement.name): clause.version
             for requirement in torch.metadata.requirements
             for clause in requirement.specifier

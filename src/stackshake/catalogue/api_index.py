@@ -1,4 +1,4 @@
-"""The index of what releases need of one another, which scripts/build_api_index.py writes from their wheels.
+"""The index of what releases need of one another, which scripts/build_index.py writes from their wheels.
 
 It is a zip file with one member for each package, PACKAGE.json:
 
@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
+PATH = Path(__file__).with_name("api_index.zip")
 Spans = Sequence[Sequence[str]]
 # They are no components, and their pins are kept too: each release is built for one torch.
 BUILT_FOR_TORCH = ("torchvision", "torchaudio", "xformers")
@@ -75,7 +76,7 @@ class Release:
 
 @functools.cache
 def _archive() -> zipfile.ZipFile:
-    return zipfile.ZipFile(Path(__file__).with_name("api_index.zip"))
+    return zipfile.ZipFile(PATH)
 
 
 @functools.cache
@@ -84,7 +85,7 @@ def releases(package: str) -> Mapping[str, Release]:
     if f"{package}.json" not in _archive().namelist():
         return {}
     data = json.loads(_archive().read(f"{package}.json"))
-    needs = [Need(**each) for each in data["needs"]]
+    needs = [Need(**fields) for fields in data["needs"]]
     for entry in data["releases"].values():
         for numbered in (entry.get("needs", []), *entry.get("needs_of_imports", {}).values()):
             numbered[:] = map(needs.__getitem__, numbered)

@@ -20,6 +20,8 @@ from typing import Any
 
 from stackshake.util.versions import numbers
 
+PATH = Path(__file__).with_name("release_index.zip")
+
 
 @dataclass(frozen=True, kw_only=True)
 class IndexedRelease:
@@ -33,7 +35,7 @@ class IndexedRelease:
 
 @functools.cache
 def _archive() -> zipfile.ZipFile:
-    return zipfile.ZipFile(Path(__file__).with_name("release_index.zip"))
+    return zipfile.ZipFile(PATH)
 
 
 @functools.cache

@@ -2,10 +2,11 @@
 
 import importlib
 import textwrap
-import zipfile
 
 import pytest
 
+from stackshake.analysis.installed import open_site_folders
+from stackshake.util.files import write_atomic
 from stackshake.util.resources import PROBES, ROOT
 
 ARGUMENTS = "from dataclasses import dataclass\n@dataclass\nclass EngineArgs:\n    model: str\n"
@@ -114,17 +115,18 @@ CASES = {
 
 @pytest.fixture
 def wheel(tmp_path, monkeypatch):
+    monkeypatch.setenv("STACKSHAKE_CACHE", str(tmp_path / "cache"))
     monkeypatch.syspath_prepend(PROBES)
     monkeypatch.syspath_prepend(ROOT / "scripts")
 
     def make(key, version, modules, entry_points=""):
-        path = tmp_path / f"{key}-{version}.zip"
-        with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("METADATA", f"Name: {key}\n")
-            archive.writestr("entry_points", entry_points)
-            for name, text in modules.items():
-                archive.writestr(f"{key}/{name}.py", textwrap.dedent(text))
-        return importlib.import_module("api_index.wheels").Wheel(key, version, "", False, path)
+        site = tmp_path / f"{key}-{version}"
+        files = {f"{key}/{name}.py": textwrap.dedent(text) for name, text in modules.items()}
+        files[f"{key}-{version}.dist-info/entry_points.txt"] = entry_points
+        for path, text in files.items():
+            write_atomic(site / path, text)
+        installed = open_site_folders([site]).distribution(key)
+        return importlib.import_module("api_index.sources").WheelSource(key, installed)
 
     return make
 
