@@ -49,7 +49,9 @@ class Attributes(Imports):
     def _lacks(self, holder: Any, name: str, imported: bool) -> Any:
         error = ImportError if imported else AttributeError
         if type(holder) is Named:
-            raise self.failure(error, "import" if imported else "attribute", f"{holder.name}.{name}", "python")
+            raise self.failure(
+                error, "import" if imported else "attribute", f"{holder.name}.{name}", "python"
+            )
         named = holder.of if type(holder) is Instance else holder
         homes = [named] if type(named) is Module else [one.module for one in named.lineage]
         asker = self.stack[-1].module
@@ -87,13 +89,10 @@ class Attributes(Imports):
     def set_member(self, holder: Any, name: Any, value: Any) -> None:
         if type(holder) not in (Module, Class, Instance):
             return
-        if not isinstance(name, str):
+        held = holder.of.find(name) if type(holder) is Instance and isinstance(name, str) else None
+        if not isinstance(name, str) or name == "__class__":
             holder.open = True
-        elif name == "__class__" and type(holder) is Module:
-            holder.open = True
-        elif type(holder) is not Instance or type(holder.of.find(name)) is not Property:
-            self.store(holder, name, value)
-        elif holder.of.find(name).cached:
+        elif type(held) is not Property or held.cached:
             self.store(holder, name, value)
         else:  # its setter is not read
             holder.escaped = True
@@ -137,7 +136,7 @@ class Attributes(Imports):
             return True
         stubs = self.knowledge.stubs.get(self.settings.accelerator, {}).get(module.name)
         if not (module.open and stubs):
-            return module.open
+            return module.open or (module.shallow and self.spells(module.file, "setattr"))
         distribution = module.file.distribution
         if re.fullmatch(stubs.unlisted, name) or not all(map(distribution.has, stubs.files)):
             return True
@@ -150,7 +149,7 @@ class Attributes(Imports):
             return True
 
     def _submodule(self, package: Module, name: str, imports: bool) -> Any:
-        """A submodule becomes an attribute as soon as anything imports it, which the walk may not have seen."""
+        """A submodule is an attribute once anything has imported it, which the walk may not have seen."""
         full_name = f"{package.name}.{name}"
         if full_name in self.modules:
             return self.import_module(full_name)
@@ -194,7 +193,7 @@ class Attributes(Imports):
             return MISSING
 
     def _lazily_imported(self, module: Module, loader: Class, name: str) -> Any:
-        """A name of a package that has put a loader in its place, from its table or its hints for type checkers."""
+        """A name of a package that has put a loader in its place, by its table or its type hints."""
         assert module.outline and module.file
         for table in [value for value in module.names.values() if type(value) is Table]:
             for inner, names in table.names.items():
@@ -225,12 +224,13 @@ class Attributes(Imports):
     def _exporter(self, package: ModuleFile, name: str) -> str | None:
         """The module below a package that defines a name and lists it."""
         try:
-            homes = self.sources.definitions(package.distribution, package.name.partition(".")[0]).get(name, ())
+            homes = self.sources.definitions(package.distribution, package.name.partition(".")[0]).get(
+                name, ()
+            )
             for home in homes:
                 file = self.site.find_module(home) if home.startswith(f"{package.name}.") else None
                 if file and f'"{name}"' in self.sources.text(file.distribution, file.path):
-                    if not home.rpartition(".")[2].startswith(("modular_", "convert_", "dummy_")):
-                        return home
+                    return home
         except Unreadable as error:
             self.cannot_read(package.distribution, package.path, error)
         return None
@@ -295,7 +295,9 @@ class Attributes(Imports):
                 raise Raised(AttributeError)
             return UNKNOWN
         value = self._as_member(value, of, instance)
-        return self.call(value.getter, Arguments([instance])) if type(value) is Property and instance else value
+        return (
+            self.call(value.getter, Arguments([instance])) if type(value) is Property and instance else value
+        )
 
     def _as_member(self, value: Any, of: Class, instance: Instance | None) -> Any:
         """What a class holds, as a look-up through the class or an instance gives it."""

@@ -52,7 +52,9 @@ class Misfit(Exception):
 class Calls(Attributes):
     def __init__(self, site: SitePackages, sources: Sources, settings: Settings) -> None:
         super().__init__(site, sources, settings)
-        self.fitting_calls: set[tuple[str | None, str, int, str | None]] = set()  # from package, module, line to
+        self.fitting_calls: set[tuple[str | None, str, int, str | None]] = (
+            set()
+        )  # from package, module, line to
         self.last_entered: Function | None = None
         self._bodies: dict[int, list[nodes.AnyStatement] | None] = {}
         self._kept: list[nodes.FunctionDef] = []  # so that no other node gets their ids
@@ -166,7 +168,9 @@ class Calls(Attributes):
         try:
             if isinstance(node, nodes.Lambda):
                 frame.line = home.line
-                frame.results.append(self.value(node.result, frame) if self._depth < DEEPEST_CALL else UNKNOWN)
+                frame.results.append(
+                    self.value(node.result, frame) if self._depth < DEEPEST_CALL else UNKNOWN
+                )
             elif (body := self._body(function, node)) is None:
                 frame.results.append(self.not_entered(Arguments(list(names.values()))))
             elif not self.block(body, frame):

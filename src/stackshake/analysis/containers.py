@@ -180,7 +180,8 @@ def new_items(flow: Flow, kind: type, values: list[Any], is_whole: bool = True) 
 def joined(parts: Iterable[Any]) -> Any:
     """Text of which some parts may be unknown."""
     spelt = "".join(
-        part.words if type(part) is Text else str(part) if isinstance(part, SCALARS) else "…" for part in parts
+        part.words if type(part) is Text else str(part) if isinstance(part, SCALARS) else "…"
+        for part in parts
     )
     if len(spelt) > LONGEST:
         return TRUTHY
@@ -203,12 +204,18 @@ def operate(flow: Flow, name: str, operands: list[Any]) -> Any:
             return joined(operands)
         if type(first) is Items or type(last) is Items or (type(first) is tuple and type(last) is tuple):
             (head, head_whole), (tail, tail_whole) = elements(first), elements(last)
-            return new_items(flow, tuple if type(first) is tuple else list, head + tail, head_whole and tail_whole)
+            return new_items(
+                flow, tuple if type(first) is tuple else list, head + tail, head_whole and tail_whole
+            )
     if name == "BitOr" and type(first) is Table:
         union = Table(dict(first.names), flow.condition, first.open)
         update(flow, union, last)
         return union
-    if name in ("Eq", "NotEq") and (first is None or last is None) and (same := _is_same(first, last)) is not None:
+    if (
+        name in ("Eq", "NotEq")
+        and (first is None or last is None)
+        and (same := _is_same(first, last)) is not None
+    ):
         return same == (name == "Eq")
     if name not in _OPERATORS or isinstance(first, Unknown) or isinstance(last, Unknown):
         return UNKNOWN
@@ -224,7 +231,9 @@ def _is_same(one: Any, other: Any) -> bool | None:
     if isinstance(other, Unknown):
         one, other = other, one
     if isinstance(one, Unknown):
-        is_something = one.truth or type(one) is Text or (type(one) is Named and not one.name.startswith("sys."))
+        is_something = (
+            one.truth or type(one) is Text or (type(one) is Named and not one.name.startswith("sys."))
+        )
         return False if other is None and is_something else None
     if one is other:
         return True
@@ -361,7 +370,9 @@ def _table_method(flow: Flow, table: Table, name: str, arguments: Arguments) -> 
         if table.owner:
             return UNKNOWN
         values = [table.names[key] for key in keys]
-        return new_items(flow, list, values if name == "values" else list(zip(keys, values, strict=True)), is_whole)
+        return new_items(
+            flow, list, values if name == "values" else list(zip(keys, values, strict=True)), is_whole
+        )
     if name == "copy":
         return Table(dict(table.names), flow.condition, table.open)
     if name == "update":

@@ -25,6 +25,7 @@ from stackshake.analysis.values import (
     Items,
     Module,
     Named,
+    Raised,
     Table,
     Text,
     merged,
@@ -87,6 +88,9 @@ class Expressions(Library):
             if is_top_level and not (module.shallow or outline.makes_names or name in self.patched):
                 message = f"name {name!r} is not defined, as the import that binds it is passed over here"
                 raise self.failure(NameError, "guard", module.name, message=message)
+        is_asked_for = self.stack[-1].guarded and not self.stack[-1].function and not module.open
+        if is_asked_for and outline and name not in outline.globals:
+            raise Raised(NameError)
         self.unseen_errors += 1
         return UNKNOWN
 
@@ -123,13 +127,17 @@ class Expressions(Library):
             if name is not None:
                 arguments.keywords[name] = value
             elif type(value) is Table and not value.owner:
-                arguments.keywords.update({key: item for key, item in value.names.items() if type(key) is str})
+                arguments.keywords.update(
+                    {key: item for key, item in value.names.items() if type(key) is str}
+                )
                 arguments.more_keywords |= value.open
             else:
                 arguments.more_keywords = True
         return arguments
 
-    def _unpacked(self, items: list[nodes.Expression], frame: Frame, keeps_order: bool) -> tuple[list[Any], bool]:
+    def _unpacked(
+        self, items: list[nodes.Expression], frame: Frame, keeps_order: bool
+    ) -> tuple[list[Any], bool]:
         values: list[Any] = []
         is_whole = True
         for item in items:
@@ -171,7 +179,10 @@ class Expressions(Library):
         holds = truth(self.value(node.test, frame))
         if holds is not None:
             return self.value(node.yes if holds else node.no, frame)
-        yes, no = self.maybe(lambda: self.value(node.yes, frame)), self.maybe(lambda: self.value(node.no, frame))
+        yes, no = (
+            self.maybe(lambda: self.value(node.yes, frame)),
+            self.maybe(lambda: self.value(node.no, frame)),
+        )
         return UNKNOWN if yes is MISSING or no is MISSING else merged(yes, no)
 
     def _subscript(self, node: nodes.Subscript, frame: Frame) -> Any:

@@ -186,7 +186,7 @@ class Flow(ABC):
         message: str = "",
         depth: int = 0,
     ) -> Raised:
-        """An exception that says what is wrong with the line that the stack's frame `depth` from the top is at."""
+        """An exception with a problem, at the current line of the frame `depth` below the stack's top."""
         frames = self.stack[: len(self.stack) - depth]
         frame = frames[-1]
         problem = Problem(

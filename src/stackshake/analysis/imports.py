@@ -4,12 +4,13 @@ import builtins
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from stackshake.analysis import nodes
 from stackshake.analysis.files import DistributionFiles, ModuleFile, SitePackages, Unreadable
 from stackshake.analysis.flow import Flow
-from stackshake.analysis.native import NativeLibraries
+from stackshake.analysis.native import LoadFault, NativeLibraries
 from stackshake.analysis.problems import Unread
 from stackshake.analysis.sources import Sources
 from stackshake.analysis.values import (
@@ -37,7 +38,7 @@ class Settings:
     """What a walk assumes."""
 
     accelerator: str = "cuda"
-    # For an environment of which only a part is given: the only top-level modules that are known to be absent.
+    # Where only a part of an environment is given: the top-level modules that are known to be absent.
     absent: frozenset[str] | None = None
     versions: dict[str, str] = field(default_factory=dict)  # and those of the distributions that are left out
     reads_libraries: bool = True
@@ -51,15 +52,16 @@ class Imports(Flow):
         super().__init__(site, sources)
         self.settings = settings
         self.knowledge = entry_points.knowledge()
-        self.modules: dict[str, Any] = {}
+        self.modules: dict[str, Any] = {"__main__": UNKNOWN}
         self.sys_modules = Table(self.modules, open=True, owner=Module("sys"))
         self.module_count = 0
         self.users_modules: list[Module] = []
         self.packages: dict[str, None] = {}
         self.patched: set[str] = set()  # the attributes that any module which was read sets anywhere
         self.invented: list[Text] = []  # the names of modules that code provides in place of files
-        self.added_paths: dict[tuple[DistributionFiles, str | None], None] = {}  # to sys.path; None if unknown
-        self.unloaded: dict[str, Raised] = {}  # by top-level package, why its compiled library did not load
+        self.added_paths: dict[
+            tuple[DistributionFiles, str | None], None
+        ] = {}  # to sys.path; None if unknown
         self.for_other_stacks: set[str] = set()  # the project's files that import an absent package
         self._failed: dict[str, tuple[Raised, int]] = {}  # with the height of the stack at that import
         self._chain = 0
@@ -122,7 +124,9 @@ class Imports(Flow):
         for package, reason in self.site.unread.items():
             self.unread[Unread(package=package, file="", reason=reason)] = None
         providers = self.knowledge.provided_by.get(name, ())
-        if self.site.unread or any(one in (self.settings.accelerator, *self.site.distributions) for one in providers):
+        if self.site.unread or any(
+            one in (self.settings.accelerator, *self.site.distributions) for one in providers
+        ):
             return True
         built = self.site.distribution(name)  # a source archive's build may make any module
         if built and not built.complete:
@@ -181,12 +185,16 @@ class Imports(Flow):
         if not as_script:
             self.modules[file.name] = module
         try:
+            if file.is_package and "." not in file.name and not module.is_users:
+                self._load(
+                    partial(self._native.import_fault, file.distribution), file.distribution, file.path
+                )
             if file.kind == "source":
                 self._run_source(module, file, "__main__" if as_script else file.name)
             elif file.kind != "namespace":
                 module.open = True
                 if file.kind == "extension":
-                    self.load_library(file.distribution, file.path, ImportError)
+                    self.load_library(file.distribution, file.path)
         except Raised as raised:
             if not as_script:
                 self.modules.pop(file.name, None)
@@ -247,18 +255,31 @@ class Imports(Flow):
                     failures += raised.with_later()
                 elif raised.is_a(ImportError):
                     failures.append(raised)
-                if raised.problem and raised.problem.kind in ("module", "guard", "native") and not module.is_users:
+                if (
+                    raised.problem
+                    and raised.problem.kind in ("module", "guard", "native")
+                    and not module.is_users
+                ):
                     break
         if failures:
             failures[0].later = tuple(failures[1:50])
             raise failures[0]
 
-    def load_library(self, distribution: DistributionFiles, path: str, error: type[Exception]) -> None:
+    def load_library(self, distribution: DistributionFiles, path: str, error: type = ImportError) -> None:
         """Raises what loading a compiled library would."""
+        self._load(partial(self._native.load_fault, distribution, path), distribution, path, error)
+
+    def _load(
+        self,
+        find_fault: Callable[[], LoadFault | None],
+        distribution: DistributionFiles,
+        path: str,
+        error: type = ImportError,
+    ) -> None:
         if not self.settings.reads_libraries:
             return
         try:
-            fault = self._native.load_fault(distribution, path)
+            fault = find_fault()
         except Unreadable as reason:
             self.cannot_read(distribution, path, reason)
             self.unsure()
@@ -267,11 +288,16 @@ class Imports(Flow):
             return
         if fault.exception != "ImportError":
             error = getattr(builtins, fault.exception, error)
-        raised = self.failure(error, "native", fault.symbol or path, fault.provider, fault.message)
+        raised = self.failure(error, "native", fault.library or path, fault.provider, fault.message)
         assert raised.problem
-        raised.problem = replace(raised.problem, package=distribution.name or None, file=path, line=0)
+        raised.problem = replace(
+            raised.problem,
+            package=distribution.name or None,
+            file=fault.library or path,
+            line=0,
+            cause=fault.cause,
+        )
         raised.places += (self.place(self.stack[-1]),)
-        self.unloaded[path.partition("/")[0]] = raised
         raise raised
 
     def absolute_name(self, name: str, level: int, package: str) -> str | None:

@@ -54,7 +54,10 @@ MODELS: dict[str, Handler] = {}
 NOT_FOUND = importlib.metadata.PackageNotFoundError
 # The names that only some versions of Python have: the first with them, and the first without.
 _LIFETIMES = {
-    ((3, 0), (3, 10)): "collections.Mapping collections.MutableMapping collections.Iterable collections.Callable"
+    (
+        (3, 0),
+        (3, 10),
+    ): "collections.Mapping collections.MutableMapping collections.Iterable collections.Callable"
     " collections.Sequence collections.MutableSet",
     ((3, 0), (3, 11)): "inspect.getargspec asyncio.coroutine",
     ((3, 0), (3, 12)): "pkgutil.ImpImporter configparser.SafeConfigParser",
@@ -74,7 +77,10 @@ _PURE: dict[str, Callable[..., Any]] = {
     **{f"os.path.{name}": posixpath.normpath for name in ("abspath", "realpath", "normpath")},
     **{f"pathlib.Path.{name}": PurePosixPath for name in ("resolve", "absolute")},
     **{f"operator.{name}": getattr(operator, name) for name in ("lt", "le", "eq", "ne", "ge", "gt")},
-    **{f"builtins.{name}": getattr(builtins, name) for name in ("int", "float", "min", "max", "sorted", "range")},
+    **{
+        f"builtins.{name}": getattr(builtins, name)
+        for name in ("int", "float", "min", "max", "sorted", "range")
+    },
 }
 
 
@@ -275,17 +281,6 @@ def _load_library(walker: Library, arguments: Arguments) -> Any:
     return TRUTHY
 
 
-@model("stackshake.needs_operator")
-def _needs_operator(walker: Library, arguments: Arguments) -> Any:
-    """An operator "package::name" exists only where that package's compiled library has loaded."""
-    name = arguments.get(0)
-    if isinstance(name, str) and (cause := walker.unloaded.get(name.partition("::")[0])):
-        raised = Raised(RuntimeError, cause.problem, cause.message)
-        raised.places = tuple(map(walker.place, walker.stack))
-        raise raised
-    return UNKNOWN
-
-
 @model("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir")
 def _add_path(walker: Library, arguments: Arguments) -> Any:
     if own := walker.stack[-1].module.distribution:
@@ -343,7 +338,9 @@ def _search(name: str, walker: Library, arguments: Arguments) -> Any:
     return computed(walker, getattr(re, name), arguments)
 
 
-MODELS.update({f"re.{name}": partial(_search, name) for name in ("match", "search", "findall", "split", "sub")})
+MODELS.update(
+    {f"re.{name}": partial(_search, name) for name in ("match", "search", "findall", "split", "sub")}
+)
 
 
 # Looking at objects
@@ -427,8 +424,6 @@ def _isinstance(walker: Library, arguments: Arguments) -> Any:
         if type(kind) is Named and isinstance(value, (*containers.SCALARS, tuple)):
             host = {"packaging.version.Version": Version, "pathlib.Path": PurePosixPath}.get(kind.name)
             answers.append(isinstance(value, host) if host else False if value is None else None)
-        elif type(value) is Module and kind in (str, int, tuple, list, dict):
-            answers.append(False)
         elif type(kind) is Class and isinstance(value, containers.SCALARS) and not kind.foreign:
             answers.append(False)
         elif type(value) in (Items, Table) and kind not in (str, int, float, bool, tuple, _type_of(value)):
@@ -456,7 +451,9 @@ def _signature(walker: Library, arguments: Arguments) -> Any:
     signature = parameters(arguments.get(0))
     if not signature:
         return UNKNOWN
-    names = filter(None, [*signature.positional, signature.star, *signature.keyword_only, signature.double_star])
+    names = filter(
+        None, [*signature.positional, signature.star, *signature.keyword_only, signature.double_star]
+    )
     table = Table(dict.fromkeys(names, TRUTHY), walker.condition)
     if type(arguments.get(0)) is not Function:
         table.names.pop("self", None)
@@ -651,7 +648,11 @@ def _zip(walker: Library, arguments: Arguments) -> Any:
 def _enumerate(walker: Library, arguments: Arguments) -> Any:
     values, is_whole = elements(arguments.get(0))
     start = arguments.get(1, "start", 0)
-    return new_items(walker, list, list(enumerate(values, start))) if is_whole and type(start) is int else UNKNOWN
+    return (
+        new_items(walker, list, list(enumerate(values, start)))
+        if is_whole and type(start) is int
+        else UNKNOWN
+    )
 
 
 @model("contextlib.suppress")

@@ -172,7 +172,9 @@ class _Converter:
         if _last_name(node.test) != "TYPE_CHECKING":
             return nodes.If(line, self._value(node.test), self.block(node.body), self.block(node.orelse))
         imported = set(self.imported)
-        hints = self.block(inner for inner in _own(ast.Module(node.body, [])) if type(inner) is ast.ImportFrom)
+        hints = self.block(
+            inner for inner in _own(ast.Module(node.body, [])) if type(inner) is ast.ImportFrom
+        )
         self.hinted += [hint for hint in hints if isinstance(hint, nodes.ImportFrom)]
         self.imported = imported
         return nodes.If(line, nodes.Constant(False), [], self.block(node.orelse))
@@ -199,7 +201,9 @@ class _Converter:
         for inner in node.body:
             if isinstance(inner, ast.AnnAssign) and isinstance(inner.target, ast.Name):
                 marker = _last_name(inner.annotation)
-                fields.append((inner.target.id, marker if marker in ("ClassVar", "InitVar", "KW_ONLY") else ""))
+                fields.append(
+                    (inner.target.id, marker if marker in ("ClassVar", "InitVar", "KW_ONLY") else "")
+                )
         metaclass = next((keyword.value for keyword in node.keywords if keyword.arg == "metaclass"), None)
         bases, decorators = self._all(node.bases), self._all(node.decorator_list)
         return nodes.ClassDef(

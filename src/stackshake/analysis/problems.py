@@ -25,10 +25,13 @@ class Problem:
     moved_to: str | None = None  # the dotted name under which the provider has it now
     message: str = ""  # a guard's or the loader's own words, or how a call misfits: "takes no keyword x"
     condition: str = ""  # "file:line" of the undecided condition, if the problem is not certain
+    cause: str = ""  # of a native one, as `LoadFault` has it
 
     @property
     def failure(self) -> str:
         """Its id in the catalogue of failures."""
+        if self.cause == "missing-library":
+            return "library-missing"
         return _FAILURES.get(self.kind, "api-mismatch")
 
 

@@ -134,13 +134,12 @@ def _moved_to(walker: Walker, problem: Problem) -> str | None:
     homes: Sequence[str] = ()
     with suppress(Unreadable):
         homes = walker.sources.definitions(provider, top).get(name, ())
-    homes = [home for home in homes if not home.rpartition(".")[2].startswith("dummy_")]
     moved = f"{homes[0]}.{name}" if len(homes) == 1 else None
     return moved if moved != problem.symbol else None
 
 
 def default_roots(site: SitePackages) -> list[str]:
-    """Where a run in a frozen environment starts: the distributions that no other requires, and frameworks."""
+    """Where a run of a frozen environment starts: what nothing else requires, and the frameworks."""
     markers = {"extra": "", "python_version": ".".join(map(str, site.python_version[:2]))}
     markers |= {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": site.arch}
     required: set[str] = set()
@@ -152,7 +151,9 @@ def default_roots(site: SitePackages) -> list[str]:
                 is_required = not requirement.marker or requirement.marker.evaluate(markers)
                 (required if is_required else optional).add(name)
     frameworks = {key: distribution_of(key) for key in FRAMEWORKS if site.distribution(distribution_of(key))}
-    beneath = {other for key in frameworks for other in FRAMEWORKS[key].builds_on if FRAMEWORKS[other].entry_points}
+    beneath = {
+        other for key in frameworks for other in FRAMEWORKS[key].builds_on if FRAMEWORKS[other].entry_points
+    }
     # What an extra may have brought is a root only if it is a package that people ask for.
     free = set(site.distributions) - required - (optional - set(knowledge().usual))
     return sorted(free | {name for key, name in frameworks.items() if key not in beneath} | set(site.unread))

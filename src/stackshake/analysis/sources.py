@@ -20,6 +20,7 @@ from stackshake.util.files import write_atomic
 Fact = TypeVar("Fact")
 LARGEST_MODULE = 4 << 20
 _DEFINITION = re.compile(rb"\n(?:class |def |async def )(\w+)|\n([A-Za-z_]\w*)(?: = |: )")
+_COPY = re.compile(r"/(modular_|convert_|dummy_|tests?/)")  # such files repeat what others define
 _OUTLINE = msgspec.msgpack.Decoder(nodes.Outline)
 _DEFINITIONS = msgspec.msgpack.Decoder(dict[str, list[str]])
 
@@ -65,7 +66,11 @@ class Sources:
 
     def _definitions(self, distribution: DistributionFiles, top: str) -> Mapping[str, Sequence[str]]:
         """The modules of the package `top` that define each name at their left margin."""
-        paths = sorted(path for path in distribution.paths if path.startswith(f"{top}/") and path[-3:] == ".py")
+        paths = sorted(
+            path for path in distribution.paths if path.startswith(f"{top}/") and path[-3:] == ".py"
+        )
+
+        paths = [path for path in paths if not _COPY.search(path)]
 
         def scan() -> dict[str, list[str]]:
             found: dict[str, list[str]] = {}

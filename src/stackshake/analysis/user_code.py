@@ -47,7 +47,9 @@ def find(paths: Sequence[Path], sources: Sources) -> tuple[list[DistributionFile
             if root not in folders:
                 folders[root] = Folder(root)
             if found not in files or found == path:
-                files[found] = _read(folders[root], found.relative_to(root).as_posix(), found == path, sources)
+                files[found] = _read(
+                    folders[root], found.relative_to(root).as_posix(), found == path, sources
+                )
     return list(folders.values()), list(files.values())
 
 

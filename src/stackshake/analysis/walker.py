@@ -182,7 +182,9 @@ class Walker(Expressions):
                 frame.names[bound] = self._later(frame, partial(self._own_name, source, name))
             return
         names = [bound for _, bound, _ in node.names]
-        module = self._noting_loss(names, frame, partial(self.import_module, source)) if source else self.unsure()
+        module = (
+            self._noting_loss(names, frame, partial(self.import_module, source)) if source else self.unsure()
+        )
         failures = []
         for name, bound, line in node.names:
             if name == "*":
@@ -306,7 +308,9 @@ class Walker(Expressions):
         if holds is not None:
             return self.block(node.body if holds else node.otherwise, frame)
         frame.line = node.line
-        return self.undecided(frame, partial(self.block, node.body, frame), partial(self.block, node.otherwise, frame))
+        return self.undecided(
+            frame, partial(self.block, node.body, frame), partial(self.block, node.otherwise, frame)
+        )
 
     def _loop(self, node: nodes.Loop, frame: Frame) -> Exit:
         condition, left_before = self.condition, frame.may_leave
@@ -449,9 +453,9 @@ class Walker(Expressions):
                     return run(failure)
                 return self.undecided(frame, partial(run, failure), *branches, lambda: None)
             kinds = kind if isinstance(kind, tuple) else (kind,)
-            if may_fail[1] or (may_fail[0] and not all(is_subclass(one, ImportError) for one in kinds)):
-                if not (handler and isinstance(handler[-1], nodes.Raise)):
-                    branches.append(partial(run, Raised(kinds[0] if kinds else UNKNOWN)))
+            may_run = may_fail[1] or (may_fail[0] and not all(is_subclass(one, ImportError) for one in kinds))
+            if may_run and not (handler and isinstance(handler[-1], nodes.Raise)):
+                branches.append(partial(run, Raised(kinds[0] if kinds else UNKNOWN)))
             if kind in (Exception, BaseException) and branches:
                 self.unseen_errors, self.unseen_import_errors = errors, import_errors
         if failure:

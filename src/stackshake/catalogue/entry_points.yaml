@@ -82,8 +82,6 @@ stand_ins:
   torch.torch_version.TorchVersion: stackshake.VersionText
   torch.distributed.is_available: stackshake.true
   torch._ops._Ops.load_library: stackshake.load_library
-  torch.library.register_fake: stackshake.needs_operator
-  torch.library.impl_abstract: stackshake.needs_operator
 
 # Compiled base classes whose subclasses take their fields as arguments, as a dataclass does.
 records: [msgspec._core.Struct]
