@@ -135,7 +135,7 @@ def _measure(engine: Engine, base: str, folder: Path) -> None:
     our_stacks = [ours.stack(stack) for stack in four.stacks]
     our_pairs, our_disk = ours.matrix("stacks.yaml"), _stored(engine) - empty
     report("ours, all pairs", f"{our_pairs:.0f} s")
-    report("cached wheels", show_size(sum(each.stat().st_size for each in folder.glob("cache/wheels/*"))))
+    report("cached wheels", show_size(sum(file.stat().st_size for file in folder.glob("cache/wheels/*"))))
     _unchanged(engine, ours)
     our_upgrade = ours.upgrade()
     report("ours, another TRL", f"{our_upgrade:.0f} s")

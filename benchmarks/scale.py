@@ -109,7 +109,7 @@ def _costs(folder: Path, stacks: int) -> dict[str, tuple[float, int]]:
 
 
 def _page_load(folder: Path, results: Path, what: str, most_mb: int | None = None) -> dict[str, object]:
-    target = "under 2 s" + f" and {most_mb} MB" * bool(most_mb)
+    target = f"under 2 s and {most_mb} MB" if most_mb else "under 2 s"
     row: dict[str, object] = {"work": f"page of {what} in Chromium", "target": target}
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:

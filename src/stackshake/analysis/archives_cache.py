@@ -216,7 +216,7 @@ def archives_folder() -> Path:
 def trim_cache(limit: int = CACHE_LIMIT) -> int:
     """Remove the least recently used archives until the cache is within `limit`. Returns the bytes freed."""
     folders = []
-    for folder in archives_folder().iterdir():
+    for folder in archives_folder().glob("[0-9a-f]" * 64):
         with suppress(OSError):
             size = sum(file.stat().st_size for file in os.scandir(folder))
             folders.append((folder.stat().st_mtime, size, folder))
