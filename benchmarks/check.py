@@ -184,9 +184,7 @@ def code(folder: Path, runs: int) -> None:
     none, some, tenfold = map(with_modules, (0, 50, 500))
     for work, cost in (("no modules of the user's", none), ("50 modules", some), ("500 modules", tenfold)):
         show(work, cost)
-    print(
-        f"ten times the code takes {(tenfold.cpu - none.cpu) / (some.cpu - none.cpu):.1f}x its share of the CPU"
-    )
+    print(f"tenfold code: {(tenfold.cpu - none.cpu) / (some.cpu - none.cpu):.1f}x its share of the CPU")
 
 
 def typed(folder: Path, runs: int, baseline: str | None) -> None:

@@ -62,7 +62,7 @@ LEVELS = {"exception": "E", "fatal": "C"}
 
 
 def wheel_for(release: ListedRelease, arch: str) -> IndexFile | None:
-    fitting = [file for file in release.files if re.search(rf"(linux.*{arch}.*|-any)\.whl$", file.filename)]
+    fitting = [file for file in release.files if re.search(rf"linux.*{arch}.*\.whl$", file.filename)]
     return min(fitting, key=lambda file: "cp310" not in file.filename, default=None)
 
 
@@ -88,7 +88,7 @@ def read_python(package: str, wheel: DistributionFiles) -> dict[str, Any]:
     record: dict[str, Any] = {"pins": pins(wheel), "frames": {}, "logs": {}}
     for installed in wheel.paths:
         top, _, path = installed.partition("/")
-        if top != package or not path.endswith(".py") or not PACKAGES[package][1]:
+        if top != package or not path.endswith(".py"):
             continue
         has_frames = re.fullmatch(PACKAGES[package][1], path[:-3])
         logs = package.startswith("vllm") and not re.search(r"(^|/)(models|third_party)/", path)
@@ -136,8 +136,7 @@ def log_calls(source: str) -> list[str]:
 
 def pins(wheel: DistributionFiles) -> dict[str, str]:
     """What the release pins exactly on x86_64 Linux, under the names that a reading uses."""
-    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
-    machine["extra"] = "srt" if wheel.name == "sglang" else ""  # its server was long an extra
+    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64", "extra": ""}
     found = {}
     for requirement in wheel.metadata.requirements:
         name = re.sub(r"nvidia-nccl-cu\d+", "nccl", canonicalize_name(requirement.name)).replace("-", "_")

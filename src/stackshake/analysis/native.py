@@ -186,7 +186,8 @@ class NativeLibraries:
             if (owner, library) in linked or not (tables := self._tables(owner, library)):
                 continue
             linked[owner, library] = tables
-            if not any(map(TORCH_LIBRARY.match, tables.needed)) and len(linked) > 1:
+            links_torch = any(map(TORCH_LIBRARY.match, tables.needed))
+            if not links_torch and (len(linked) > 1 or not _is_for_torch(owner)):
                 continue
             for name in tables.needed:
                 holder = self._plugin_with(name) or owner

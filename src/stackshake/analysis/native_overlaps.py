@@ -9,9 +9,7 @@ from stackshake.analysis.files import DistributionFiles, SitePackages
 
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
 # Many wheels ship these by mistake, and nothing imports them.
-_STRAY = re.compile(
-    r"(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|samples?|build|bin)/|setup\.py"
-)
+_STRAY = re.compile(r"(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|samples?|build|bin)/")
 _SMALLEST_PACKAGE = 1024  # bytes; a shorter __init__.py only marks a folder that several wheels share
 
 
@@ -54,6 +52,9 @@ def _shared_files(
 
 
 def _differ(first: DistributionFiles, second: DistributionFiles, path: str) -> bool:
+    # A lone module at the top is mostly a build script, unless a distribution is named after it.
+    if "/" not in path and not any(path.partition(".")[0].lower() in one.name for one in (first, second)):
+        return False
     if path.endswith("/__init__.py") and max(first.size(path), second.size(path)) < _SMALLEST_PACKAGE:
         return False
     checksums = first.checksum(path), second.checksum(path)

@@ -231,7 +231,7 @@ def test_the_shipped_symbols_cover_every_torch_and_know_a_real_break():
 def test_wheels_that_overwrite_each_other(environment_of):
     def wheel(name, content):
         files = {"cv2/cv2.so": content, "cv2/same.py": "", "cv2/__init__.py": name, "tests/test.py": name}
-        return make_wheel(name, "1.0", files=files)
+        return make_wheel(name, "1.0", files=files | {"build_backend.py": name})
 
     overlaps = find_overlaps(environment_of(wheel("full", "a"), wheel("headless", "b"), wheel("twin", "b")))
     assert [(overlap.packages, overlap.paths) for overlap in overlaps] == [
