@@ -18,6 +18,7 @@ from stackshake.catalogue import components
 from stackshake.errors import InputError
 from stackshake.inputs.places import Place
 from stackshake.util.files import digest
+from stackshake.util.versions import numbers
 
 # Any mirror will do for the first, and a build such as torch 2.8.0+cu126 says all that the second does.
 PUBLIC_INDEX = re.compile(r"https://(?:pypi\.org/simple|download\.pytorch\.org/whl/(cpu|cu\d+))/?")
@@ -31,7 +32,19 @@ _RARE_PYTHONS = tuple(f"3.{minor}" for minor in (*range(14, 20), 9, 8, 7, 6))
 Format = Literal[
     "requirements", "pyproject", "uv.lock", "pylock", "poetry.lock", "conda", "dockerfile", "listing"
 ]
-UnreadKind = Literal["git", "url", "folder", "variable", "image", "command", "include", "project", "version"]
+UnreadKind = Literal[
+    "git",  # a package from a repository
+    "url",  # from a source archive
+    "folder",  # from a folder
+    "location",  # from a path that does not exist, or a URL of another kind
+    "variable",  # one that has no value
+    "version",  # a range that pip has no form for
+    "include",  # a requirements file that is not at hand
+    "dynamic",  # a list of dependencies that only a build would tell
+    "project",  # a setting that is not followed, or files that disagree
+    "image",  # a base image whose packages are not known
+    "command",  # an install that cannot be followed
+]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -58,6 +71,7 @@ class RequirementLine:
     step: int = 0  # which of a file's installs it belongs to, in their order
     upgrades: bool = False  # its install replaces a release that would do
     no_deps: bool = False  # its install leaves its dependencies alone
+    is_in_image: bool = False  # a base image has it, with the dependencies of the day of its release
 
     @property
     def is_direct(self) -> bool:
@@ -96,8 +110,26 @@ class RequirementLine:
     def allows(self, version: str) -> bool:
         return SpecifierSet(self.specifier).contains(version, prereleases=True)
 
+    def overlaps(self, other: "RequirementLine") -> bool:
+        """Whether both allow some version. If so, there is one at a bound or just above it."""
+        bounds = re.findall(r"\d[\w.+!]*\w|\d", f"0,{self.specifier},{other.specifier}")
+        above = [".".join(map(str, (*numbers(bound), 0, 0, 1))) for bound in bounds]
+        return any(self.allows(version) and other.allows(version) for version in (*bounds, *above))
+
     def applies(self, python: str, arch: str) -> bool:
         return marker_holds(self.marker, python, arch)
+
+    def with_build(self, build: str) -> "RequirementLine":
+        """An exact pin with a build such as cu126, unless it names one. Any other line stays as it is."""
+        if not self.exact or "+" in self.exact:
+            return self
+        return replace(self, specifier=f"=={self.exact}+{build}")
+
+    def as_unread(self, kind: UnreadKind, reason: str, name: str = "", version: str = "") -> "Unread":
+        name = name or self.likely_name
+        return Unread(
+            kind=kind, reason=reason, place=self.place, name=name, version=version, marker=self.marker
+        )
 
     def __str__(self) -> str:
         return self.likely_name + self.specifier
@@ -140,6 +172,22 @@ class IndexOptions:
     strategy: str = "unsafe-best-match"  # in uv's words. This one is pip's; uv's own is "first-index"
     names: tuple[tuple[str, str], ...] = ()  # (URL, name), for UV_INDEX_NAME_PASSWORD
 
+    def with_explicit(self, url: str) -> "IndexOptions":
+        return self if url in self.explicit else replace(self, explicit=(*self.explicit, url))
+
+    def with_later(self, later: "IndexOptions") -> "IndexOptions":
+        """These together with those of a later install into the same environment."""
+        return IndexOptions(
+            default=later.default or self.default,
+            extra=tuple(dict.fromkeys((*self.extra, *later.extra))),
+            explicit=tuple(dict.fromkeys((*self.explicit, *later.explicit))),
+            find_links=tuple(dict.fromkeys((*self.find_links, *later.find_links))),
+            no_index=self.no_index or later.no_index,
+            trusted_hosts=(*self.trusted_hosts, *later.trusted_hosts),
+            strategy=self.strategy if self.extra else later.strategy,
+            names=(*self.names, *later.names),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentFile:
@@ -165,7 +213,7 @@ class EnvironmentFile:
     no_binary: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     is_whole: bool = False  # a lock or a freeze: it lists dependencies too
-    roots: frozenset[str] | None = None  # of a whole file, the names that its author asked for, if it tells
+    roots: frozenset[str] | None = None  # where it lists dependencies too: the names that were asked for
     left_out: tuple[RequirementLine, ...] = ()  # what it installs from a folder, or from a file that is gone
     unread: tuple[Unread, ...] = ()
     notes: tuple[str, ...] = ()
@@ -203,7 +251,8 @@ class EnvironmentFile:
         constraints = _by_name(self.constraints, python, arch)
         result = {}
         for name, lines in _by_name(self.requirements, python, arch).items():
-            if name in self.excluded:
+            # An override replaces every requirement of its name, also where its own marker does not hold.
+            if name in self.excluded or (name in self.overridden and name not in overrides):
                 continue
             line = _last_installed(lines)
             if name in overrides:
@@ -232,12 +281,12 @@ class EnvironmentFile:
 
     def asked_for(self, python: str, arch: str = "x86_64") -> frozenset[str] | None:
         """The names that its author chose, as against dependencies. None where a freeze hides that."""
-        installed = frozenset(_by_name(self.requirements, python, arch))
-        if not self.is_whole:
-            return installed
-        return None if self.roots is None else self.roots & installed
+        installed = frozenset(self.wanted(python, arch))
+        if self.roots is not None:
+            return self.roots & installed
+        return None if self.is_whole else installed
 
-    @property
+    @cached_property
     def overridden(self) -> frozenset[str]:
         """The names whose versions are set on purpose against what other packages declare."""
         return frozenset(line.likely_name for line in self.overrides)
@@ -250,7 +299,7 @@ class EnvironmentFile:
         It refuses the file, keeps the line's version all the same, or replaces it in a later install.
         `package` is None for one that the file does not list.
         """
-        if dependency.likely_name in self.overridden or self.format == "listing":
+        if dependency.likely_name in self.overridden:
             return "keeps"
         step = package.step if package else max((line.step for line in self.requirements), default=0)
         if (package and package.no_deps) or dependency.step > step:
@@ -299,8 +348,8 @@ class EnvironmentFile:
         build = next(filter(None, map(build_of_index, public)), "")
         requirements = []
         for line in self.requirements:
-            if build and line.name == "torch" and line.exact and "+" not in line.exact:
-                line = replace(line, specifier=f"=={line.exact}+{build}")
+            if build and line.name == "torch":
+                line = line.with_build(build)
             if line.index and line.index.url in spare:
                 line = replace(line, index=None)
             requirements.append(line)
@@ -386,6 +435,7 @@ def linux_environment(python: str, arch: str) -> dict[str, str]:
     """The values of the markers' variables for the newest patch release of this Python on Linux."""
     minor = ".".join(python.split(".")[:2])
     return {
+        "extra": "",
         "implementation_name": "cpython",
         "implementation_version": f"{minor}.99",
         "os_name": "posix",
@@ -441,6 +491,8 @@ def _last_installed(lines: Sequence[RequirementLine]) -> RequirementLine:
         elif not later.specifier or (current.exact and later.allows(current.exact)):
             extras = tuple(sorted({*current.extras, *later.extras}))
             current = replace(current, extras=extras, step=later.step if later.exact else current.step)
+        elif not current.exact and not later.exact and current.overlaps(later):
+            current = replace(_merged([current, later]), step=later.step)
         else:
             current = later
     return current

@@ -42,7 +42,10 @@ class Place:
 
 def read_text(path: Path, asked_at: Place | None = None) -> str:
     """A user's file, without its byte order mark and with its line ends as they are."""
-    data = read_limited(path, MAX_BYTES, str(asked_at or ""))
+    return decoded(read_limited(path, MAX_BYTES, str(asked_at or "")))
+
+
+def decoded(data: bytes) -> str:
     return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
 
 
@@ -62,6 +65,10 @@ class SourceFile:
         line = bisect.bisect_right(self._line_starts, offset)
         return Place(file=self.name, line=line, path=self.path, span=span)
 
+    def offset(self, line: int) -> int:
+        """Where a line starts."""
+        return self._line_starts[min(line, len(self._line_starts)) - 1]
+
     def excerpt(self, start: int = 0, end: int | None = None) -> "Excerpt":
         end = len(self.text) if end is None else end
         return Excerpt(self.text[start:end], range(start, end))
@@ -76,6 +83,7 @@ class Excerpt:
 
     text: str
     offsets: Sequence[int]
+    near: int | None = None  # its place, if none of its characters stands in the file
 
     @classmethod
     def foreign(cls, text: str) -> "Excerpt":
@@ -83,20 +91,25 @@ class Excerpt:
         return cls(text, [_ELSEWHERE] * len(text))
 
     @classmethod
+    def at(cls, text: str, offset: int) -> "Excerpt":
+        """Text that the file means at this offset, and does not spell out."""
+        return cls(text, [_ELSEWHERE] * len(text), offset)
+
+    @classmethod
     def join(cls, parts: Iterable["Excerpt"]) -> "Excerpt":
         filled = [part for part in parts if part.text]
         if len(filled) == 1:
             return filled[0]
         offsets = [offset for part in filled for offset in part.offsets]
-        return cls("".join(part.text for part in filled), offsets)
+        return cls("".join(part.text for part in filled), offsets, filled[0].near if filled else None)
 
     def __getitem__(self, part: slice) -> "Excerpt":
-        return Excerpt(self.text[part], self.offsets[part])
+        return Excerpt(self.text[part], self.offsets[part], self.near)
 
     @property
     def start(self) -> int | None:
         """The offset of its first character that stands in the file."""
-        return next((offset for offset in self.offsets if offset != _ELSEWHERE), None)
+        return next((offset for offset in self.offsets if offset != _ELSEWHERE), self.near)
 
     def strip(self) -> "Excerpt":
         return self[len(self.text) - len(self.text.lstrip()) : len(self.text.rstrip())]

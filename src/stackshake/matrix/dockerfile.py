@@ -1,25 +1,19 @@
 """A user's own Dockerfile: the images that it starts from, and the files of its context that it copies."""
 
 import glob
-import json
 import os
 import re
-import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from string import Template
 
 from stackshake.errors import InputError
+from stackshake.inputs.dockerfile import Instruction, parse_dockerfile
 from stackshake.inputs.model import file_hash
+from stackshake.inputs.places import SourceFile
+from stackshake.inputs.shell import is_unknown
 from stackshake.util.files import digest
 
-_INSTRUCTIONS = (
-    "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER ONBUILD RUN SHELL STOPSIGNAL"
-    " USER VOLUME WORKDIR"
-)
-_HEREDOC = re.compile(r"""(?:^|\s)<<-?["']?([A-Za-z_]\w*)["']?""")
 _BUILDKIT_FLAG = re.compile(
     r"--(mount|network|security|device|link|chmod|parents|exclude|checksum|keep-git-dir)\b"
 )
@@ -27,6 +21,7 @@ _BUILDKIT_FLAG = re.compile(
 _RESTLESS = re.compile(
     r"(^|/)(\.git|\.nox|__pycache__)(/|$)|(^|/)(stack|pair|drill)-[^/]+\.[0-9a-f]{12}\.json$"
     r"|(^|/)locks/[^/]+\.(x86_64|aarch64)\.txt$"
+    r"|(^|/)\.matrix-file$|\.[0-9a-f]{12}\.attempt$"
 )
 
 
@@ -58,7 +53,7 @@ class OwnDockerfile:
         def is_ignored(name: str) -> bool:
             """The last pattern that fits it, or a folder above it, decides."""
             paths = [name, *map(str, Path(name).parents[:-1])]
-            fitting = [each for each in matcher.patterns if any(map(each.match, paths))]
+            fitting = [pattern for pattern in matcher.patterns if any(map(pattern.match, paths))]
             return bool(fitting) and not fitting[-1].exclusion
 
         try:
@@ -98,31 +93,24 @@ def read_dockerfile(folder: Path, name: str, context: Path | None = None) -> Own
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    images, sources, stages, needs_buildkit = [], [], list[str](), None
-    arguments: dict[str, str] = {}
-    for number, instruction, rest in _instructions(name, text):
-        flags = re.match(r"(--\S+\s+)*", rest)[0]  # type: ignore[index]
-        rest = rest[len(flags) :]
-        heredoc = next(_heredocs(rest, text), None)
-        if feature := heredoc or (instruction in ("RUN", "COPY", "ADD") and _BUILDKIT_FLAG.search(flags)):
-            needs_buildkit = needs_buildkit or f"{name}, line {number}: {feature[0].strip()}"
-        if instruction == "ARG" and not stages:
-            for key, _, value in (word.partition("=") for word in _words(rest)):
-                arguments[key] = Template(value).safe_substitute(arguments)
-        elif instruction == "FROM" and (words := _words(rest)):
-            images.append(Template(words[0]).safe_substitute(arguments))
-            if re.search(r"^$|^[:/]|[:/@]$", images[-1]):
-                raise InputError(
-                    f"{name}, line {number}: give the ARG in {words[0]} a default, as none is passed"
-                )
-            stages += [str(len(stages)), *map(str.lower, words[2:3])]
-        elif instruction in ("COPY", "ADD") and (other := re.search(r"--from=(\S+)", flags)):
-            images += [other[1]] * (not other[1].isdigit())
-        elif instruction in ("COPY", "ADD") and not heredoc:
-            local = (word for word in _words(rest)[:-1] if "://" not in word)
-            sources += ["." if "$" in word else os.path.normpath(word.lstrip("/") or ".") for word in local]
-    if not stages:
-        raise InputError(f"{name}, line 1: a Dockerfile needs a FROM")
+    file = parse_dockerfile(SourceFile(name=name, text=text, path=path))
+    images: list[str] = []
+    sources: list[str] = []
+    needs_buildkit = None
+    for stage in file.stages:
+        if is_unknown(stage.image.text) or re.search(r"^$|^[:/]|[:/@]$", stage.image.text):
+            written = stage.start.rest.text.split()[0]
+            raise InputError(f"{stage.start.place}: give the ARG in {written} a default, as none is passed")
+        images.append(stage.image.text)
+        for instruction in stage.instructions:
+            needs_buildkit = needs_buildkit or _buildkit_feature(instruction)
+            if instruction.name not in ("COPY", "ADD"):
+                continue
+            if others := instruction.flag_values("from", file.arguments):
+                images += others
+            elif not instruction.documents:
+                local = [word.text for word in instruction.words({})[:-1] if "://" not in word.text]
+                sources += map(_source_pattern, local)
     if context is None:
         context = path.parent if all(_is_beside(path, source) for source in sources) else folder
     return OwnDockerfile(
@@ -130,43 +118,30 @@ def read_dockerfile(folder: Path, name: str, context: Path | None = None) -> Own
         path=path,
         context=context,
         text=text,
-        images=tuple(each for each in images if each.lower() not in (*stages, "scratch") and "$" not in each),
+        images=tuple(
+            image
+            for image in images
+            if file.stage_named(image) is None and image.lower() != "scratch" and not is_unknown(image)
+        ),
         sources=tuple(sources),
         needs_buildkit=needs_buildkit,
     )
+
+
+def _buildkit_feature(instruction: Instruction) -> str | None:
+    """The place and the words of what only BuildKit can do."""
+    if instruction.documents:
+        return f"{instruction.place}: {instruction.documents[0].opening}"
+    flag = _BUILDKIT_FLAG.search(" ".join(flag.text for flag in instruction.flags))
+    return f"{instruction.place}: {flag[0]}" if flag and instruction.name in ("RUN", "COPY", "ADD") else None
+
+
+def _source_pattern(word: str) -> str:
+    """A build argument may name any file of the context."""
+    return "." if "$" in word else os.path.normpath(word.lstrip("/") or ".")
 
 
 def _is_beside(dockerfile: Path, source: str) -> bool:
     if source == ".":  # nobody copies a folder of nothing but Dockerfiles
         return any("docker" not in name.lower() for name in os.listdir(dockerfile.parent))
     return bool(glob.glob(source, root_dir=dockerfile.parent))
-
-
-def _instructions(name: str, text: str) -> Iterator[tuple[int, str, str]]:
-    """Each instruction's line, its name and the rest, with continued lines joined."""
-    escape = "`" if re.match(r"(#.*\n)*# *escape *= *`", text, re.IGNORECASE) else "\\"
-    lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
-    lines = ((number, line) for number, line in lines if line and not line.startswith("#"))
-    for number, line in lines:
-        while line.endswith(escape):
-            line = f"{line[:-1]} {next(lines, (0, ''))[1]}".strip()
-        instruction, rest = (*line.split(maxsplit=1), "", "")[:2]
-        if instruction.upper() not in _INSTRUCTIONS.split():
-            raise InputError(
-                f"{name}, line {number}: {instruction[:30]!r} is not an instruction of a Dockerfile"
-            )
-        yield number, instruction.upper(), rest
-        for heredoc in _heredocs(rest, text):
-            next((body for _, body in lines if body == heredoc[1]), None)
-
-
-def _heredocs(instruction: str, text: str) -> Iterator[re.Match[str]]:
-    """Each <<WORD for which the file has a closing line."""
-    return (each for each in _HEREDOC.finditer(instruction) if re.search(rf"(?m)^\s*{each[1]}\s*$", text))
-
-
-def _words(text: str) -> list[str]:
-    try:
-        return list(map(str, json.loads(text))) if re.match(r'\[\s*"', text) else shlex.split(text)
-    except ValueError:
-        return text.split()

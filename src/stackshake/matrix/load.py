@@ -1,10 +1,12 @@
 """Reading a matrix file."""
 
 import fnmatch
+import os
 from functools import cache, partial
 from pathlib import Path
 
 from stackshake.catalogue.probes import TOPOLOGIES, Topology
+from stackshake.errors import InputError
 from stackshake.frameworks import probe_names
 from stackshake.matrix import values
 from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
@@ -17,7 +19,13 @@ _KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_f
 
 
 def find_matrix(path: Path | None) -> Path:
-    return path or (Path("matrix.yaml") if Path("matrix.yaml").exists() else resources.MATRIX)
+    """The file that was named, else the working folder's, else the one in the package."""
+    if path:
+        return path
+    present = [Path(name) for name in ("matrix.yaml", "matrix.yml") if os.path.lexists(name)]
+    if len(present) > 1:
+        raise InputError("both matrix.yaml and matrix.yml are here; remove one, or name it with -f")
+    return present[0] if present else resources.MATRIX
 
 
 def load_matrix(path: Path | None = None) -> Matrix:

@@ -4,8 +4,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
-
 from stackshake.accelerators import implied_by
 from stackshake.accelerators.base import Accelerator
 from stackshake.inputs.model import EnvironmentFile
@@ -24,30 +22,29 @@ class OwnFiles:
         self._dockerfile = cache(read_dockerfile)
 
     def environment(self, point: dict[str, Any]) -> EnvironmentFile:
-        return self._environment(point["requirements"], (*point.get("extras", ()), *point.get("groups", ())))
+        return self._environment(point["requirements"], point.get("extras", ()), point.get("groups", ()))
 
     def dockerfile(self, point: dict[str, Any]) -> OwnDockerfile:
         context = self.folder / point["context"] if "context" in point else None
         return self._dockerfile(self.folder, point["dockerfile"], context)
 
-    def _read_environment(self, name: str, extras: tuple[str, ...]) -> EnvironmentFile:
+    def _read_environment(
+        self, name: str, extras: tuple[str, ...], groups: tuple[str, ...]
+    ) -> EnvironmentFile:
         from stackshake.inputs.read import read_environment
 
-        return read_environment(self.folder, name, extras)
+        return read_environment(self.folder, name, extras, groups)
 
 
 def accelerator_of(file: EnvironmentFile) -> Accelerator | None:
     """The accelerator that only one of its packages is for, such as torch-npu."""
-    return implied_by(each.likely_name.replace("-", "_") for each in file.requirements)
-
-
-def allows_python(file: EnvironmentFile, python: str) -> bool:
-    """Whether any patch release of this Python fits."""
-    allowed, minor = SpecifierSet(file.python), ".".join(python.split(".")[:2])
-    return any(f"{minor}.{patch}" in allowed for patch in range(40))
+    return implied_by(line.likely_name.replace("-", "_") for line in file.requirements)
 
 
 def python_for(file: EnvironmentFile, defaults: list[str]) -> list[str]:
-    """The Pythons of `defaults` that the file allows, else the one nearest to the usual."""
-    fitting = [each for each in defaults if allows_python(file, each)]
-    return fitting or [each for each in _PYTHONS if allows_python(file, each)][:1]
+    """The Pythons of `defaults` that the file allows, else its own, else the one nearest to the usual."""
+    if fitting := list(filter(file.allows_python, defaults)):
+        return fitting
+    if file.stated_python in _PYTHONS:
+        return [file.stated_python]
+    return list(filter(file.allows_python, _PYTHONS))[:1]

@@ -251,6 +251,8 @@ def _points(
         }
         if accelerator := accelerator_of(file):
             defaults["accelerator"] = [accelerator.name]
+        if file.nccl:
+            defaults["nccl"] = [file.nccl]
         if "python" not in own and "base" not in settings:
             defaults["python"] = python_for(file, common.get("python", []))
             if not defaults["python"]:

@@ -3,7 +3,6 @@
 import re
 
 from stackshake.matrix.model import Stack
-from stackshake.matrix.own_files import allows_python
 
 
 def warnings_of(stack: Stack) -> list[str]:
@@ -14,7 +13,7 @@ def warnings_of(stack: Stack) -> list[str]:
             found.append(
                 f"Python {asked}: a patch release cannot be chosen, so whichever {exact[1]} is at hand runs"
             )
-    if file and python and not allows_python(file, python):
+    if file and python and not file.allows_python(python):
         found.append(f"{file.name} asks for Python {file.python}, and the stack's python is {python}")
     for name, value in stack.env.items():
         # No more of the value is shown, as it may be a secret.

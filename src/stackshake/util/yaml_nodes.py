@@ -1,7 +1,7 @@
 """YAML as a tree of text that remembers its lines. No scalar is converted, so `3.10` stays "3.10"."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
@@ -23,6 +23,7 @@ class Node:
     line: int
     key_line: int = 0  # where the key that holds this value stands
     size: int = 1  # values below and including this one, with aliases expanded
+    column: int = 0
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {message}")
@@ -59,7 +60,11 @@ class Node:
 
 
 def read_tree(path: Path, if_empty: str = "; `stackshake init` writes a starter") -> Node:
-    data = read_limited(path, MAX_BYTES)
+    return parse_tree(read_limited(path, MAX_BYTES), path, if_empty)
+
+
+def parse_tree(data: bytes, path: Path, if_empty: str) -> Node:
+    """`path` is what errors name."""
     try:
         events = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return _Builder(path, events, if_empty).document()
@@ -111,7 +116,8 @@ class _Builder:
         raise InputError(f"{self._path}, line 1: the file is empty{self._if_empty}")
 
     def _at(self, event: yaml.Event) -> Node:
-        return Node(None, self._path, event.start_mark.line + 1 if event.start_mark else 1)
+        mark = event.start_mark
+        return Node(None, self._path, mark.line + 1 if mark else 1, column=mark.column if mark else 0)
 
     def _count(self, here: Node, values: int) -> None:
         self._values += values
@@ -146,7 +152,7 @@ class _Builder:
         else:
             value = self._mapping(depth)
         self._count(here, 1)
-        node = Node(value, self._path, here.line, size=self._values - before)
+        node = Node(value, self._path, here.line, size=self._values - before, column=here.column)
         if anchor := getattr(event, "anchor", None):
             self._anchors[anchor] = node
         return node
@@ -162,7 +168,7 @@ class _Builder:
             name = key.text("a key")
             if name in own:
                 raise key.error(f"{name!r} is given twice, first on line {own[name].key_line}")
-            own[name] = Node(value.value, value.path, value.line, key.line, value.size)
+            own[name] = replace(value, key_line=key.line)
         merged: dict[str, Node] = {}
         if "<<" in own:
             for source in reversed(own.pop("<<").one_or_more()):

@@ -162,7 +162,7 @@ def test_a_project_with_its_extras_sources_and_python(load):
         "git+https://git.example/trl@v1",
         ["numpy==2.2.6"],
     )
-    assert stack.versions["python"] == "3.12" and file.notes[-1].endswith("does not name them: dev")
+    assert stack.versions["python"] == "3.12" and file.notes[-1].endswith("left out: dev")
 
 
 def test_a_folder_gives_its_dependencies_and_is_named(load):
@@ -198,7 +198,7 @@ def test_a_conda_environment_wins_over_defaults_and_not_over_keys(load):
     ("name", "text", "message"),
     [
         ("r.txt", "torch\nvllm=0.11.0", "r.txt, line 2: .* a pin is written with =="),
-        ("r.txt", "Package Version\n", "r.txt, line 1: .* `pip freeze`"),
+        ("r.txt", "torch\nvllm 0.11.0", "r.txt, line 2: .* a pin is written with =="),
         ("r.txt", "\n-r gone.txt", "r.txt, line 2: cannot read .*gone.txt"),
         ("r.txt", "torch --upgrade", "r.txt, line 1: .*no such option"),
         ("r.txt", "torch --hash=sha256:abc", "r.txt, line 1: .*64 hexadecimal"),
