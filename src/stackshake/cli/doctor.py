@@ -1,10 +1,6 @@
 """The `doctor` command."""
 
 import json
-import platform
-import shlex
-import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +17,9 @@ def command(
     ranks: options.Ranks = None,
     probe: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME|FILE", help="Also run `engine`, or a probe file of your own. Repeatable."),
+        typer.Option(
+            metavar="NAME|FILE", help="Also run this probe, or a probe file of your own. Repeatable."
+        ),
     ] = None,
     deadline: options.Deadline = None,
     fresh: options.Fresh = False,
@@ -29,17 +27,19 @@ def command(
         str | None,
         typer.Option(metavar="PATH", help="Also probe this one as the server, and the pair of the two."),
     ] = None,
+    code: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Also run the imports that this code of yours makes. Repeatable."),
+    ] = None,
 ) -> None:
-    """Probe an environment that exists, under your own settings, and print its version string."""
-    from stackshake.accelerators import detect_hardware
+    """Find out whether an installed environment breaks or hangs, by running it under your own settings."""
     from stackshake.accelerators.pool import parse_devices
-    from stackshake.catalogue.components import version_string
-    from stackshake.cli import local_env
-    from stackshake.probing.prober import Prober, UnfinishedStack
+    from stackshake.cli.output.probes import print_probes, tell
+    from stackshake.doctor.environment import find_python
+    from stackshake.doctor.examine import examine
     from stackshake.probing.values import ProbeOptions
-    from stackshake.results.model import Hardware, document
+    from stackshake.results.model import document
 
-    started = time.monotonic()
     files = [name for name in probe or () if name.endswith(".py")]
     probing = ProbeOptions(
         devices=parse_devices(devices),
@@ -49,37 +49,26 @@ def command(
         deadline=deadline,
         fresh=fresh,
     )
-    interpreter = local_env.find_python(python)
-    server = None if server_python is None else local_env.find_python(server_python, "--server-python")
-    # On a broken machine, the versions and the probes on CPU are still what a report needs.
-    fault = None
-    try:
-        hardware = detect_hardware()
-    except RunnerError as error:
-        hardware, fault = Hardware(arch=platform.machine()), str(error)
+    interpreter = find_python(python)
+    server = None if server_python is None else find_python(server_python, "--server-python")
+    examination = examine(interpreter, server, code or (), probing, tell)
+
+    strings = examination.version_strings
     if server:
-        from stackshake.cli.doctor_pair import probe_pair
-
-        probe_pair({"trainer": interpreter, "server": server}, hardware, probing, as_json, fault)
-    with Prober(hardware, probing, progress=local_env.tell) as prober:
-        try:
-            outcome = prober.stack(local_env.subject(interpreter))
-        except UnfinishedStack as error:
-            outcome, fault = error.outcome, str(error)
-    if "torch" not in outcome.versions["stack"]:
-        outcome = local_env.without_torch(outcome, interpreter)
-    if fault:
-        outcome = replace(outcome, verdict="error", detail=fault)
-
-    again = shlex.join(["stackshake", "doctor", "--python", interpreter])
-    cell = local_env.cell("stack", "host", outcome, hardware, again, time.monotonic() - started)
-    line = version_string(outcome.accelerator, outcome.arch, cell.versions)
-    if as_json:
-        print(json.dumps(document([cell], version_string=line), indent=2))
-        local_env.tell(line)
+        fields = {"version_string": strings["trainer"], "server_version_string": strings["server"]}
+        summary = "\n".join(f"{role}: {text}" for role, text in strings.items())
     else:
-        local_env.print_probes(cell)
-        print(f"\n{line}")
-    if fault:
-        raise RunnerError(fault)
-    raise typer.Exit(1 if cell.verdict == "fail" else 0)
+        fields, summary = {"version_string": strings["host"]}, strings["host"]
+    if as_json:
+        print(json.dumps(document(examination.cells, **fields), indent=2))
+        tell(summary)
+    else:
+        for cell, title in zip(examination.cells, (interpreter, server, "the pair"), strict=False):
+            if server:
+                print(f"== {cell.id}: {title}")
+            print_probes(cell)
+            print()
+        print(summary)
+    if examination.fault:
+        raise RunnerError(examination.fault)
+    raise typer.Exit(examination.exit_code)

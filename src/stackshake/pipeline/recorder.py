@@ -11,6 +11,7 @@ from stackshake.catalogue.probes import roles_of
 from stackshake.errors import RunnerError
 from stackshake.locking.lockfile import Lock
 from stackshake.matrix.model import Matrix, Stack
+from stackshake.pipeline.cells import untested_cell, with_outcome
 from stackshake.pipeline.keys import joined, setup_hash
 from stackshake.pipeline.known import with_known
 from stackshake.pipeline.local_state import local_state
@@ -22,7 +23,7 @@ from stackshake.results.facts import failed_probes, is_postdated
 from stackshake.results.failures import with_blame
 from stackshake.results.masking import masked
 from stackshake.results.merge import OUTDATED
-from stackshake.results.model import MEASURED, Cell, Hardware, LocalState, ProbeResult, Side, now
+from stackshake.results.model import MEASURED, Cell, Hardware, LocalState, ProbeResult, Side
 from stackshake.results.store import load_cell, save_cell
 from stackshake.util.files import digest
 
@@ -31,18 +32,9 @@ Sides = tuple[PlannedStack, ...]  # a stack, or a trainer and a server
 
 def blank_cell(stacks: Sequence[Stack], hardware: Hardware, again: Sequence[str]) -> Cell:
     """An `untested` cell of these stacks. `again` is the command that runs their matrix."""
-    name, pair = "+".join(stack.id for stack in stacks), len(stacks) == 2
-    return Cell(
-        kind="pair" if pair else "stack",
-        id=name,
-        verdict="untested",
-        accelerator=stacks[0].accelerator,
-        trainer=stacks[0].id if pair else None,
-        server=stacks[1].id if pair else None,
-        hardware=hardware,
-        command=shlex.join([*again, "--only", name, "--force"]),
-        time=now(),
-    )
+    ids = [stack.id for stack in stacks]
+    command = shlex.join([*again, "--only", "+".join(ids), "--force"])
+    return untested_cell(ids, stacks[0].accelerator, hardware, command)
 
 
 def _direct_files(lock: Lock) -> dict[str, str]:
@@ -115,38 +107,19 @@ class CellRecorder:
         of_sides: Sequence[ProbeResult] = (),
         image_names: Sequence[str | None] = (),
     ) -> Cell:
-        cell = self._described(sides, images)
-        named = dict(zip(cell.sides, image_names, strict=False))
-        across = len({id(side.runtime) for side in sides}) > 1
+        cell = with_outcome(self._described(sides, images), outcome, seconds)
+        names = dict(zip(cell.sides, image_names, strict=False))
+        cell = replace(
+            cell, sides={role: replace(side, image_name=names.get(role)) for role, side in cell.sides.items()}
+        )
         # The host's toolkit can change under an unchanged image, and an environment that exists at any time.
         unsteady = any(side.stack.interpreter or (side.plan and side.plan.host_folders) for side in sides)
-        reusable = outcome.reusable and not unsteady
-        notes = []
-        if across:
-            notes.append(f"the server ran on another engine, with {sides[-1].runtime.hardware.label}")
-        cell = replace(
-            cell,
-            verdict=outcome.verdict,
-            detail=outcome.detail,
-            probes=outcome.probes,
-            predictions=outcome.predictions,
-            notes=(*cell.notes, *notes, *outcome.notes),
-            versions=outcome.versions.get("stack", {}),
-            sides={
-                role: replace(
-                    side,
-                    versions=outcome.versions.get(role, {}),
-                    packages=side.packages or outcome.packages,
-                    node=outcome.nodes.get(role),
-                    image_name=named.get(role),
-                )
-                for role, side in cell.sides.items()
-            },
-            topology="two-engines" if across else outcome.topology,
-            # A firewall between two hosts is no part of any key.
-            key=self.key(sides, of_sides) if reusable and not across else "",
-            seconds=round(seconds, 2),
-        )
+        if len({id(side.runtime) for side in sides}) > 1:
+            # It gets no key, as a firewall between two hosts is no part of any.
+            note = f"the server ran on another engine, with {sides[-1].runtime.hardware.label}"
+            cell = replace(cell, topology="two-engines", notes=(*cell.notes, note))
+        elif outcome.reusable and not unsteady:
+            cell = replace(cell, key=self.key(sides, of_sides))
         return self._finished(cell, of_sides)
 
     def with_kept(self, cell: Cell) -> Cell:
@@ -193,7 +166,7 @@ class CellRecorder:
 
     def _described(self, sides: Sides, images: Sequence[str | None]) -> Cell:
         described: dict[str, Side] = {}
-        notes = []
+        notes: list[str] = []
         for role, side, image in zip(roles_of(len(sides)), sides, images, strict=True):
             plan, alone = side.plan, role == "stack"
             lock = plan.lock if plan else None

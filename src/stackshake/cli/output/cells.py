@@ -82,12 +82,15 @@ def _stacks(cells: Sequence[Cell], asked: Sequence[str], width: int) -> Table:
     longest = max(len(cell.id) for cell in cells)
     room = width - longest - max(len(_verdict(cell)) for cell in cells) - 4 * _GAP
     apart = room >= _TWO_COLUMNS
-    table = _table(cells[0].kind, "verdict", *["versions"] * apart, "probes")
+    headings = ["versions", "probes"] if apart else ["probes"]
+    table = _table(cells[0].kind, "verdict", *headings)
     for cell, items in zip(cells, versions, strict=True):
         probes = Text()
         for status in ("fail", "pass", "untested"):
             if names := [probe.name for probe in cell.probes if probe.status == status]:
-                probes.append("\n" * bool(probes) + f"{status}: ", _STYLES.get(status, "dim"))
+                if probes:
+                    probes.append("\n")
+                probes.append(f"{status}: ", _STYLES.get(status, "dim"))
                 probes.append(line(", ".join(names)))
         name = Text(line(cell.id))
         if apart:
@@ -137,7 +140,8 @@ def _pairs(pairs: Sequence[Cell], width: int) -> Table | None:
             return grid(rows, columns, lambda cell: Text(cell.verdict, _verdict(cell).style))
         table = grid(rows, columns, lambda cell: Text(VERDICTS[cell.verdict][0], _verdict(cell).style))
         table.padding = (0, 0)
-        table.caption = ", ".join(dict.fromkeys(f"{VERDICTS[c.verdict][0]} {c.verdict}" for c in pairs))
+        verdicts = dict.fromkeys(cell.verdict for cell in pairs)
+        table.caption = ", ".join(f"{VERDICTS[verdict][0]} {verdict}" for verdict in verdicts)
         return table
     if len(pairs) > _LONGEST_LIST:
         return None
@@ -162,11 +166,12 @@ def _causes(cells: Sequence[Cell]) -> Iterator[Text]:
             # Pairs that one entry would mend share a line.
             text = mended.setdefault(fix or prediction.detail, f"{prediction_text(prediction)}{fix}")
             ids = common.setdefault(("not measured", text), [])
-            ids += [cell.id] * (cell.id not in ids[-1:])
+            if cell.id not in ids[-1:]:
+                ids.append(cell.id)
         for note in cell.notes:
             common.setdefault(("note", note), []).append(cell.id)
     for (kind, text), ids in sorted(common.items(), key=lambda item: item[0][0]):
-        more = f" and {len(ids) - 1} more" * (len(ids) > 1)
+        more = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
         yield Text.assemble((kind, _STYLES.get(kind, "dim")), f" {line(ids[0])}{more}: {line(text, 700)}")
 
 

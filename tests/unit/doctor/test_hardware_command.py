@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from stackshake.cli import gpu_tests
-from stackshake.cli.gpu_tests import GpuTest
-from stackshake.cli.hardware_report import HardwareReport
+from stackshake.doctor import gpu_tests
+from stackshake.doctor.gpu_tests import GpuTest
+from stackshake.doctor.hardware_report import HardwareReport
 from stackshake.errors import Untestable
 from stackshake.results.model import Cell, Hardware, ProbeResult
 from stackshake.results.reader import read_document
@@ -116,9 +116,9 @@ def test_each_gpu_tests_result_is_read(tmp_path, monkeypatch):
         def test_skips(): pytest.skip("one card")
     """
     monkeypatch.setattr(gpu_tests, "TESTS", write(tmp_path / "test_some.py", tests))
-    results = gpu_tests.run_gpu_tests(GPU, sys.executable, "4")
+    results = gpu_tests.run_gpu_tests(GPU, sys.executable, "4", print)
     assert [each.status for each in results] == ["pass", "fail", "fail", "untested"]
     assert ("NCCL error" in results[1].detail, results[3].detail) == (True, "one card")
     gpu_tests.TESTS.unlink()
     with pytest.raises(Untestable, match="in a checkout"):
-        gpu_tests.run_gpu_tests(GPU, sys.executable, None)
+        gpu_tests.run_gpu_tests(GPU, sys.executable, "", print)

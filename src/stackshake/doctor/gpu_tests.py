@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from stackshake.accelerators import ACCELERATORS, DEFAULT
-from stackshake.cli import local_env
+from stackshake.doctor.session import Tell
 from stackshake.errors import Untestable
 from stackshake.results.model import Hardware, Status
 from stackshake.util.resources import ROOT
@@ -28,7 +28,7 @@ class GpuTest:
     detail: str = ""  # why it was skipped, or the end of its failure
 
 
-def run_gpu_tests(hardware: Hardware, python: str, devices: str | None) -> list[GpuTest]:
+def run_gpu_tests(hardware: Hardware, python: str, devices: str, tell: Tell) -> list[GpuTest]:
     """Each test's result on the torch of `python`. Raises Untestable where none can run."""
     if ACCELERATORS.get(hardware.accelerator or "") is not DEFAULT:
         raise Untestable(f"they need {DEFAULT.cards}")
@@ -36,12 +36,12 @@ def run_gpu_tests(hardware: Hardware, python: str, devices: str | None) -> list[
         raise Untestable("they are in a checkout of stackshake, and not in its wheel")
     if not importlib.util.find_spec("pytest"):
         raise Untestable(f"{sys.executable} has no pytest")
-    local_env.tell("running the GPU tests")
+    tell("running the GPU tests")
     env = os.environ | {
         "PYTEST_ADDOPTS": "",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "STACKSHAKE_TEST_PYTHON": python,
-        "STACKSHAKE_TEST_DEVICES": devices or "",
+        "STACKSHAKE_TEST_DEVICES": devices,
     }
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch, "results.xml")
@@ -63,9 +63,9 @@ def run_gpu_tests(hardware: Hardware, python: str, devices: str | None) -> list[
 
 def _read(case: ElementTree.Element) -> GpuTest:
     name = case.get("name", "")
-    for each in case:
-        if each.tag in ("failure", "error"):
-            return GpuTest(name=name, status="fail", detail=(each.text or "")[-_LONGEST_LOG:])
-        if each.tag == "skipped":
-            return GpuTest(name=name, status="untested", detail=each.get("message", ""))
+    for child in case:
+        if child.tag in ("failure", "error"):
+            return GpuTest(name=name, status="fail", detail=(child.text or "")[-_LONGEST_LOG:])
+        if child.tag == "skipped":
+            return GpuTest(name=name, status="untested", detail=child.get("message", ""))
     return GpuTest(name=name, status="pass")

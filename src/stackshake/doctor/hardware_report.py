@@ -12,10 +12,10 @@ from stackshake import __version__
 from stackshake.accelerators import ACCELERATORS, DEFAULT
 from stackshake.catalogue.components import version_string
 from stackshake.catalogue.probes import ProbeSpec
-from stackshake.cli.gpu_tests import GpuTest
+from stackshake.doctor.examine import drill_status
+from stackshake.doctor.gpu_tests import GpuTest
 from stackshake.errors import InputError
 from stackshake.frameworks import built_in
-from stackshake.probing.drills import DRILLS
 from stackshake.results.masking import masked
 from stackshake.results.model import Cell, Hardware, ProbeResult, document
 from stackshake.util.files import write_atomic
@@ -42,13 +42,7 @@ class HardwareReport:
 
     def drills(self) -> dict[str, str]:
         """Whether the probes named each drill's fault."""
-
-        def word(cell: Cell) -> str:
-            if cell.verdict in ("untested", "error"):
-                return cell.verdict
-            return "named" if DRILLS[cell.id].named(cell.probes) else "MISSED"
-
-        return {cell.id: word(cell) for cell in self.cells if cell.kind == "drill"}
+        return {cell.id: drill_status(cell) for cell in self.cells if cell.kind == "drill"}
 
     def on_cards(self) -> list[str]:
         """The probes that ran on a card."""
@@ -75,7 +69,9 @@ class HardwareReport:
         return self.fault or next((cell.detail for cell in self.cells if cell.verdict == "error"), "")
 
     def exit_code(self) -> int:
-        return 1 if self.failed() else 3 if self.error() or not self.on_cards() else 0
+        if self.failed():
+            return 1
+        return 3 if self.error() or not self.on_cards() else 0
 
     def summary(self) -> str:
         """One line, which begins with what ran on cards."""
@@ -83,12 +79,15 @@ class HardwareReport:
             return "The run did not finish."
         error, failed = self.error(), self.failed()
         if not self.on_cards():
-            lacks = (each.detail for each in self._probes() if each.name == "device")
+            lacks = (probe.detail for probe in self._probes() if probe.name == "device")
             cards = f"No card was tested: {error or next(lacks, 'no probe reached one')}."
         else:
             used = {card for probe in self._probes() for card in probe.data.get("devices", ())}
             cards = f"Ran on {len(used)}x {self.hardware.model}: {', '.join(self.on_cards())}."
-            cards += f" Error: {error}." if error else "" if failed else " None failed."
+            if error:
+                cards += f" Error: {error}."
+            elif not failed:
+                cards += " None failed."
         return f"{cards} Failed: {', '.join(failed)}." if failed else cards
 
     def version_string(self) -> str:
@@ -114,7 +113,7 @@ class HardwareReport:
             "tests": [asdict(replace(test, detail=hide(test.detail))) for test in self.tests],
             "left_out": left_out,
         }
-        cells = [masked(_without_addresses(cell), names) for cell in self.cells]
+        cells = [masked(_without_addresses(_without_packages(cell)), names) for cell in self.cells]
         return document(cells, **{_MARK: own}, version_string=self.version_string())
 
     def write(self, path: Path) -> None:
@@ -170,6 +169,16 @@ def _own_names() -> list[str]:
     host, home = platform.node(), os.path.expanduser("~")
     names = {host, host.partition(".")[0], home, os.environ.get("USER", "")}
     return sorted(name for name in names - {"root", "localhost"} if len(name) > 2)
+
+
+def _without_packages(cell: Cell) -> Cell:
+    """The cell without its lists of all that is installed, which may name private packages."""
+    sides = {role: replace(side, packages={}) for role, side in cell.sides.items()}
+    probes = (
+        replace(probe, data={name: value for name, value in probe.data.items() if name != "imported"})
+        for probe in cell.probes
+    )
+    return replace(cell, sides=sides, probes=tuple(probes))
 
 
 def _without_addresses(cell: Cell) -> Cell:

@@ -1,0 +1,1 @@
+"""Probing environments that exist on this machine: `doctor`, `drill` and `hardware`."""
