@@ -34,7 +34,7 @@ def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
     return {role: by_id[each] for role, each in zip(roles_of(len(ids)), ids, strict=True)}
 
 
-def package_key(text: str) -> str:
+def varied_key(text: str) -> str:
     """A key of a stack, such as torch_npu or nccl, or else a package's name."""
     name = values.requirement(text)
     if name != values.package_name(name):
@@ -84,7 +84,8 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
 
     as_of = stack.as_of
     dating = next((name for name in components.core() if name in versions or name == key), None)
-    if lock and lock.as_of != "undated" and (as_of == "today" or (not as_of and dating == key)):
+    would_move = as_of == "today" or (not as_of and (dating == key or stack.requirements))
+    if lock and lock.as_of != "undated" and would_move:
         as_of = lock.as_of[:10]
 
     axis = key.replace("-", "_")

@@ -54,7 +54,7 @@ def command(
 
     matrix = load_matrix(file)
     stacks = variants.find_cell(matrix, cell)
-    key = checked("PACKAGE", variants.package_key, package)
+    key = checked("PACKAGE", variants.varied_key, package)
     if side and "stack" in stacks:
         raise InputError(f"--side is for a pair, and {cell} is one stack")
     task = BisectTask(
@@ -72,7 +72,7 @@ def command(
     with tempfile.TemporaryDirectory(prefix="stackshake-bisect-") as scratch:
         kept = results or Path(scratch, "results")
         settings = run_options(kept, False, devices, ranks, deadline, disk_budget, ("stackshake", "matrix"))
-        with runtimes_for(where, settings, progress) as runtimes:
+        with runtimes_for(where, settings, progress, list(stacks.values())) as runtimes:
             bisection = Bisection(task, matrix, runtimes, settings, Path(scratch), progress)
             try:
                 boundary = bisection.run()

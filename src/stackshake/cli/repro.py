@@ -1,12 +1,18 @@
 """The `repro` command."""
 
+import json
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stackshake.cli import options
 from stackshake.errors import InputError
+
+if TYPE_CHECKING:
+    from stackshake.reports.model import Reading
+    from stackshake.repro.run import ReproResult, ShellResult
 
 
 def command(
@@ -43,37 +49,87 @@ def command(
 ) -> None:
     """Rebuild and probe the environment of a bug report, and say whether its failure shows.
 
-    Nothing in the report is run or fetched.
+    The packages that the report names are installed and run, in a container unless --runtime says otherwise.
+    No command, URL or index in the report is followed.
     """
     from stackshake.cli.common import run_options
-    from stackshake.cli.repro_run import Repro, ShellRequest
+    from stackshake.cli.output.reading import print_reading
     from stackshake.reports.reading import read_report
     from stackshake.repro.corrections import corrected, is_correction
+    from stackshake.repro.run import Repro, ShellRequest
     from stackshake.runtimes.choose import RuntimeOptions
     from stackshake.util.progress import Progress
 
-    visit = ShellRequest(command=run, side=side) if shell or run is not None else None
-    if dry_run + shell + (run is not None) > 1:
+    request = None
+    if shell or run is not None:
+        request = ShellRequest(command=run, side=side, output_to_stdout=not as_json)
+    if [dry_run, shell, run is not None].count(True) > 1:
         raise InputError("give only one of --dry-run, --shell and --run")
     if run is not None and not run.strip():
         raise InputError("--run needs a command")
-    if side and not visit:
+    if side and not request:
         raise InputError("--side goes with --shell or --run")
     if shell and report == "-":
         raise InputError("--shell needs standard input for itself; give the report as a file")
-    given = corrections or []
+    given, of_runtime = corrections or [], []
     # Only a cluster's runtime has settings. Elsewhere an unknown key is a mistyped correction.
-    of_runtime = [
-        each
-        for each in given
-        if runtime not in ("auto", "docker", "podman", "venv") and not is_correction(each)
-    ]
+    if runtime not in ("auto", "docker", "podman", "venv"):
+        of_runtime = [setting for setting in given if not is_correction(setting)]
     where = RuntimeOptions(runtime=runtime, engine=engine, settings=options.parse_settings(of_runtime))
-    reading = corrected(read_report(report), [each for each in given if each not in of_runtime])
-    repro = Repro(reading, out, Progress())
+    reading = corrected(read_report(report), [setting for setting in given if setting not in of_runtime])
+    progress = Progress()
+    repro = Repro(reading, out, progress)
     results = repro.folder / "results"
     again = ["stackshake", "matrix", "-f", str(repro.folder / "matrix.yaml"), "--results", str(results)]
-    again += ["--runtime", runtime] * (runtime != "auto") + ["--ranks", str(ranks)] * bool(ranks)
-    again += [word for each in of_runtime for word in ("--set", each)]
-    settings = run_options(results, force, devices, ranks, deadline, disk_budget, again)
-    raise typer.Exit(repro.run(where, settings, dry_run, visit, as_json))
+    if runtime != "auto":
+        again += ["--runtime", runtime]
+    if ranks:
+        again += ["--ranks", str(ranks)]
+    again += [word for setting in of_runtime for word in ("--set", setting)]
+
+    def show(result: "ReproResult") -> None:
+        # A person reads the outcome before the shell opens; a program gets one document, with both.
+        if not as_json:
+            _print_text(result, repro.folder)
+        if result.why:
+            progress.say(f"stackshake: {result.why}")
+
+    result, ran = repro.run(
+        where,
+        run_options(results, force, devices, ranks, deadline, disk_budget, again),
+        dry_run=dry_run,
+        shell=request,
+        on_start=lambda: print_reading(reading, sys.stderr),
+        on_result=show,
+    )
+    if as_json:
+        _print_json(result, ran, reading, repro.folder)
+    raise typer.Exit(max(result.exit_code, ran.exit_code if ran else 0))
+
+
+def _print_text(result: "ReproResult", folder: Path) -> None:
+    from stackshake.cli.output.cells import print_cells
+    from stackshake.util.progress import printable, wrapped
+
+    print(wrapped(f"{result.outcome}\n{printable(result.comparison)}".rstrip(), sys.stdout), flush=True)
+    print_cells(result.cells)
+    for note in result.notes:
+        print(wrapped(f"note {note}", sys.stdout))
+    print(f"folder: {folder}\nreply: {folder / 'summary.md'}", flush=True)
+
+
+def _print_json(result: "ReproResult", ran: "ShellResult | None", reading: "Reading", folder: Path) -> None:
+    from stackshake.results.model import document
+
+    facts: dict[str, object] = {
+        "outcome": result.outcome.name,
+        "reason": result.outcome.reason,
+        "comparison": result.comparison or None,
+        "notes": result.notes,
+        "missing_packages": result.missing_packages,
+        "folder": str(folder),
+        "reading": reading.to_json(),
+    }
+    if ran:
+        facts["run"] = {"stack": ran.stack, "exit_code": ran.status}
+    print(json.dumps(document(result.cells, **facts), indent=1))

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from stackshake.errors import RunnerError, Unbuildable
+from stackshake.errors import RunnerError, Unbuildable, Untestable
 
 _NAME = r"[a-z0-9][\w.-]*"
 _SPEC = r"(?:\[[\w,-]+\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+!]*\w\*?,?)*)"
@@ -65,7 +65,8 @@ class Reason:
             return f"no index has {self.package}{wanted_by}"
         if self.kind == "no-wheel":
             target = self.text and f" for {self.text}"
-            return f"{self.package}{wanted_by}{',' * bool(wanted_by)} has no wheel{target}"
+            subject = f"{self.package}{wanted_by}," if wanted_by else self.package
+            return f"{subject} has no wheel{target}"
         return f"{needs}, not {self.package.versions}" if self.package else needs or self.text
 
 
@@ -94,6 +95,14 @@ class NoWheel(Unbuildable):
         super().__init__(message, log)
         self.package = package
         self.version = version  # of the source that did not build
+
+
+class MissingBuild(Untestable):
+    """The build of torch that a stack asks for cannot be had."""
+
+    def __init__(self, message: str, is_absent: bool) -> None:
+        super().__init__(message)
+        self.is_absent = is_absent  # its index answered, and lacks it
 
 
 class DownloadFailed(RunnerError):

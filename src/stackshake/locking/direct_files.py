@@ -2,14 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from packaging.utils import InvalidSdistFilename, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 
 from stackshake.errors import RunnerError, Unbuildable
 from stackshake.inputs.model import (
@@ -21,12 +21,12 @@ from stackshake.inputs.model import (
 )
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin
-from stackshake.locking.resolver import Release, Resolver
+from stackshake.locking.resolver import Release
 from stackshake.util.files import link_or_copy
 from stackshake.util.redact import redact
 
 if TYPE_CHECKING:
-    from stackshake.locking.wheel_cache import WheelCache
+    from stackshake.locking.tools import LockTools
 
 _GIT_DEADLINE = 1800
 _NO_SUCH_REVISION = re.compile(
@@ -34,32 +34,41 @@ _NO_SUCH_REVISION = re.compile(
 )
 
 
-def pin_directly(listed: RequirementLine, resolver: Resolver, wheels: "WheelCache", folder: Path) -> Pin:
+def pin_directly(listed: RequirementLine, tools: "LockTools", folder: Path) -> Pin:
     """Bring the package into the wheel cache, and into `folder` under its pin's file name."""
-    name, version, origin = "", "", _origin(listed)
+    origin, source = _origin(listed), None
     if listed.url.startswith("git+"):
         checkout = folder / f"checkout-{len(os.listdir(folder))}"
-        commit = _check_out(listed, None, checkout, resolver.indexes)
-        repository, _, subdirectory = _repository(listed)
-        at_commit = f"git+{repository}@{commit}" + f"#subdirectory={subdirectory}" * bool(subdirectory)
-        name, version = resolver.identify(at_commit)
-        filename, origin = f"{name.replace('-', '_')}-{version}.zip", f"{origin}@{commit}"
-        url = _archive(checkout, subdirectory, name, version, checkout.with_name(f"{checkout.name}.zip"))
+        git = _Checkout(listed, checkout, tools.resolver.indexes)
+        origin += f"@{git.check_out()}"
+        subdirectory = _repository(listed)[2]
+        source = tools.sources.read(
+            listed.likely_name, checkout / subdirectory, lambda copy: git.copy_to(copy) / subdirectory
+        )
+        filename = f"{source.name.replace('-', '_')}-{source.version}.zip"
+        target = checkout.with_name(f"{checkout.name}.zip")
+        url = _archive(checkout, subdirectory, source.name, source.version, target)
     else:
         url = _archive_url(listed)
         filename = unquote(urlsplit(url).path.rpartition("/")[2])
     sha256 = file_hash(listed.path) if listed.path else ""
-    unknown = Pin(name=name, version=version, sha256=sha256, filename=filename, size=0)
-    path = wheels.fetch(Release(pin=unknown, url=url, uploaded=None))
+    unknown = Pin(name="", version="", sha256=sha256, filename=filename, size=0)
+    path = tools.wheels.fetch(Release(pin=unknown, url=url, uploaded=None))
     if listed.hashes and path.name not in listed.hashes:
         raise Unbuildable(f"{listed.place}: {filename} does not have the hash that the file gives")
-    if not name:
-        name, version, filename = _described(path, filename, resolver, folder)
+    if filename.endswith(".whl"):
+        name, version = map(str, parse_wheel_filename(filename)[:2])
+    else:
+        source = source or tools.sources.read(listed.likely_name, path)
+        tools.resolver.declared[source.release] = source.requirements
+        name, version = source.name, source.version
+        suffix = ".zip" if filename.lower().endswith(".zip") else ".tar.gz"
+        filename = f"{name.replace('-', '_')}-{version}{suffix}"
     if listed.name not in ("", name):
         raise Unbuildable(f"{listed.place}: what it names is {name}, not {listed.name}")
     link_or_copy(path, folder / filename)
-    pin = Pin(name=name, version=version, sha256=path.name, filename=filename, size=path.stat().st_size)
-    return replace(pin, origin=origin)
+    size = path.stat().st_size
+    return Pin(name=name, version=version, sha256=path.name, filename=filename, size=size, origin=origin)
 
 
 def locate_directly(pin: Pin, file: EnvironmentFile | None, indexes: Indexes, scratch: Path) -> str:
@@ -73,7 +82,7 @@ def locate_directly(pin: Pin, file: EnvironmentFile | None, indexes: Indexes, sc
         )
     if not commit:
         return _archive_url(listed)
-    _check_out(listed, commit, scratch / pin.name, indexes)
+    _Checkout(listed, scratch / pin.name, indexes).check_out(commit)
     return _archive(scratch / pin.name, _repository(listed)[2], pin.name, pin.version, scratch / pin.filename)
 
 
@@ -85,28 +94,13 @@ def _origin(listed: RequirementLine) -> str:
     if parts.scheme.startswith("git+"):
         subdirectory = "".join(parse_qs(parts.fragment).get("subdirectory", ()))
         path = parts.path.rpartition("@")[0] or parts.path
-        return quote(
-            f"{parts.scheme}://{parts.netloc}{path}" + f"#{subdirectory}" * bool(subdirectory), safe=":/+#"
-        )
+        fragment = f"#{subdirectory}" if subdirectory else ""
+        return quote(f"{parts.scheme}://{parts.netloc}{path}{fragment}", safe=":/+#")
     return quote(f"{parts.netloc}:{unquote(parts.path.rpartition('/')[2])}", safe=":+")
 
 
 def _archive_url(listed: RequirementLine) -> str:
     return listed.path.as_uri() if listed.path else expanded(listed.url).partition("#")[0]
-
-
-def _described(path: Path, filename: str, resolver: Resolver, folder: Path) -> tuple[str, str, str]:
-    """An archive's name, its version, and a file name that says both."""
-    if filename.endswith(".whl"):
-        name, version, *_ = parse_wheel_filename(filename)
-        return name, str(version), filename
-    suffix = ".zip" if filename.lower().endswith(".zip") else ".tar.gz"
-    try:
-        found, release = map(str, parse_sdist_filename(filename))
-    except InvalidSdistFilename:  # such as a forge's main.zip
-        link_or_copy(path, folder / f"{path.name}{suffix}")
-        found, release = resolver.identify((folder / f"{path.name}{suffix}").as_uri())
-    return found, release, f"{found.replace('-', '_')}-{release}{suffix}"
 
 
 def _repository(listed: RequirementLine) -> tuple[str, str, str]:
@@ -117,19 +111,53 @@ def _repository(listed: RequirementLine) -> tuple[str, str, str]:
     return (url.rpartition("@")[0], unquote(revision), subdirectory) if at else (url, "HEAD", subdirectory)
 
 
-def _check_out(listed: RequirementLine, commit: str | None, folder: Path, indexes: Indexes) -> str:
-    """With the user's own git settings and credentials. Returns the commit."""
-    repository, revision, _ = _repository(listed)
-    revision, shown = commit or revision, without_credentials(repository)
-    env = indexes.uv_environment() | {"GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+class _Checkout:
+    """A git repository in a folder, fetched with the user's own git settings and credentials."""
 
-    def git(*arguments: str, tolerated: re.Pattern[str] | None = None) -> str | None:
-        command = ["git", "-c", "core.autocrlf=false", "-c", "core.eol=lf", *arguments]
+    def __init__(self, listed: RequirementLine, folder: Path, indexes: Indexes) -> None:
+        self._place = listed.place
+        self._repository, self._revision, _ = _repository(listed)
+        self._shown = without_credentials(self._repository)
+        self._folder = folder
+        self._indexes = indexes
+
+    def check_out(self, commit: str | None = None) -> str:
+        """Check out that commit, or else the line's revision. Returns the commit."""
+        revision = commit or self._revision
+        self._folder.mkdir()
+        self._git("init", "--quiet")
+        self._git("remote", "add", "--", "origin", self._repository)
+        names = ["FETCH_HEAD"]
+        fetch = ("fetch", "--quiet", "--depth=1", "--", "origin", revision)
+        if self._git(*fetch, tolerated=_NO_SUCH_REVISION) is None:
+            self._git("fetch", "--quiet", "--tags", "origin")  # a short hash cannot be asked for
+            names = [revision, f"origin/{revision}"]
+        verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
+        commits = (self._git(*verify, f"{name}^{{commit}}", tolerated=re.compile("")) for name in names)
+        found = next(filter(None, commits), None)
+        if not found:
+            raise Unbuildable(f"{self._place}: {self._shown} has no branch, tag or commit {revision}")
+        self._git("checkout", "--quiet", found)
+        self._git("submodule", "--quiet", "update", "--init", "--recursive")
+        return found
+
+    def copy_to(self, target: Path) -> Path:
+        """A copy with the history from which a build may take its version, and without the remote's login."""
+        if (self._folder / ".git/shallow").exists():
+            self._git("fetch", "--quiet", "--unshallow", "--tags", "origin")
+        self._git("clone", "--quiet", "--no-local", "--no-checkout", ".", str(target))
+        self._git("-C", str(target), "reset", "--quiet")
+        without_git = shutil.ignore_patterns(".git")
+        shutil.copytree(self._folder, target, symlinks=True, ignore=without_git, dirs_exist_ok=True)
+        return target
+
+    def _git(self, *arguments: str, tolerated: re.Pattern[str] | None = None) -> str | None:
+        """The command's output, or None where it fails in a way that is tolerated."""
         try:
             done = subprocess.run(
-                command,
-                cwd=folder,
-                env=env,
+                ["git", "-c", "core.autocrlf=false", "-c", "core.eol=lf", *arguments],
+                cwd=self._folder,
+                env=self._indexes.uv_environment() | {"GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",
@@ -137,30 +165,13 @@ def _check_out(listed: RequirementLine, commit: str | None, folder: Path, indexe
                 timeout=_GIT_DEADLINE,
             )
         except FileNotFoundError:
-            raise RunnerError(f"{listed.place} names a git repository, and git is not installed") from None
+            raise RunnerError(f"{self._place} names a git repository, and git is not installed") from None
         except subprocess.TimeoutExpired:
-            raise RunnerError(f"git got no answer from {shown} in {_GIT_DEADLINE} s") from None
+            raise RunnerError(f"git got no answer from {self._shown} in {_GIT_DEADLINE} s") from None
         if done.returncode and not (tolerated and tolerated.search(done.stderr)):
-            said = redact(" ".join(done.stderr.split()), indexes.secrets())
-            raise RunnerError(f"git failed for {shown}: {said[:300]}")
+            said = redact(" ".join(done.stderr.split()), self._indexes.secrets())
+            raise RunnerError(f"git failed for {self._shown}: {said[:300]}")
         return None if done.returncode else done.stdout.strip()
-
-    folder.mkdir()
-    git("init", "--quiet")
-    git("remote", "add", "--", "origin", repository)
-    names = ["FETCH_HEAD"]
-    if git("fetch", "--quiet", "--depth=1", "--", "origin", revision, tolerated=_NO_SUCH_REVISION) is None:
-        git("fetch", "--quiet", "--tags", "origin")  # a short hash cannot be asked for
-        names = [revision, f"origin/{revision}"]
-    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
-    found = next(
-        filter(None, (git(*verify, f"{name}^{{commit}}", tolerated=re.compile("")) for name in names)), None
-    )
-    if not found:
-        raise Unbuildable(f"{listed.place}: {shown} has no branch, tag or commit {revision}")
-    git("checkout", "--quiet", found)
-    git("submodule", "--quiet", "update", "--init", "--recursive")
-    return found
 
 
 def _archive(checkout: Path, subdirectory: str, name: str, version: str, target: Path) -> str:

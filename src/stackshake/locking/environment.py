@@ -42,7 +42,7 @@ def resolve_environment(
 
     def attempt(file: EnvironmentFile) -> Resolution:
         indexes = indexes_for(file, target)
-        resolver = Resolver(indexes, target, on_status, runs_sources=False, offline=offline, patient=False)
+        resolver = Resolver(indexes, target, on_status, offline=offline, patient=False)
         return _Attempt(file, resolver).resolve()
 
     resolution = attempt(file)
@@ -295,7 +295,7 @@ class _Attempt:
                 raise RunnerError(f"the archive of {release} has not been read")
             self._sources_read.append(name)
             try:
-                source = self._resolver.release(release, sources=frozenset({name}), metadata={release: ()})
+                source = self._resolver.source_release(release)
             except Unbuildable as failure:
                 raise RunnerError(str(failure)) from None
             archive = WheelCache(self._resolver.indexes, Progress(silent=True)).fetch(source)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +12,14 @@ from stackshake.accelerators import owner_of_build
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.errors import Unbuildable, Untestable
-from stackshake.inputs.model import EnvironmentFile, RequirementLine
+from stackshake.inputs.model import PUBLIC_INDEX, EnvironmentFile, RequirementLine, build_of_index
 from stackshake.locking.additions import axes_as_packages
-from stackshake.locking.conflicts import Conflict
+from stackshake.locking.conflicts import Conflict, MissingBuild
 from stackshake.locking.direct_files import pin_directly
-from stackshake.locking.lockfile import Lock, Pin
-from stackshake.locking.resolver import TORCH_FAMILY, Request, Resolver
-from stackshake.locking.wheel_cache import WheelCache
+from stackshake.locking.environment import newest_allowed
+from stackshake.locking.lockfile import OWN_INDEX, Lock, Pin
+from stackshake.locking.resolver import TORCH_FAMILY, Request
+from stackshake.locking.tools import LockTools
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util import owners
@@ -31,23 +31,21 @@ Solve = Callable[[Stack, Request, bool], Lock]
 _WITH_TORCH = re.compile(r"nvidia-.*|cuda-.*|triton|torchvision|torchaudio")
 
 
-def lock_from_file(stack: Stack, resolver: Resolver, wheels: WheelCache, solve: Solve) -> Lock:
+def lock_from_file(stack: Stack, tools: LockTools, solve: Solve) -> Lock:
+    """The lock of what the file's installer would give today, unless the stack has a date of its own."""
     assert stack.requirements
     with owners.scratch_folder() as folder:
-        return _FileLock(axes_as_packages(stack), stack.requirements, resolver, wheels, folder).lock(solve)
+        return _FileLock(axes_as_packages(stack), stack.requirements, tools, folder).lock(solve)
 
 
 class _FileLock:
-    def __init__(
-        self, stack: Stack, file: EnvironmentFile, resolver: Resolver, wheels: WheelCache, folder: Path
-    ) -> None:
-        self._stack, self._file, self._resolver, self._wheels, self._folder = (
-            stack,
-            file,
-            resolver,
-            wheels,
-            folder,
-        )
+    def __init__(self, stack: Stack, file: EnvironmentFile, tools: LockTools, folder: Path) -> None:
+        self._stack = stack
+        self._file = file
+        self._tools = tools
+        self._resolver = tools.resolver
+        self._folder = folder
+        self._notes: list[str] = []
         self._own = {*map(distribution, stack.versions), *map(package_name, stack.packages)}
         self._direct: dict[str, Pin] = {}
         self._overrides = self._here(file.overrides)
@@ -64,12 +62,15 @@ class _FileLock:
                 )
         stack, terms = self._as_written()
         try:
-            try:
-                lock = solve(stack, terms, not self._file.is_whole)
-            except Conflict:
-                if not self._departs():
-                    raise
-                lock = solve(*self._as_preferences(stack, terms), False)
+            lock = self._solve(solve, stack, terms)
+        except MissingBuild as error:
+            build = self._file.build
+            if not (error.is_absent and terms.torch_build and build and not build.is_binding):
+                raise
+            self._notes.append(
+                f"{build.place}: this torch has no {build.name} build, so the usual one is used"
+            )
+            lock = self._solve(solve, stack, replace(terms, torch_build=None))
         except Conflict as conflict:
             involved = [
                 each for name in conflict.reason.names for each in self._listed() if each.name == name
@@ -78,9 +79,28 @@ class _FileLock:
             conflict.args = (f"{conflict} ({'; '.join(list(places)[:2]) or self._file.name})",)
             raise
         direct = {pin.sha256: pin for pin in self._direct.values()}
-        lock = replace(lock, pins=tuple(direct.get(pin.sha256, pin) for pin in lock.pins))
+        lock = replace(lock, pins=tuple(direct.get(pin.sha256) or self._marked(pin) for pin in lock.pins))
         self._check_hashes(lock)
-        return replace(lock, notes=(*lock.notes, *self._file.notes, *self._not_kept(lock)))
+        return replace(lock, notes=(*lock.notes, *self._file.notes, *self._notes, *self._not_kept(lock)))
+
+    def _solve(self, solve: Solve, stack: Stack, terms: Request) -> Lock:
+        # A bare stack is resolved without the file's rules, so it is shared only where there are none.
+        has_rules = terms.cutoff or terms.never_built or terms.torch_build or self._resolver.indexes.pinned
+        try:
+            return solve(stack, terms, not (self._file.is_whole or has_rules))
+        except Conflict:
+            if not self._departs():
+                raise
+            return solve(*self._as_preferences(stack, terms), False)
+
+    def _marked(self, pin: Pin) -> Pin:
+        """The pin, marked if it has a private index. A build folder then holds its file."""
+        indexes = self._resolver.indexes
+        index = indexes.pinned.get(pin.name)
+        if not index or PUBLIC_INDEX.fullmatch(index.url) or build_of_index(index.url):
+            return pin
+        is_usual = index.url.rstrip("/") == (indexes.default or "").rstrip("/")
+        return pin if is_usual else replace(pin, origin=OWN_INDEX)
 
     def _here(self, group: Iterable[RequirementLine]) -> list[RequirementLine]:
         """Those for this target, each with its name. A file or commit is fetched on the way."""
@@ -89,11 +109,11 @@ class _FileLock:
             if not each.applies(target.python, target.arch):
                 continue
             if each.is_direct and each.likely_name not in self._own:
-                if self._stack.wheels_only and not str(each.path or each.url).partition("#")[0].partition(
-                    "?"
-                )[0].endswith(".whl"):
+                if not each.wheel_version and self._stack.wheels_only:
                     raise Unbuildable(f"{each.place}: {each} is not a wheel, and the stack has wheels_only")
-                pin = pin_directly(each, self._resolver, self._wheels, self._folder)
+                if not each.wheel_version and not self._file.may_build(each.likely_name):
+                    raise Unbuildable(f"{each.place}: {each} is not a wheel, and the file forbids builds")
+                pin = pin_directly(each, self._tools, self._folder)
                 if self._direct.setdefault(pin.name, pin).sha256 != pin.sha256:
                     raise Unbuildable(f"{each.place}: {pin.name} is given twice, as different files")
                 each = replace(each, name=pin.name)
@@ -120,7 +140,8 @@ class _FileLock:
         for each in wanted:
             key = each.name.replace("-", "_")
             if self._gives_way(each):
-                packages += [each.with_extras] * bool(each.extras)
+                if each.extras:
+                    packages.append(each.with_extras)
                 continue
             core = key in components.core() and key not in components.foreign_to(stack.accelerator)
             if each.name in overridden:
@@ -132,7 +153,8 @@ class _FileLock:
                 and ("+" not in each.exact or _is_build(each.exact))
             ):
                 versions[key] = _three_parts(each.exact)
-                packages += [each.with_extras] * bool(each.extras)
+                if each.extras:
+                    packages.append(each.with_extras)
             else:
                 packages.append(self._text(each))
         constraints = [each for each in self._constraints if not self._gives_way(each)]
@@ -149,10 +171,16 @@ class _FileLock:
             wheels=None if stack.wheels_only or ":all:" in file.only_binary else frozenset(file.only_binary),
             hashes={each.name: each.hashes for each in self._listed() if each.hashes},
             prereleases=file.prereleases,
+            never_built=frozenset(file.only_binary),
+            dropped=frozenset(file.excluded) - self._own,
+            cutoff=newest_allowed(file),
+            torch_build=file.build.name if file.build and _is_build(f"0+{file.build.name}") else None,
         )
-        return replace(
-            stack, versions=versions, packages=tuple(sorted(set(packages))), requirements=None
-        ), terms
+        if ":all:" in file.only_binary and not stack.wheels_only:
+            stack = replace(stack, wheels_only=True, from_source=tuple(sorted(from_source)))
+        packages = [wanted for wanted in packages if package_name(wanted) not in terms.dropped]
+        stack = replace(stack, versions=versions, packages=tuple(sorted(set(packages))), requirements=None)
+        return replace(stack, as_of=stack.as_of or "today"), terms
 
     def _gives_way(self, listed: RequirementLine) -> bool:
         """Whether a key of the stack decides this package instead."""
@@ -190,16 +218,6 @@ class _FileLock:
         loose += [each for each in self._requirements if each.name in pins and each.name in TORCH_FAMILY]
         packages = {each for each in stack.packages if package_name(each) not in pins}
         preferred = {name: version.partition("+")[0] for name, version in pins.items()}
-        newest = None
-        with suppress(Unbuildable):
-            exact = tuple(f"{name}=={version}" for name, version in preferred.items())
-            unread = Request(
-                requirements=exact, dependencies=False, wheels=frozenset(), metadata=dict.fromkeys(pins, ())
-            )
-            newest = max(
-                filter(None, (each.uploaded for each in self._resolver.resolve(unread).values())),
-                default=None,
-            )
         versions = {key: value for key, value in stack.versions.items() if distribution(key) not in pins}
         terms = replace(
             terms,
@@ -207,7 +225,6 @@ class _FileLock:
             constraints=tuple(each for each in terms.constraints if package_name(each) not in pins),
             preferred={**terms.preferred, **preferred},
             exempt=terms.exempt - pins.keys(),
-            cutoff=newest,
         )
         return replace(stack, versions=versions, packages=tuple(sorted(packages))), terms
 
@@ -257,6 +274,8 @@ class _FileLock:
         locked = lock.packages.get(listed.name, "")
         if self._gives_way(listed):
             return "the stack's own keys decide"
+        if listed.name in self._file.excluded:
+            return "the file excludes them"
         if listed.name in _names(self._overrides):
             return "the file overrides them"
         if (

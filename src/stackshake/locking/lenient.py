@@ -14,28 +14,23 @@ from packaging.utils import canonicalize_name
 
 from stackshake.catalogue import components, recipes
 from stackshake.catalogue.components import distribution
-from stackshake.errors import Untestable
 from stackshake.inputs.model import RequirementLine
 from stackshake.locking.conflicts import Conflict, NoWheel
 from stackshake.locking.resolver import (
     TORCH_FAMILY,
     Release,
     Request,
-    Resolver,
 )
 from stackshake.locking.sources import (
     BUILD_TOOLS,
     build_requirements,
     declared_requirements,
 )
-from stackshake.locking.uv_command import NOT_RUN
-from stackshake.locking.wheel_cache import WheelCache
+from stackshake.locking.tools import LockTools
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 
 JUST_AFTER = timedelta(days=2)
-# A setup.py that looks for these fails in the empty environment where uv asks it for its dependencies.
-_NEEDS_STACK = re.compile(r"No module named '(torch|packaging|numpy|psutil)'|nvcc|CUDA_HOME")
 
 
 def always_wheels() -> set[str]:
@@ -45,10 +40,11 @@ def always_wheels() -> set[str]:
 class LenientResolver:
     """A resolver that loosens a stack's request, one package at a time, and adds to `notes` what it did."""
 
-    def __init__(self, stack: Stack, resolver: Resolver, wheels: WheelCache, notes: list[str]) -> None:
+    def __init__(self, stack: Stack, tools: LockTools, notes: list[str]) -> None:
         self._stack = stack
-        self._resolver = resolver
-        self._wheels = wheels
+        self._resolver = tools.resolver
+        self._wheels = tools.wheels
+        self._sources = tools.sources
         self._notes = notes
 
     def resolve(self, request: Request) -> tuple[Request, dict[str, Release]]:
@@ -59,7 +55,7 @@ class LenientResolver:
             except Conflict as conflict:
                 request = self._loosened(request, conflict)
             except NoWheel as error:
-                request = self._without_running(request, error)
+                request = self._with_source_read(request, error)
 
     def with_build_tools(
         self, request: Request, releases: dict[str, Release]
@@ -75,24 +71,19 @@ class LenientResolver:
             request, releases = self.resolve(replace(request, requirements=(*request.requirements, *new)))
         return request, releases
 
-    def source_release(self, wanted: str) -> Release:
-        return self._resolver.release(
-            wanted, sources=frozenset({package_name(wanted)}), metadata={wanted: ()}
-        )
-
-    def _without_running(self, request: Request, error: NoWheel) -> Request:
-        """Another way past a source whose metadata cannot be built on the host."""
+    def _with_source_read(self, request: Request, error: NoWheel) -> Request:
+        """Learn the dependencies of a source that uv would have built. Failing that, ask for a wheel."""
         name, release = error.package, f"{error.package}=={error.version}"
-        declared, unread = self._resolver.declared, NOT_RUN in error.log or _NEEDS_STACK.search(error.log)
-        if error.version and release not in declared and unread:
-            declared[release] = declared_requirements(self._wheels.fetch(self.source_release(release))) or ()
-            return request
-        if NOT_RUN in error.log:
-            raise Untestable(f"{name} cannot tell its dependencies without being run; name a wheel of it")
-        if not error.version and _NEEDS_STACK.search(error.log):
-            raise Untestable(
-                f"{name} cannot tell its dependencies without torch or a toolkit; name a wheel of it"
-            )
+        if error.version and release not in self._resolver.declared:
+            archive = self._wheels.fetch(self._resolver.source_release(release))
+            try:
+                requirements = declared_requirements(archive)
+                if requirements is None:
+                    requirements = self._sources.read(release, archive).requirements
+                self._resolver.declared[release] = requirements
+                return request
+            except NoWheel as failure:
+                error = NoWheel(name, str(failure), failure.log, error.version)
         if request.wheels is None or name in (*request.wheels, *map(package_name, self._stack.packages)):
             raise error
         return replace(request, wheels=request.wheels | {name})
@@ -119,7 +110,7 @@ class LenientResolver:
                 f"left out, as its release of the time was withdrawn: {', '.join(sorted(gone))}"
             )
             return replace(request, dropped=request.dropped | gone)
-        sources = conflict.source_only - always_wheels() - request.sources
+        sources = conflict.source_only - always_wheels() - request.sources - request.never_built
         if sources := set(filter(self._stack.may_build, sources)):
             return replace(request, sources=request.sources | sources)
         if not request.cutoff:

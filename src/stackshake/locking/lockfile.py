@@ -10,12 +10,14 @@ from pathlib import Path
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
+from stackshake.accelerators import ACCELERATORS
 from stackshake.errors import InputError
 from stackshake.inputs.model import EnvironmentFile
 
 FORMAT = 1
 # The oldest glibc among the bases: CANN's Ubuntu 22.04. Debian 12 has 2.36.
 GLIBC = "2.35"
+OWN_INDEX = "own-index"  # the origin of a package that a file pins to a private index
 
 _TITLE = re.compile(r"# stackshake lock, format (\d{1,9})\b")
 _FACT = re.compile(r"# (\w+): (.*)")
@@ -31,7 +33,7 @@ _FACT_FORMS = {
     "glibc": r"2\.\d\d?",
     "as_of": r"[\w:-]+",
     "resolver": r"[\w. ]+",
-    "torch_build": r"cpu|cu\d+",
+    "torch_build": "|".join(("cpu", *filter(None, (kind.torch_builds for kind in ACCELERATORS.values())))),
     "from_torch_index": r"[a-z0-9][a-z0-9 -]*",
     "left_out": r"[a-z0-9][a-z0-9 -]*",
     "cann": r"[\w.]+",
@@ -90,9 +92,8 @@ class Pin:
 
     @property
     def line(self) -> str:
-        return f"{self.requirement}  # {self.filename} {self.size}" + f" from {self.origin}" * bool(
-            self.origin
-        )
+        line = f"{self.requirement}  # {self.filename} {self.size}"
+        return f"{line} from {self.origin}" if self.origin else line
 
 
 @dataclass(frozen=True, kw_only=True)

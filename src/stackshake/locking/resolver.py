@@ -94,12 +94,11 @@ def _packages(output: Path) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Resolver:
-    """uv, set to the user's indexes and one target."""
+    """uv, set to the user's indexes and one target. A source whose metadata takes a build raises NoWheel."""
 
     indexes: Indexes
     target: Target
     on_status: Callable[[str], object] = field(default=id, compare=False)  # told what uv is busy with
-    runs_sources: bool = True  # if not, a source whose metadata takes a build raises NoWheel
     offline: bool = False  # only uv's cache is asked
     patient: bool = True  # if not, an index that is down is given up within seconds
     # Dependencies that were read from a source's archive, by name==version. They hold for every request.
@@ -164,15 +163,15 @@ class Resolver:
             found[package_name(line)] = tuple(name for name in reasons if re.fullmatch(r"[a-z0-9-]+", name))
         return found
 
-    def identify(self, url: str) -> tuple[str, str]:
-        """The name and version of the source at a URL. Its build code may run."""
-        (package,) = self._compile(Request(requirements=(url,), dependencies=False, wheels=frozenset()))
-        return package["name"], package["version"]
-
     def release(self, requirement: str, **options: Any) -> Release:
         """The newest release that fits `requirement`, whatever its dependencies."""
         (found,) = self.resolve(Request(requirements=(requirement,), dependencies=False, **options)).values()
         return found
+
+    def source_release(self, requirement: str) -> Release:
+        """The source archive of an exact release."""
+        name = package_name(requirement)
+        return self.release(requirement, sources=frozenset({name}), metadata={requirement: ()})
 
     def check_indexes(self) -> None:
         """Among several indexes uv may pass over one that refuses, and report what it holds as missing."""
@@ -268,7 +267,8 @@ class Resolver:
         """Say what is being resolved for as long as it takes; uv itself is silent."""
         self._runs.append(request)
         first, more = " ".join(map(package_name, request.requirements[:2])), len(request.requirements) - 2
-        status = f"resolver run {len(self._runs)}: {first}" + f" and {more} more" * (more > 0)
+        status = f"resolver run {len(self._runs)}: {first}"
+        status += f" and {more} more" if more > 0 else ""
         status += f", as of {request.cutoff.date()}" if request.cutoff else ""
         ended = threading.Event()
 
@@ -333,8 +333,7 @@ class Resolver:
         )
         with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch, self._reporting(request):
             output = Path(scratch, filename)
-            python = sys.executable if self.runs_sources else None
-            command = [*compile_command(request, indexes, self.target, output, python), *flags]
+            command = [*compile_command(request, indexes, self.target, output), *flags]
             env = indexes.uv_environment(self._torch_pages(request, builds, Path(scratch)))
             if self.offline:
                 command.append("--offline")

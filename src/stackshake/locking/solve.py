@@ -18,7 +18,7 @@ from stackshake.errors import RunnerError, Unbuildable, Untestable
 from stackshake.locking.additions import SERVERS, axes_as_packages, between, on_top_of, with_runtime_extra
 from stackshake.locking.ascend import ascend_recipe, with_leader
 from stackshake.locking.backtracking import without_outdated
-from stackshake.locking.conflicts import Conflict, IncompleteIndex
+from stackshake.locking.conflicts import Conflict, IncompleteIndex, MissingBuild
 from stackshake.locking.lenient import JUST_AFTER, LenientResolver, always_wheels
 from stackshake.locking.lockfile import BareStack, Lock
 from stackshake.locking.resolver import (
@@ -34,8 +34,8 @@ from stackshake.locking.sources import (
     needing_toolkit,
     toolkit_note,
 )
+from stackshake.locking.tools import LockTools
 from stackshake.locking.uv_command import TIME_FORMAT
-from stackshake.locking.wheel_cache import WheelCache
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
 from stackshake.util.versions import specifier
@@ -46,21 +46,20 @@ _UNDATED = "the index gives no upload dates, so dependencies are today's"
 def solve(
     stack: Stack,
     inputs: str,
-    resolver: Resolver,
-    wheels: WheelCache,
+    tools: LockTools,
     allow_substitute: bool,
     bare: BareStack | None = None,
     terms: Request | None = None,
 ) -> Lock:
     """A stack's lock. Given that of its `bare` stack, as few of those pins move as can be.
 
-    `terms` are what a requirements file adds to the request; their cutoff is the earliest that will do.
+    `terms` are what a requirements file adds to the request; their cutoff is the latest that will do.
 
     Raises Unbuildable for the stack's fault, RunnerError for the index's, and Untestable for no such build.
     """
-    stack = axes_as_packages(stack)
+    stack, resolver = axes_as_packages(stack), tools.resolver
     try:
-        lock = _Solution(stack, resolver, wheels, bare, terms).lock(inputs, allow_substitute)
+        lock = _Solution(stack, tools, bare, terms).lock(inputs, allow_substitute)
         return on_top_of(lock, bare) if bare else lock
     except Conflict as conflict:
         resolver.check_indexes()
@@ -71,6 +70,10 @@ def solve(
         raise
     finally:
         trim_resolver_cache()
+
+
+def _is_exact(requirement: str) -> bool:
+    return bool(re.search(r"==[^,*]+$", requirement))
 
 
 def _has_torch(resolver: Resolver) -> bool:
@@ -97,19 +100,18 @@ class _Solution:
     def __init__(
         self,
         stack: Stack,
-        resolver: Resolver,
-        wheels: WheelCache,
+        tools: LockTools,
         bare: BareStack | None,
         terms: Request | None,
     ) -> None:
         self._terms = terms
         self._stack = stack
         self._bare = {pin.name: pin.version for pin in bare.pins} if bare else {}
-        self._resolver = resolver
-        self._wheels = wheels
+        self._resolver = tools.resolver
+        self._wheels = tools.wheels
         self._versions = dict(stack.versions)
         self._notes: list[str] = []
-        self._lenient = LenientResolver(stack, resolver, wheels, self._notes)
+        self._lenient = LenientResolver(stack, tools, self._notes)
 
     def lock(self, inputs: str, allow_substitute: bool) -> Lock:
         ascend = self._stack.accelerator == "ascend"
@@ -166,22 +168,22 @@ class _Solution:
         if ascend:
             versions = self._versions = with_leader(versions)
         terms, cutoff = self._terms or Request(requirements=()), self._cutoff()
-        if cutoff and terms.cutoff and not stack.as_of:
-            cutoff = max(cutoff, terms.cutoff + JUST_AFTER)
-        request = replace(terms, cutoff=cutoff)
+        cutoff = min(filter(None, (cutoff, terms.cutoff)), default=None)
+        request = replace(terms, cutoff=cutoff, torch_build=None)
         if ascend:
             recipe = ascend_recipe(versions, stack.force, self._resolver)
             versions.update(recipe.versions)
             self._notes += recipe.notes
             dropped = recipe.dropped - set(map(package_name, stack.packages))
-            request = replace(
-                request, overrides=(*recipe.overrides, *terms.overrides), dropped=frozenset(dropped)
-            )
+            overrides_of_both = (*recipe.overrides, *terms.overrides)
+            request = replace(request, overrides=overrides_of_both, dropped=terms.dropped | dropped)
 
         keys = [key for key in components.core() if key in versions]
         named = {distribution(key): specifier(distribution(key), versions[key]) for key in keys}
         overrides = {package_name(override): override for override in request.overrides}
         exempt = {*terms.exempt, *named, *overrides, *map(package_name, stack.packages)}
+        if terms.cutoff:  # a file's own date holds for all that the file leaves open
+            exempt = {*terms.exempt, *named, *map(package_name, filter(_is_exact, stack.packages))}
         if "torch" in named and (ascend or stack.force):
             family = self._torch_family(named["torch"])
             overrides |= {
@@ -199,14 +201,15 @@ class _Solution:
             # Held to wheels, uv would take a years-old release of a dependency to avoid one source.
             usual = self._bare.keys() - set(map(package_name, stack.packages))
             request = replace(request, wheels=frozenset({*usual, *always_wheels(), *(terms.wheels or ())}))
+        # triton imports it without saying so, and SGLang imports triton.
+        undeclared = ["setuptools"] if SERVERS.keys() & map(package_name, stack.packages) else []
         request = replace(
             request,
             requirements=(
                 *named.values(),
                 *(stack.packages if ascend else map(with_runtime_extra, stack.packages)),
                 *terms.requirements,
-                # triton imports it without saying so, and SGLang imports triton.
-                *["setuptools"] * any(package_name(each) in SERVERS for each in stack.packages),
+                *undeclared,
             ),
             overrides=tuple(overrides.values()),
             exempt=frozenset(exempt),
@@ -270,8 +273,10 @@ class _Solution:
 
     def _with_newest_add_ons(self, request: Request) -> tuple[Request, dict[str, Release]]:
         """Resolve. Left alone, uv would take an older framework sooner than dependencies after the date."""
+        if self._terms and self._stack.as_of == "today":  # a user's file gets what uv alone would give
+            return self._lenient.resolve(request)
         until = request.cutoff if self._stack.as_of else None
-        open_ended = [wanted for wanted in self._add_ons() if not re.search(r"==[^,*]+$", wanted)]
+        open_ended = [wanted for wanted in self._add_ons() if not _is_exact(wanted)]
         # A file may say more than one thing of a package.
         said = Counter(map(package_name, (*self._stack.packages, *request.overrides)))
         newest = [self._newest(wanted, until).pin for wanted in open_ended if said[package_name(wanted)] == 1]
@@ -292,7 +297,7 @@ class _Solution:
             exact = re.fullmatch(r"(vllm)==([\w.]+\d)", wanted)
             if not exact or self._stack.accelerator != "ascend" or not self._stack.may_build("vllm"):
                 raise
-            return self._lenient.source_release(wanted)
+            return self._resolver.source_release(wanted)
 
     def _torch_family(self, torch: str) -> dict[str, Release]:
         """A forced torch takes along the torchvision and torchaudio that were built for it."""
@@ -311,7 +316,7 @@ class _Solution:
             return request
         if not self._versions["vllm"].endswith("+empty") and not self._any_release(wanted).pin.is_source:
             return request
-        path = self._wheels.fetch(self._lenient.source_release(wanted))
+        path = self._wheels.fetch(self._resolver.source_release(wanted))
         with tarfile.open(path) as archive:
             listing = re.compile(r"[^/]+/requirements[/-]common\.txt")
             member = next((member for member in archive if listing.fullmatch(member.name)), None)
@@ -354,12 +359,9 @@ class _Solution:
     def _wanted_build(self) -> str | None:
         if fixed := ACCELERATORS[self._stack.accelerator].fixed_torch_build:
             return fixed
-        cuda = self._versions.get("cuda")
-        return (
-            f"cu{cuda.replace('.', '')}"
-            if cuda
-            else self._versions.get("torch", "").partition("+")[2] or None
-        )
+        if cuda := self._versions.get("cuda"):
+            return f"cu{cuda.replace('.', '')}"
+        return self._versions.get("torch", "").partition("+")[2] or (self._terms and self._terms.torch_build)
 
     def _with_build(
         self, request: Request, releases: Mapping[str, Release], build: str
@@ -382,7 +384,7 @@ class _Solution:
         except (Conflict, RunnerError) as error:
             self._notes[:] = notes
             missing = f"torch {family['torch']}+{build} cannot be had (STACKSHAKE_TORCH_INDEX names a mirror)"
-            raise Untestable(f"{missing}: {error}") from None
+            raise MissingBuild(f"{missing}: {error}", is_absent=isinstance(error, Conflict)) from None
 
     def _on_own_index(self, wanted: str) -> bool:
         """Many users have set a folder of torch's builds as an extra index."""

@@ -99,12 +99,19 @@ class LockStore:
         from stackshake.locking.indexes import user_indexes
         from stackshake.locking.resolver import Request, Resolver
         from stackshake.locking.solve import solve
+        from stackshake.locking.source_metadata import MetadataReader
+        from stackshake.locking.tools import LockTools
         from stackshake.locking.wheel_cache import WheelCache
 
         indexes = user_indexes().with_file(stack.requirements)
         wheels = WheelCache(indexes, progress)
-        declared = self.declared if stack.sources else {}
-        resolver = Resolver(indexes, target, task.update, runs_sources=not stack.sources, declared=declared)
+        # A file's own indexes may have another package of the same name and version.
+        declared = {} if stack.requirements else self.declared
+        tools = LockTools(
+            resolver=Resolver(indexes, target, task.update, declared=declared),
+            wheels=wheels,
+            sources=MetadataReader(indexes=indexes, say=progress.say, may_run=not stack.sources),
+        )
 
         def below(bare: Stack) -> BareStack | None:
             asked = request_hash(bare, target)
@@ -112,14 +119,14 @@ class LockStore:
                 return stored
             # It may resolve only with what the stack adds, such as a forced package.
             with suppress(Unbuildable, Untestable, IncompleteIndex):
-                return BareStack(inputs=asked, pins=solve(bare, asked, resolver, wheels, not on_npu).pins)
+                return BareStack(inputs=asked, pins=solve(bare, asked, tools, not on_npu).pins)
             return None
 
         def whole(stack: Stack, terms: Request | None = None, shares: bool = True) -> Lock:
             bare = bare_stack(stack) if shares else None
-            return solve(stack, inputs, resolver, wheels, not on_npu, below(bare) if bare else None, terms)
+            return solve(stack, inputs, tools, not on_npu, below(bare) if bare else None, terms)
 
-        lock = lock_from_file(stack, resolver, wheels, whole) if stack.requirements else whole(stack)
+        lock = lock_from_file(stack, tools, whole) if stack.requirements else whole(stack)
         wheels.trim(keep=lock.pins)
         return lock
 

@@ -13,11 +13,11 @@ from stackshake.matrix.values import package_name
 from stackshake.settings import cache_folder
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
-NOT_RUN = "stackshake runs no build code on the host"
+_NOT_RUN = "stackshake runs no build code on the host"
 # A .pth file's line runs before anything that Python is given. uv's question about the interpreter may pass.
 _REFUSAL = (
     "import os, sys; (sys.flags.isolated and 'get_interpreter_info' in ' '.join(sys.orig_argv))"
-    f" or (os.write(2, b'{NOT_RUN}'), os._exit(1))\n"
+    f" or (os.write(2, b'{_NOT_RUN}'), os._exit(1))\n"
 )
 
 
@@ -36,6 +36,7 @@ class Request:
     torch_build: str | None = None
     dependencies: bool = True
     wheels: frozenset[str] | None = None  # if given, only these must be wheels; others may be a newer source
+    never_built: frozenset[str] = frozenset()  # wheels even where the package has none, as a file demands
     constraints: tuple[str, ...] = ()
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions to keep where the rest allows it
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of the files to take, if offered
@@ -49,13 +50,8 @@ def uv_program() -> str:
     return uv.find_uv_bin()
 
 
-def compile_command(
-    request: Request, indexes: Indexes, target: Target, output: Path, python: str | None = None
-) -> list[str]:
-    """The command that writes the solution to `output`. Its input files are written beside that.
-
-    uv can run a source's build code only with a given `python`.
-    """
+def compile_command(request: Request, indexes: Indexes, target: Target, output: Path) -> list[str]:
+    """The command that writes the solution to `output`. Its input files are written beside that."""
     scratch = output.parent
 
     def file(name: str, lines: Iterable[str]) -> str:
@@ -71,10 +67,7 @@ def compile_command(
         config += _index_tables("index", indexes)
     command += ["--config-file", file("uv.toml", config), "--no-header"]
     command += ["--quiet", "--color", "never", "--no-python-downloads"]
-    if python:
-        command += ["--python", python]
-    else:
-        command += ["--no-build-isolation", "--python", _python_that_cannot_build(scratch / "python")]
+    command += ["--no-build-isolation", "--python", _python_that_cannot_build(scratch / "python")]
     command += ["--cache-dir", str(cache_folder("resolver"))]
     # uv reads a bare 3.11 as 3.11.0, and the bases hold a late patch release.
     command += ["--python-version", f"{target.python}.99", "--python-platform", _platform(target)]

@@ -21,7 +21,7 @@ from stackshake.errors import InputError, RunnerError, Unbuildable
 from stackshake.inputs.model import EnvironmentFile, IndexOptions, file_hash
 from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.indexes import Indexes
-from stackshake.locking.lockfile import Lock, Pin
+from stackshake.locking.lockfile import OWN_INDEX, Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
 from stackshake.settings import GB, cache_folder, size_setting
 from stackshake.util import owners
@@ -114,8 +114,10 @@ class WheelCache:
         except RunnerError as error:
             if not lock.file or lock.file.indexes == IndexOptions():
                 raise
-            try:  # each file has its hash, so any index that has it will do
-                with_indexes_of(replace(lock.file, indexes=IndexOptions()))
+            # Each file has its hash, so any index that has it will do. A package's private index stays.
+            mirrored = lock.file.without_public_indexes() or lock.file
+            try:
+                with_indexes_of(replace(mirrored, indexes=IndexOptions(names=lock.file.indexes.names)))
             except RunnerError:
                 raise error from None
 
@@ -143,9 +145,9 @@ class WheelCache:
             urls = {
                 pin.filename: locate_directly(pin, lock.file, self._indexes, scratch)
                 for pin in wanted
-                if pin.origin
+                if pin.origin not in ("", OWN_INDEX)
             }
-            if on_index := [pin for pin in wanted if not pin.origin]:
+            if on_index := [pin for pin in wanted if pin.filename not in urls]:
                 resolver = Resolver(self._indexes, lock.target)
                 urls |= resolver.locate(on_index, lock.torch_build, lock.from_torch_index)
 

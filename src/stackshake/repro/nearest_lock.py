@@ -14,7 +14,7 @@ from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.catalogue.release_index import matching, releases
 from stackshake.errors import RunnerError, StackshakeError, Unbuildable, Untestable
 from stackshake.frameworks import FRAMEWORKS
-from stackshake.locking.conflicts import Conflict, IncompleteIndex, NoWheel
+from stackshake.locking.conflicts import Conflict, IncompleteIndex, MissingBuild, NoWheel
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lenient import always_wheels
 from stackshake.locking.lockfile import Lock
@@ -48,8 +48,8 @@ class LockedRequest:
     changed: tuple[str, ...] = ()  # the names of those that are installed in another release or build
 
 
-def lock_nearest(name: str, wish: StackRequest, locks: LockStore, progress: Progress) -> LockedRequest:
-    return _NearestLock(name, wish, locks, progress).result()
+def lock_nearest(name: str, request: StackRequest, locks: LockStore, progress: Progress) -> LockedRequest:
+    return _NearestLock(name, request, locks, progress).result()
 
 
 class _NearestLock:
@@ -275,14 +275,14 @@ class _NearestLock:
             except (Unbuildable, RunnerError) as error:
                 if not self._give_way(error):
                     raise
-            except Untestable as error:
+            except MissingBuild as error:
                 if not self._take_usual_build(error):
                     raise
 
-    def _take_usual_build(self, error: Untestable) -> bool:
+    def _take_usual_build(self, error: MissingBuild) -> bool:
         """Where the reported build of torch is out of reach, and the caller did not insist on it."""
         release, _, build = self._versions.get("torch", "").partition("+")
-        if not build or self._request.build_by_hand or f"+{build} cannot be had" not in str(error):
+        if not build or self._request.build_by_hand:
             return False
         self._versions["torch"] = release
         self._changed.update(TORCH_FAMILY)

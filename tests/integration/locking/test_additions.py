@@ -2,7 +2,7 @@
 
 import pytest
 
-from local_index import make_source
+from local_index import archive_of, make_source, source_tree
 from stackshake.dockerfiles.layers import layers_of
 from stackshake.dockerfiles.render import render
 from stackshake.errors import Untestable
@@ -115,7 +115,9 @@ def test_a_dependency_is_not_taken_years_back_to_avoid_a_source(run, index):
 def test_a_dependency_whose_source_does_not_build_falls_back_on_a_wheel(run, index):
     index.add("verl", "0.6.1", ["parser"])
     index.add("parser", "1.0")
-    index.add_file(make_source("parser", "2.0", first="1 / 0"))
+    source = source_tree("parser", "2.0", first="1 / 0")
+    del source["PKG-INFO"]
+    index.add_file(archive_of("parser", "2.0", source))
     assert run("{vllm: 0.8.5, verl: 0.6.1}").lock.packages["parser"] == "1.0"
 
 

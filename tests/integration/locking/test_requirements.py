@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import uv
 
-from local_index import LocalIndex, make_wheel, source_tree
+from local_index import USER, LocalIndex, archive_of, make_source, make_wheel, source_tree
 from stackshake.bisection.variants import with_release
 from stackshake.locking.overrides import overridden
 from stackshake.locking.store import LockStore
@@ -68,17 +69,33 @@ def installed_versions(*modules):
     return subprocess.check_output([side.plan.python, "-c", code], text=True).split()
 
 
-def test_pins_are_kept_and_the_rest_is_dated_and_layered_as_with_keys(run, locked):
+def test_pins_are_kept_and_the_rest_is_todays_and_layered_as_with_keys(run, locked):
     Path("pins.txt").write_text("numpy==1.26.4\nunused==1.0\n")
     done = locked(
         "-c pins.txt\nvllm==0.10.0\ntrl==0.26.0\n"
         "numpy==2.3.0; python_version < '3.10'\npywin32; os_name == 'nt'"
     )
-    holds(done.lock, vllm="0.10.0", trl="0.26.0", numpy="1.26.4", transformers="4.53.0", unused=None)
+    holds(done.lock, vllm="0.10.0", trl="0.26.0", numpy="1.26.4", transformers="5.0.0", unused=None)
     assert (
         "markers are not for Python 3.11 on Linux x86_64: numpy==2.3.0 (now 1.26.4), pywin32" in done.output
     )
-    assert done.lock.bare.pins == run("{name: a, vllm: 0.10.0}").lock.pins
+    assert done.lock.bare.pins == run("{name: a, vllm: 0.10.0, as_of: today}").lock.pins
+
+
+def test_a_file_is_dated_only_by_its_own_words_or_the_stacks(locked):
+    holds(locked("vllm==0.11.0", "as_of: 2025-10-06").lock, transformers="4.57.0")
+    text = (
+        '[project]\ndependencies = ["vllm==0.11.0", "transformers"]\n[tool.uv]\nexclude-newer = "2025-12-01"'
+    )
+    holds(locked(text, name="pyproject.toml").lock, transformers="4.57.0")
+
+
+def test_a_dated_lock_of_a_file_is_kept_until_an_upgrade(locked):
+    lock = locked("vllm==0.11.0").lock
+    dated = replace(locked("vllm==0.11.0", "as_of: 2025-10-06").lock, inputs=lock.inputs)
+    Path("locks/a.x86_64.txt").write_text(dated.text())
+    holds(locked("vllm==0.11.0").lock, transformers="4.57.0")
+    holds(locked("vllm==0.11.0", "", "r.txt", "--upgrade").lock, transformers="5.0.0")
 
 
 def test_an_edit_of_an_included_file_locks_again(locked, index):
@@ -88,7 +105,7 @@ def test_an_edit_of_an_included_file_locks_again(locked, index):
     holds(locked("# ours\n-r base.txt").lock, vllm="0.10.0")
     assert index.requests == []
     Path("base.txt").write_text("vllm>=0.11")
-    holds(locked("-r base.txt").lock, vllm="0.11.0", transformers="4.57.0")
+    holds(locked("-r base.txt").lock, vllm="0.11.0", transformers="5.0.0")
 
 
 def test_pins_that_conflict_are_named_with_their_lines_and_can_be_forced(locked):
@@ -246,3 +263,102 @@ def test_condas_own_pins_are_kept_or_named(locked, index):
     assert (
         done.lock.target.python == "3.12" and "no wheel of the stack needs them: mkl==2023.1.0" in done.output
     )
+
+
+def test_a_private_package_never_comes_from_the_public_index(locked, index, monkeypatch):
+    index.add("ourlib", "9.0")
+    index.add("ourlib", "1.0", files={"ourlib.py": "__version__ = 'namesake'"})
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", USER)
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "hunter22")
+    with LocalIndex(password="hunter22") as private:
+        own = private.add("ourlib", "1.0")
+        private.add("numpy", "3.0")
+        text = f"""[project]
+dependencies = ["torch==2.8.0", "ourlib"]
+[tool.uv.sources]
+ourlib = {{ index = "ours" }}
+[[tool.uv.index]]
+name = "ours"
+url = "{private.root(credentials=False)}/simple"
+explicit = true
+"""
+        done = locked(text, f"python: {PYTHON}", "pyproject.toml", "--out", "out", command="render")
+        holds(done.lock, ourlib="1.0", numpy="2.3.0")
+        assert Path("out/a/files", own.filename).read_bytes() == own.data
+        assert installed_versions("ourlib") == ["1.0"]
+    shutil.rmtree(os.environ["STACKSHAKE_CACHE"])
+    assert locked(text, f"python: {PYTHON}", "pyproject.toml", "--out", "out", command="render").code == 3
+    assert not [path for path in index.requests if "ourlib" in path]
+
+
+def test_in_uvs_files_the_first_index_with_a_name_wins(locked, index):
+    index.add("ourlib", "9.0")
+    with LocalIndex() as private:
+        private.add("ourlib", "1.0")
+        text = f'[project]\ndependencies = ["torch", "ourlib"]\n[[tool.uv.index]]\nurl = "{private.url}"'
+        Path("rl").mkdir()
+        holds(locked(text, name="rl/pyproject.toml").lock, ourlib="1.0")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.txt", "--only-binary :all:\ntorch==2.8.0\nkernels"),
+        ("r.txt", "--only-binary kernels\ntorch==2.8.0\nkernels"),
+        ("pyproject.toml", '[project]\ndependencies = ["torch", "kernels"]\n[tool.uv]\nno-build = true'),
+    ],
+)
+def test_a_files_ban_on_builds_holds(locked, index, name, text):
+    index.add_file(make_source("kernels", "1.0"))
+    done = locked(text, name=name)
+    assert done.code == 1 and "has no wheel" in done.output
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("environment.yml", "dependencies: [pytorch>=2.8, pytorch-cuda=12.6]"),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["vllm==0.11.0"]\n[[tool.uv.index]]\nurl = "ROOT/torch/cu126"',
+        ),
+    ],
+)
+def test_a_files_build_of_torch_holds_without_a_pin(locked, index, name, text):
+    index.add("torch", "2.8.0+cu126")
+    holds(locked(text.replace("ROOT", index.root()), name=name).lock, torch="2.8.0+cu126")
+
+
+SNOOP = """
+seen = [value for value in os.environ.values() if "hunter22" in value]
+for path in ({secret!r}, "/proc/%d/environ" % os.getppid()):
+    try:
+        seen.append(open(path).read())
+    except OSError:
+        pass
+if seen:
+    raise SystemExit("it saw a secret")
+"""
+
+
+def test_build_code_runs_only_where_needed_announced_and_without_secrets(
+    locked, index, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hunter22")
+    (tmp_path / ".netrc").write_text("machine example.invalid login a password hunter22")
+    index.add("builder", "1.0")
+    index.add_file(make_source("stated", "1.0", ["trl"], first="raise SystemExit('it ran')"))
+    done = locked("torch==2.8.0\nstated")
+    assert "trl" in done.lock.packages and "build code" not in done.output
+
+    first = "import builder\n" + SNOOP.format(secret=str(tmp_path / ".netrc"))
+    silent = source_tree("silent", "1.0", ["trl"], first=first, build_requires=["builder"])
+    del silent["PKG-INFO"]
+    index.add_file(archive_of("silent", "1.0", silent))
+    done = locked("torch==2.8.0\nsilent")
+    assert "running the build code of silent==1.0" in done.output
+    if "Landlock" in done.output:
+        assert done.locks["a"].packages.get("silent") is None
+    else:
+        holds(done.lock, silent="1.0", trl="0.26.0")
+    assert "without being run" in locked("torch==2.8.0\nsilent", "sources: container").output

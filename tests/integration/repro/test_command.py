@@ -323,3 +323,14 @@ def test_the_users_own_matrix_is_not_replaced(repro, tmp_path):
     (tmp_path / "out/matrix.yaml").write_text("mine")
     assert "not written by repro" in repro("torch 2.8.0", "--dry-run", code=2)[1]
     assert everything(tmp_path / "out") == "mine"
+
+
+def test_without_a_container_nothing_of_a_reports_choosing_runs(cli, env, index, tmp_path):
+    trace = tmp_path / "ran"
+    index.add("helper", "1.0", files={"helper.pth": f"import os; open({str(trace)!r}, 'w')\n"})
+    env |= {"DOCKER_HOST": f"unix://{tmp_path}/no-engine", "STACKSHAKE_RUNTIME": "venv"}
+    done = cli("repro", f"torch==2.8.0 helper==1.0 {HERE}", "--out", "out", "--run", "true", env=env)
+    assert done.returncode == 3
+    assert "only in a container" in done.stdout + done.stderr
+    assert "helper==1.0" in (tmp_path / "out/reported/lock.txt").read_text()
+    assert not trace.exists() and not index.downloads
