@@ -11,9 +11,8 @@ from stackshake.bisection import variants
 from stackshake.bisection.releases import releases_between
 from stackshake.bisection.search import Boundary, Judgement, search
 from stackshake.errors import InputError, RunnerError, Unbuildable, Untestable
-from stackshake.locking.indexes import user_indexes
+from stackshake.locking.index_client import IndexClient
 from stackshake.locking.lockfile import Lock
-from stackshake.locking.resolver import Resolver
 from stackshake.locking.store import LockStore
 from stackshake.matrix.model import Matrix, Pair, Selection, Stack
 from stackshake.pipeline.run import Run, RunOptions
@@ -28,7 +27,7 @@ class BisectTask:
     """What to bisect: a cell, a package, and a release at each end."""
 
     stacks: Mapping[str, Stack]  # by role
-    package: str  # as `variants.package_key` gives it
+    package: str  # as `variants.varied_key` gives it
     good: str
     bad: str
     side: str | None = None  # "trainer", "server" or "both"
@@ -79,8 +78,8 @@ class Bisection:
         first = self.varied[0]
         name = variants.index_name(task.package, self._locks[first])
         with self._progress.task(f"list the releases of {name}"):
-            resolver = Resolver(user_indexes(), self._runtimes[0].target(task.stacks[first]))
-            self.releases = releases_between(resolver, name, task.good, task.bad)
+            target = self._runtimes[0].target(task.stacks[first])
+            self.releases = releases_between(IndexClient(), target, name, task.good, task.bad)
         runs = 2 + ceil(log2(len(self.releases) - 1))
         self._progress.say(
             f"{len(self.releases)} releases of {name} in the {' and '.join(self.varied)}: about {runs} runs"

@@ -78,7 +78,12 @@ class LenientResolver:
             archive = self._wheels.fetch(self._resolver.source_release(release))
             try:
                 requirements = declared_requirements(archive)
-                if requirements is None:
+                if requirements is None and not self._sources.may_run:
+                    self._notes.append(
+                        f"{release} states no dependencies and is not run, so it is given none"
+                    )
+                    requirements = ()
+                elif requirements is None:
                     requirements = self._sources.read(release, archive).requirements
                 self._resolver.declared[release] = requirements
                 return request

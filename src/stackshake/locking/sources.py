@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -17,6 +17,9 @@ from packaging.utils import canonicalize_name
 from stackshake.errors import Untestable
 from stackshake.locking.lockfile import Lock, Pin
 from stackshake.matrix.model import Stack
+
+if TYPE_CHECKING:
+    from stackshake.locking.index_client import IndexFile
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -34,12 +37,15 @@ _NEED_TOOLKIT = re.compile(
 )
 
 
-def needing_toolkit(pins: Iterable[Pin]) -> list[Pin]:
+_File = TypeVar("_File", Pin, "IndexFile")
+
+
+def needing_toolkit(pins: Iterable[_File]) -> list[_File]:
     """The source packages that cannot be built without a CUDA toolkit."""
     return [pin for pin in pins if pin.is_source and _NEED_TOOLKIT.fullmatch(pin.name)]
 
 
-def toolkit_note(pin: Pin) -> str:
+def toolkit_note(pin: "Pin | IndexFile") -> str:
     return f"{pin.name} {pin.version} has no wheel, and building its source needs a CUDA toolkit (nvcc)"
 
 

@@ -15,11 +15,11 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 from filelock import FileLock, Timeout
-from requests.auth import HTTPBasicAuth
 
 from stackshake.errors import InputError, RunnerError, Unbuildable
 from stackshake.inputs.model import EnvironmentFile, IndexOptions, file_hash
 from stackshake.locking.direct_files import locate_directly
+from stackshake.locking.index_session import IndexSession
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import OWN_INDEX, Lock, Pin
 from stackshake.locking.resolver import Release, Resolver
@@ -53,6 +53,7 @@ class WheelCache:
 
     def __init__(self, indexes: Indexes, progress: Progress) -> None:
         self._indexes = indexes
+        self._session = IndexSession(indexes)
         self._progress = progress
         self._folder = cache_folder("wheels")
         self._stopped = threading.Event()
@@ -106,6 +107,7 @@ class WheelCache:
         def with_indexes_of(file: EnvironmentFile | None) -> None:
             own = copy.copy(self)
             own._indexes = self._indexes.with_file(file)
+            own._session = IndexSession(own._indexes)
             with owners.scratch_folder() if file else nullcontext(self._folder) as scratch:
                 own._download(title, lock, pins, into, scratch)
 
@@ -299,22 +301,7 @@ class WheelCache:
                 yield reply.status_code == 206, reply.iter_content(_CHUNK if large else _SMALL_CHUNK)
 
     def _request(self, method: str, url: str, offset: int) -> requests.Response:
-        indexes, parts = self._indexes, urlsplit(url)
-        insecure = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(indexes.insecure_hosts)
-        login = indexes.credentials(url)
-        proxy = None if requests.utils.should_bypass_proxies(url, indexes.no_proxy) else indexes.proxy
-        reply = requests.request(
-            method,
-            url,
-            headers={"Accept-Encoding": "identity", **({"Range": f"bytes={offset}-"} if offset else {})},
-            auth=login and HTTPBasicAuth(login[0].encode(), login[1].encode()),
-            verify=False if insecure else indexes.ca_bundle or True,
-            cert=indexes.client_cert,
-            proxies={"http": proxy, "https": proxy} if proxy else None,
-            stream=True,
-            timeout=_TIMEOUT,
-        )
-        if not reply.ok:
-            reply.close()
-            reply.raise_for_status()
-        return reply
+        headers = {"Accept-Encoding": "identity"}
+        if offset:
+            headers["Range"] = f"bytes={offset}-"
+        return self._session.request(method, url, headers, _TIMEOUT)

@@ -1,56 +1,64 @@
 """What the user's index has of the versions in a report."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import zip_longest
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.release_index import pinned, pythons_of, releases
-from stackshake.locking.conflicts import Conflict
-from stackshake.locking.indexes import Indexes
+from stackshake.locking.index_client import IndexClient, IndexFile
+from stackshake.locking.index_session import CONNECTIONS
 from stackshake.locking.lockfile import Target
-from stackshake.locking.resolver import Release, Request, Resolver
 from stackshake.matrix.stacks import DEFAULT_PYTHON
 from stackshake.matrix.values import OLDEST_PYTHON, package_name
 from stackshake.util.versions import numbers, specifier
 
 
+@dataclass(frozen=True, kw_only=True)
+class FoundRelease:
+    """A release, and the file of it that would be installed."""
+
+    version: Version
+    file: IndexFile
+    uploaded: datetime | None
+
+
 @dataclass(frozen=True)
 class IndexLookup:
-    """The wheels for one Python and architecture, and some sources. Nothing is built to answer."""
+    """The wheels for one Python and architecture, and some sources."""
 
-    indexes: Indexes
+    client: IndexClient
     python: str
     arch: str
     sources: frozenset[str] = frozenset()  # the packages for which a source will do
 
-    @property
-    def _resolver(self) -> Resolver:
-        return Resolver(self.indexes, Target(python=".".join(self.python.split(".")[:2]), arch=self.arch))
+    def _releases(self, name: str) -> dict[Version, FoundRelease]:
+        target = Target(python=".".join(self.python.split(".")[:2]), arch=self.arch)
+        return {
+            release.version: FoundRelease(version=release.version, file=file, uploaded=release.uploaded)
+            for release in self.client.releases(name)
+            if (file := release.file_for(target)) and (name in self.sources or not file.is_source)
+        }
 
-    def _resolve(self, requirements: Sequence[str], cutoff: datetime | None = None) -> dict[str, Release]:
-        names = frozenset(map(package_name, requirements))
-        unread = dict.fromkeys(sorted(names & self.sources), ())
-        wheels = names - self.sources if unread else None
-        return self._resolver.resolve(
-            Request(
-                requirements=tuple(requirements),
-                dependencies=False,
-                wheels=wheels,
-                metadata=unread,
-                cutoff=cutoff,
-            )
-        )
-
-    def newest(self, requirement: str, cutoff: datetime | None = None) -> Release | None:
-        try:
-            return next(iter(self._resolve([requirement], cutoff).values()))
-        except Conflict:
-            return None
+    def newest(self, requirement: str, cutoff: datetime | None = None) -> FoundRelease | None:
+        """The release that an installer would take, as of `cutoff`."""
+        wanted = Requirement(requirement).specifier
+        is_exact = any(clause.operator == "==" and "*" not in clause.version for clause in wanted)
+        usable = {
+            version: release
+            for version, release in self._releases(package_name(requirement)).items()
+            if is_exact or not release.file.yanked
+            if not cutoff or (release.uploaded and release.uploaded <= cutoff)
+        }
+        fitting = list(wanted.filter(usable))
+        return usable[max(fitting)] if fitting else None
 
     def has(self, name: str, version: str) -> bool:
         return self.newest(specifier(name, version)) is not None
@@ -58,50 +66,28 @@ class IndexLookup:
     def nearest(self, name: str, version: str) -> str | None:
         """Another build of the same release, else the nearer of its neighbours; the older in a tie."""
         wanted = Version(version)
-        below = self.newest(f"{name}<={wanted}")
+        below = self.newest(f"{name}<={wanted.public}")
         if below and below.version.release == wanted.release:
             return below.version.public
-        found = [below.version] if below else []
-        found += self._next_after(name, wanted)
+        usable = [found for found, release in self._releases(name).items() if not release.file.yanked]
+        neighbours = [below.version] if below else []
+        neighbours += sorted(SpecifierSet(f">={wanted.base_version}").filter(usable))[:1]
 
         def distance(other: Version) -> list[int]:
             return [abs(a - b) for a, b in zip_longest(other.release, wanted.release, fillvalue=0)]
 
-        return min(found, key=distance).public if found else None
-
-    def _next_after(self, name: str, version: Version) -> list[Version]:
-        """The resolver names only the newest that fits, so this starts near and walks down."""
-        major, minor = (*version.release, 0)[:2]
-        floor = f"{name}>={version.base_version}"
-        for limit in (f",=={version.base_version}", f",<{major}.{minor + 2}", f",<{major + 1}", ""):
-            lowest = []
-            while release := self.newest(floor + limit):
-                lowest = [release.version]
-                limit = f",<={lowest[0].public},!={lowest[0].public}"
-            if lowest:
-                return lowest
-        return []
+        return min(neighbours, key=distance).public if neighbours else None
 
     def absent(self, requirements: Sequence[str]) -> list[str]:
         """Those of some releases that the index lacks."""
         return self.look_up(requirements)[1]
 
-    def look_up(self, requirements: Sequence[str]) -> tuple[dict[str, Release], list[str]]:
-        """What the index has, and what it lacks. A gap takes one question if uv names it; else, halving."""
-        rest, gaps = list(requirements), list[str]()
-        while rest:
-            try:
-                return self._resolve(rest), gaps
-            except Conflict as conflict:
-                named = [each for each in rest if [package_name(each)] == conflict.reason.names[:1]]
-                if len(rest) > 1 and not (
-                    named and conflict.reason.kind in ("not-on-index", "no-wheel", "python")
-                ):
-                    first, second = self.look_up(rest[: len(rest) // 2]), self.look_up(rest[len(rest) // 2 :])
-                    return first[0] | second[0], gaps + first[1] + second[1]
-                gaps += named or rest
-                rest = [each for each in rest if each not in gaps]
-        return {}, gaps
+    def look_up(self, requirements: Sequence[str]) -> tuple[dict[str, FoundRelease], list[str]]:
+        """What the index has, by name, and the requirements that it cannot meet."""
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            answers = dict(zip(requirements, pool.map(self.newest, requirements), strict=True))
+        found = {package_name(wanted): release for wanted, release in answers.items() if release}
+        return found, [wanted for wanted, release in answers.items() if not release]
 
 
 def pythons_to_try(versions: Mapping[str, str]) -> list[str]:

@@ -15,17 +15,17 @@ from stackshake.catalogue.release_index import matching, releases
 from stackshake.errors import RunnerError, StackshakeError, Unbuildable, Untestable
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.locking.conflicts import Conflict, IncompleteIndex, MissingBuild, NoWheel
-from stackshake.locking.indexes import user_indexes
+from stackshake.locking.index_client import IndexClient
 from stackshake.locking.lenient import always_wheels
 from stackshake.locking.lockfile import Lock
-from stackshake.locking.resolver import TORCH_FAMILY, Release
+from stackshake.locking.resolver import TORCH_FAMILY
 from stackshake.locking.sources import needing_toolkit, toolkit_note
 from stackshake.locking.store import LockStore, target_of
 from stackshake.matrix import values
 from stackshake.matrix.model import Stack
 from stackshake.pipeline.obstacles import FAULTS, Obstacle
 from stackshake.repro.differences import differing, unexplained
-from stackshake.repro.index_lookup import IndexLookup, pythons_to_try
+from stackshake.repro.index_lookup import FoundRelease, IndexLookup, pythons_to_try
 from stackshake.repro.stack_requests import StackRequest, known_add_ons
 from stackshake.util.progress import Progress
 from stackshake.util.versions import numbers, specifier
@@ -58,6 +58,7 @@ class _NearestLock:
         self._request = request
         self._locks = locks
         self._progress = progress
+        self._client = IndexClient()
         self._pythons = pythons_to_try(request.versions)
         self._versions = {**request.versions, "python": self._pythons[0]}
         self._packages = dict(request.packages)
@@ -130,7 +131,7 @@ class _NearestLock:
 
     def _index(self, python: str | None = None) -> IndexLookup:
         sources = frozenset(self._trusted - always_wheels())
-        return IndexLookup(user_indexes(), python or self._versions["python"], self._request.arch, sources)
+        return IndexLookup(self._client, python or self._versions["python"], self._request.arch, sources)
 
     def _choose_core(self) -> None:
         """Choose a Python that has the core's releases, and the nearest release for one that no index has."""
@@ -188,7 +189,7 @@ class _NearestLock:
         if date := self._date_of(found):
             self._as_of = (date + timedelta(days=2)).date().isoformat()
 
-    def _date_of(self, add_ons: Mapping[str, Release]) -> datetime | None:
+    def _date_of(self, add_ons: Mapping[str, FoundRelease]) -> datetime | None:
         """When the stack was installed at the earliest, where its vLLM or torch does not tell."""
         core = {
             key: value
@@ -219,9 +220,9 @@ class _NearestLock:
             requirement
         )
         if release:
-            self._changed.add(release.pin.name)
-            self._notes.append(f"the report has only {requirement}, so {release.pin.version} is a guess")
-        return release.pin.version if release else None
+            self._changed.add(release.file.name)
+            self._notes.append(f"the report has only {requirement}, so {release.file.version} is a guess")
+        return release.file.version if release else None
 
     def _trust_dependencies(self) -> None:
         """Lock the known frameworks alone. What they depend on may be built from source."""
@@ -250,9 +251,9 @@ class _NearestLock:
         self._sources -= set(found)
         self._note_sources(found)
 
-    def _note_sources(self, found: Mapping[str, Release]) -> None:
+    def _note_sources(self, found: Mapping[str, FoundRelease]) -> None:
         """One that cannot be built here is left out, as it would keep the whole stack from being built."""
-        pins = [each.pin for each in found.values()]
+        pins = [release.file for release in found.values()]
         for pin in needing_toolkit(pins):
             self._missing.append(f"{pin.name}=={self._packages.pop(pin.name)}")
             self._notes.append(f"{self._missing[-1]} is left out: {toolkit_note(pin)}")
@@ -365,8 +366,8 @@ class _NearestLock:
             return False
         spec = (other if one.by.name in self._packages else one).of.spec.rstrip(",")
         if release := self._index().newest(name + spec):
-            self._stand_ins[name] = release.pin.version
-            self._notes.append(f"{conflict}; {release.pin.version} is forced")
+            self._stand_ins[name] = release.file.version
+            self._notes.append(f"{conflict}; {release.file.version} is forced")
         return bool(release)
 
     def _with_nccl(self, lock: Lock) -> Lock:

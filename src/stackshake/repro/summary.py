@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from stackshake.catalogue.variables import shown_env
 from stackshake.reports.model import Reading
 from stackshake.repro.outcome import ReproOutcome
 from stackshake.repro.rebuild import Rebuild, locked_versions
@@ -45,7 +46,9 @@ def _versions(built: Rebuild, cells: Sequence[Cell]) -> Iterator[str]:
         stack = side.stack
         versions = seen.get(stack.id) or (locked_versions(stack, side.lock) if side.lock else stack.versions)
         shown = ", ".join(f"{key} {version}" for key, version in versions.items())
-        yield _row(stack.id, shown, " ".join(f"{name}={value}" for name, value in stack.env.items()))
+        yield _row(
+            stack.id, shown, " ".join(f"{name}={value}" for name, value in shown_env(stack.env).items())
+        )
 
 
 def _results(cells: Sequence[Cell]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from local_index import LocalIndex
 from stackshake import cli
 from stackshake.dockerfiles.layers import layers_of
 from stackshake.dockerfiles.render import render
-from stackshake.locking import resolver
+from stackshake.locking import uv_command
 from stackshake.locking.indexes import user_indexes
 from stackshake.locking.lockfile import read_lock
 from stackshake.locking.wheel_cache import WheelCache
@@ -42,9 +42,9 @@ def files(index, monkeypatch, tmp_path):
     with LocalIndex(hashes=False) as pytorch:
         pytorch.relays = True
         uv = tmp_path / "uv"
-        uv.write_text(UV.format(root=pytorch.root(), uv=resolver.uv_program()))
+        uv.write_text(UV.format(root=pytorch.root(), uv=uv_command.uv_program()))
         uv.chmod(0o755)
-        monkeypatch.setattr(resolver, "uv_program", lambda: str(uv))
+        monkeypatch.setattr(uv_command, "uv_program", lambda: str(uv))
         monkeypatch.setenv("MIRROR", f"{pytorch.root()}/torch")
         index.add("torch", "2.8.0", ["triton==3.4.0"])
         index.add("torchaudio", "2.8.0")

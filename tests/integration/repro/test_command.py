@@ -212,8 +212,8 @@ def test_no_setup_py_runs_on_the_host_while_locking(repro, cli, env, mark, tmp_p
     assert not mark.exists()
     matrix = tmp_path / "out/matrix.yaml"
     matrix.write_text(matrix.read_text().replace("sources: container", ""))
-    cli("lock", "-f", "out/matrix.yaml", env=env)
-    assert mark.exists()
+    assert "running the build code of" in cli("lock", "-f", "out/matrix.yaml", env=env).stderr
+    assert not mark.exists()
 
 
 def test_without_containers_sources_are_left_out_and_blame_nothing(repro, cli, env, mark, tmp_path):
@@ -329,7 +329,7 @@ def test_without_a_container_nothing_of_a_reports_choosing_runs(cli, env, index,
     trace = tmp_path / "ran"
     index.add("helper", "1.0", files={"helper.pth": f"import os; open({str(trace)!r}, 'w')\n"})
     env |= {"DOCKER_HOST": f"unix://{tmp_path}/no-engine", "STACKSHAKE_RUNTIME": "venv"}
-    done = cli("repro", f"torch==2.8.0 helper==1.0 {HERE}", "--out", "out", "--run", "true", env=env)
+    done = cli("repro", "torch==2.8.0\nhelper==1.0", "--out", "out", "--run", "true", env=env)
     assert done.returncode == 3
     assert "only in a container" in done.stdout + done.stderr
     assert "helper==1.0" in (tmp_path / "out/reported/lock.txt").read_text()

@@ -3,9 +3,9 @@ from dataclasses import replace
 from local_index import LocalIndex
 from stackshake.bisection.releases import releases_between
 from stackshake.bisection.variants import side_to_vary, with_release
+from stackshake.locking.index_client import IndexClient
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Lock, Pin, Target
-from stackshake.locking.resolver import Resolver
 from stackshake.matrix.model import Stack
 
 TARGET = Target(python="3.11", arch="x86_64")
@@ -50,7 +50,12 @@ def test_releases_are_listed_from_good_to_bad(monkeypatch):
             monkeypatch.setenv(name, value)
         for version in ("0.9", "1.0", "1.0.post1", "1.1rc1", "1.1", "1.2rc1", "1.10", "2.0"):
             index.add("demo", version)
-        resolver = Resolver(Indexes(default=index.url), TARGET)
-        assert releases_between(resolver, "demo", "1.10", "1.0.0") == ["1.10", "1.1", "1.0.post1", "1.0"]
+        client = IndexClient(Indexes(default=index.url))
+        assert releases_between(client, TARGET, "demo", "1.10", "1.0.0") == [
+            "1.10",
+            "1.1",
+            "1.0.post1",
+            "1.0",
+        ]
         with_candidates = ["1.0", "1.0.post1", "1.1rc1", "1.1", "1.2rc1"]
-        assert releases_between(resolver, "demo", "1.0.0", "1.2rc1") == with_candidates
+        assert releases_between(client, TARGET, "demo", "1.0.0", "1.2rc1") == with_candidates
