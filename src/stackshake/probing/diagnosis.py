@@ -63,8 +63,7 @@ def _fault(seen: Observation) -> tuple[str | None, str] | None:
 
 def _death(trace: RankTrace, ranks: Sequence[RankTrace]) -> tuple[str, str]:
     code = (trace.end["code"] if trace.end else None) or 0
-    names = {number.value: number.name for number in signal.Signals}
-    how = f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
+    how = how_it_ended(code)
     subject = _who([trace]) if len(ranks) > 1 else "the process"
     if _importing(trace):
         return _recognise(_output(trace)[-1000:]) or "import-error", f"{trace.phase}: {subject} {how}"
@@ -76,9 +75,9 @@ def _death(trace: RankTrace, ranks: Sequence[RankTrace]) -> tuple[str, str]:
 def _error(failed: Sequence[RankTrace], seen: Observation) -> tuple[str | None, str]:
     # A rank that can name its own fault knows more than a peer that was cut off.
     reports = [(trace, trace.report) for trace in failed if trace.report]
-    trace, report = next((each for each in reports if each[1]["failure"]), reports[0])
+    trace, report = next(((trace, report) for trace, report in reports if report["failure"]), reports[0])
     text = report["text"].strip()
-    failure = report["failure"] or _recognise("\n".join(each["text"] for _, each in reports))
+    failure = report["failure"] or _recognise("\n".join(other["text"] for _, other in reports))
     if _importing(trace):
         failure = failure or "import-error"
     elif not report["failure"] and seen.job.backend != "gloo":
@@ -117,7 +116,7 @@ def _hang(seen: Observation) -> tuple[str | None, str]:
     absent = [trace for trace in ranks if phase not in trace.entered]
     past = [trace for trace in ranks if trace not in (*there, *absent)]
     if absent:
-        detail = f"{_who(absent)} never entered {phase}; {_who(there)} waited"
+        detail = never_entered(_who(absent), phase, _who(there))
         elsewhere = [trace for trace in absent if trace.phase]
         if elsewhere:
             detail += f"; {_who(elsewhere[:1])} was in {elsewhere[0].phase}"
@@ -146,8 +145,26 @@ def _place(trace: RankTrace) -> str:
 
 
 def _who(ranks: Sequence[RankTrace]) -> str:
-    names = [str(t.rank) if t.seat.role == "stack" else f"{t.rank} ({t.seat.role})" for t in ranks]
-    return f"rank {names[0]}" if len(names) == 1 else f"ranks {', '.join(names[:-1])} and {names[-1]}"
+    return ranks_in_words(
+        [
+            str(trace.rank) if trace.seat.role == "stack" else f"{trace.rank} ({trace.seat.role})"
+            for trace in ranks
+        ]
+    )
+
+
+def ranks_in_words(names: Sequence[str], noun: str = "rank") -> str:
+    return f"{noun} {names[0]}" if len(names) == 1 else f"{noun}s {', '.join(names[:-1])} and {names[-1]}"
+
+
+def never_entered(absent: str, phase: str, waiting: str) -> str:
+    return f"{absent} never entered {phase}; {waiting} waited"
+
+
+def how_it_ended(code: int) -> str:
+    """An exit code in words. A negative one is a signal."""
+    names = {number.value: number.name for number in signal.Signals}
+    return f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
 
 
 def _log(ranks: Sequence[RankTrace]) -> str:
