@@ -1,14 +1,14 @@
-"""From captures to one answer. It reads nothing else, so captures from any machines can be judged together."""
+"""From captures to one answer. It reads nothing else, so captures of several nodes are judged together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stackshake.hangs import frames, ranks
-from stackshake.hangs.collectives import LOOK_LONGER, judge_ranks
+from stackshake.hangs.collectives import judge_ranks
 from stackshake.hangs.jobs import Connections, Job, Member, jobs_of, lone_jobs
 from stackshake.hangs.model import Process
 from stackshake.hangs.servers import clients_of, judge_pair, judge_server
-from stackshake.hangs.verdict import PATIENCE, Verdict, culprits_of, waited, what_they_do
+from stackshake.hangs.verdict import LOOK_LONGER, PATIENCE, Verdict, culprits_of, waited, what_they_do
 
 _WORST_FIRST = ("hung", "unknown", "progressing")
 _NO_JOB = Verdict(

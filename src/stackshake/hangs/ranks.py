@@ -83,7 +83,7 @@ def is_server(process: Process) -> bool:
 
 
 def has_group(process: Process) -> bool:
-    """Whether it has a process group, or waits for one. A fork has neither its parent's threads nor its waits."""
+    """Whether it has a process group, or waits for one. A fork inherits no thread and no wait."""
     wait = frames.wait_in(stack_of(process))
     is_collective = (
         wait and wait.phase != "workers" and not wait.may_compute and not wait.name.endswith(".wait()")

@@ -5,7 +5,16 @@ from collections.abc import Callable, Hashable, Sequence
 
 from stackshake.hangs import ranks
 from stackshake.hangs.jobs import Connections, Job, Member
-from stackshake.hangs.verdict import Culprit, Verdict, culprits_of, for_how_long, numbered, what_they_do, who
+from stackshake.hangs.verdict import (
+    OTHER_NODES,
+    Culprit,
+    Verdict,
+    culprits_of,
+    for_how_long,
+    numbered,
+    what_they_do,
+    who,
+)
 
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
@@ -39,13 +48,13 @@ def judge_rendezvous(job: Job, waiting: Sequence[Member], connections: Connectio
                 f"{who(job, alike)} cannot reach {address}, while the store listens on port {socket.port} "
                 f"of {process.host} (pid {process.pid})"
             )
-            advice = "Give every rank the same MASTER_PORT, and as MASTER_ADDR an address of that host that it can reach."
+            advice = "Give every rank that port, and an address of that host that it can reach."
             return hung(detail, culprits_of(job, alike), advice)
         if ranks.is_loopback(host):
             detail = f"nobody listens on {address}, where {numbered(job, [0])} should host the store"
         else:
-            detail = f"{who(job, alike)} cannot connect to {address}: nobody listens there, or it cannot be reached"
-        advice = f"Start {numbered(job, [0])}, or read its log for why it ended. If it runs, check the address and the port."
+            detail = f"{who(job, alike)} cannot connect to {address}: nobody listens, or no route leads there"
+        advice = f"Start {numbered(job, [0])}, or read its log. If it runs, check the address and the port."
         return hung(
             detail,
             (Culprit(rank=0, state="missing"),) if 0 in job.missing else culprits_of(job, alike),
@@ -61,8 +70,8 @@ def judge_rendezvous(job: Job, waiting: Sequence[Member], connections: Connectio
     if joined is None or not job.world or joined >= job.world:
         return Verdict(
             answer="unknown",
-            detail=f"{what_they_do(job, waiting)}; the other {'nodes' if job.of_launchers else 'ranks'} were not seen",
-            advice="Save `stackshake hang --json` on each of the job's nodes, and give all the files to `stackshake hang`.",
+            detail=f"{what_they_do(job, waiting)}; the others were not seen",
+            advice=OTHER_NODES,
         )
     are_known = len(job.missing) == job.world - joined
     absent = f": {numbered(job, job.missing)} never connected" if are_known else ""

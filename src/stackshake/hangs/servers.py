@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stackshake.hangs import frames, ranks
-from stackshake.hangs.collectives import LOOK_LONGER, judge_ranks
+from stackshake.hangs.collectives import judge_ranks
 from stackshake.hangs.jobs import Connections, Job, Member
 from stackshake.hangs.sides import clash_between, shared_device
 from stackshake.hangs.verdict import (
+    LOOK_LONGER,
     PATIENCE,
     Culprit,
     Verdict,

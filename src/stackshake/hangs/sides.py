@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stackshake.catalogue.pair_rules import PAIR_RULES
+from stackshake.catalogue.pair_rules import PAIR_RULES, clash
 from stackshake.hangs.launch import VISIBLE_DEVICES
 from stackshake.hangs.model import Process
 
@@ -16,16 +16,11 @@ def clash_between(
             continue
         if rule.topology == "one-host" and (one.host != other.host or not one.devices):
             continue
-        values = [
+        own, others = (
             (side.settings if rule.is_setting else side.versions).get(rule.key, "") for side in (one, other)
-        ]
-        effective = [
-            rule.effective(value, side.versions) for value, side in zip(values, (one, other), strict=True)
-        ]
-        if (rule.is_setting or all(values)) and rule.clashes(*effective):
-            shown = " and ".join(
-                f"{name} has {value or 'none'}" for name, value in zip(names, values, strict=True)
-            )
+        )
+        if clash(rule, own, others, (one.versions, other.versions)):
+            shown = f"{names[0]} has {own or 'none'} and {names[1]} has {others or 'none'}"
             return rule.failure, f"they differ in {rule.label}: {shown}"
     return None
 

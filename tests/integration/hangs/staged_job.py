@@ -169,9 +169,9 @@ def second_group_skipped():
     gather()
 
 
-def meet(**changes):
+def meet(odd_rank, **changes):
     def job():
-        if RANK == 1:
+        if odd_rank == RANK:
             os.environ.update(changes)
         arrived()
         init()
@@ -191,7 +191,7 @@ def too_few():
 
 
 def wrong_port():
-    meet(MASTER_PORT=str(free_port()))()
+    meet(1, MASTER_PORT=str(free_port()))()
 
 
 def late_to_meet():
@@ -291,7 +291,7 @@ JOBS = {
     "nobody-listens": nobody_listens,
     "too-few": too_few,
     "wrong-port": wrong_port,
-    "wrong-size": meet(WORLD_SIZE="4"),
+    "wrong-size": meet(0, WORLD_SIZE="4"),
     "late": late_to_meet,
     "steady": healthy(lambda: time.sleep(0.05), None),
     "quick": healthy(multiply, None),
