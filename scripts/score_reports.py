@@ -34,7 +34,8 @@ TARGETS = {
 
 def judge(reading: Reading, expected: Mapping[str, Any]) -> Iterator[tuple[str, bool, str]]:
     """Each check: its figure, whether it holds, and what was read."""
-    stated = {key: version.value for key, version in reading.versions.items() if version.origin == "stated"}
+    versions = {**reading.versions, **reading.blamed}
+    stated = {key: version.value for key, version in versions.items() if version.origin == "stated"}
     for key, value in expected["versions"].items():
         yield "stated versions read", stated.get(key) == value, f"{key} {stated.get(key)}, not {value}"
     for key, value in stated.items():
@@ -59,7 +60,7 @@ def judge(reading: Reading, expected: Mapping[str, Any]) -> Iterator[tuple[str, 
     if "accelerator" in expected:
         yield "accelerator right", reading.accelerator == expected["accelerator"], str(reading.accelerator)
     if word := expected.get("advice_mentions"):
-        advice = " ".join(f"{each.fix} {each.check}" for each in reading.failures[:1])
+        advice = " ".join(f"{failure.fix} {failure.check}" for failure in reading.failures[:1])
         yield "advice right", word in advice, f"no {word!r} in {advice!r}"
     for name in expected.get("env_absent", ()):
         yield "advice not taken for a setting", name not in reading.env, name

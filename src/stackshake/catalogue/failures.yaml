@@ -118,6 +118,12 @@ failures:
       - "nvls.cc*NCCL WARN Cuda failure"
       - Failed to bind NVLink SHARP
       - "MNNVL*is available but not working on this system"
+      - text: system not yet initialized
+        fix: &fabric_manager >-
+          CUDA does not start on an NVSwitch machine until Fabric Manager runs. On the host, install the Fabric Manager
+          that has exactly the driver's version, and start nvidia-fabricmanager. No variable of NCCL's helps.
+      - {text: cudaErrorSystemNotReady, fix: *fabric_manager}
+      - {text: CUDA_ERROR_SYSTEM_NOT_READY, fix: *fabric_manager}
 
   - id: cuda-ipc
     accelerator: cuda
@@ -260,8 +266,10 @@ failures:
     no_switch_helps: true
     accelerator: cuda
     cause: The NVIDIA driver is older than this build's CUDA needs (525 for CUDA 12, 580 for CUDA 13).
-    fix: Upgrade the driver, or install torch and vLLM builds for a CUDA no newer than the one that nvidia-smi shows.
-    check: Compare torch.version.cuda with "CUDA Version" in nvidia-smi, which is the newest CUDA that the driver runs.
+    fix: Upgrade the driver, or install torch and vLLM builds for the major version of CUDA that nvidia-smi shows.
+    check: >-
+      Compare the major version of torch.version.cuda with that of "CUDA Version" in nvidia-smi ("CUDA UMD Version" from
+      driver 610 on). A driver runs the compiled kernels of its whole major version.
     source: NVIDIA's CUDA Compatibility guide; https://github.com/modelscope/FunASR/issues/2973
     signatures:
       - NVIDIA driver on your system is too old
@@ -435,7 +443,7 @@ failures:
     follows: [hccl-connect, out-of-memory]
     cause: A running HCCL collective waited for a peer that never joined it.
     fix: Fix the rank that stopped, or that calls other collectives than the rest. Raise HCCL_EXEC_TIMEOUT only if it is just slow.
-    check: Find a rank that does not print this error and take its stack with py-spy dump; the ranks that print it only waited.
+    check: Find a rank that does not print this error and run `stackshake hang` on its node; the ranks that print it only waited.
     source: CANN's HCCL error table; https://github.com/vllm-project/vllm-ascend/issues/1443
     signatures:
       - EI0002
@@ -466,6 +474,8 @@ failures:
     signatures:
       - EI0001
       - {text: "Environment variable [HCCL_*] is invalid"}
+      - text: "HCCL_BUFFSIZE*too small"
+        fix: Set HCCL_BUFFSIZE, in MB, to at least the size that the message gives, or lower the batch size.
 
   - id: gloo-connect
     waits: true
@@ -478,7 +488,7 @@ failures:
       Set GLOO_SOCKET_IFNAME to an interface that every rank reaches (lo on one host). Make every rank call new_group,
       the same number of times and in the same order.
     check: >-
-      While it waits, take each rank's stack with py-spy dump. A rank outside new_group is the cause; if all are
+      While it waits, run `stackshake hang`. A rank outside new_group is the cause; if all are
       inside it, the address is.
     source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupGloo.cpp; https://github.com/sgl-project/sglang/issues/3226
     signatures:
@@ -568,7 +578,7 @@ failures:
       Make every rank call the same collectives in the same order, with no rank-0-only branch around one. If the
       transport stalls, try NCCL_P2P_DISABLE=1, then NCCL_IB_DISABLE=1.
     check: >-
-      While it hangs, take each rank's stack with py-spy dump. A rank outside the collective is the cause; if all are
+      While it hangs, run `stackshake hang`. A rank outside the collective is the cause; if all are
       inside it, the transport is.
     source: pytorch/pytorch torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp
     unless: [WorkHCCL]
@@ -627,8 +637,8 @@ failures:
     no_switch_helps: true
     cause: A name, keyword or attribute that one package needs of another is not in the installed release.
     fix: >-
-      Install releases that were made for each other. TRL and verl declare their vLLM range in an extra, which
-      `pip install trl vllm` ignores; an old vLLM also needs the transformers of its own time.
+      Install releases that were made for each other: upgrade the older of the two packages, or hold the newer one
+      back. `stackshake upgrade` finds the least change that does so.
     check: >-
       Take the package of the traceback's last frame and the one that lacks the name, and compare the dates of their
       releases. If they are of one time, a folder of the same name may hide the package; print its __file__.
@@ -658,9 +668,14 @@ failures:
       - "No module named 'torch."
       - "AttributeError: module '*' has no attribute"
       - "is already used by a Transformers config"
+      - text: "zip() argument 2 is * than argument 1"
+        needs: [lr_scheduler]
+        fix: >-
+          From torch 2.10, a scheduler checks its number of parameter groups, and DeepSpeed drops an empty group. Upgrade
+          transformers, or hold torch below 2.10.
       # The reporter's own code can be the caller, and a wrong object lacks attributes too.
       - {text: cannot import name, weak: true}
-      - {text: got an unexpected keyword argument, weak: true}
+      - {text: got an unexpected keyword argument, weak: true, unless: [reward]}
       - {text: "error: argument*invalid choice", weak: true}
       - {text: "TypeError: *required positional argument", weak: true}
       - {text: "TypeError: *positional arguments but", weak: true}
@@ -730,6 +745,14 @@ failures:
         fix: >-
           Install the missing package for the Python that runs the job. If only a part of a package is missing, it is
           another release than its user expects.
+      # A lazy import prints the error without its class.
+      - text: No module named
+        needs: [because of the following error]
+        unless: ["'vllm.", "'sglang.", "'transformers.", "'trl.", "'torch."]
+        fix: >-
+          If you do not use the missing package, its importer takes it for installed, as TRL up to 0.28 does beside
+          transformers 5: upgrade the importer, or hold transformers below 5. Otherwise install the package.
+      - {text: "Failed to import*because of the following error", weak: true}
       - text: "cannot import name*unknown location"
         fix: &hidden >-
           A checkout that was never built, or a file of the same name, usually hides the installed package. Run from

@@ -15,6 +15,7 @@ from stackshake.cli.output.check import print_known_problems
 from stackshake.cli.output.reading import print_known, print_reading
 from stackshake.questions.from_report import question_of
 from stackshake.questions.reply import own_cells, reply_from
+from stackshake.reports.known import known_results
 from stackshake.reports.reading import read_report
 
 
@@ -41,15 +42,12 @@ def explain(report: str, results: Sequence[Path] = (), as_json: bool = False) ->
     cells, damaged = own_cells(results)
     for missing in damaged:
         print(f"stackshake: {missing.reason}", file=sys.stderr)
-    known = None
-    if results:
-        from stackshake.reports.known import known_results
-
-        known = known_results(reading, cells)
+    question = question_of(reading)
+    known = known_results(question, cells) if results else None
     options = CheckOptions(reach="shipped", records=Records([*bundled_cells(), *cells]))
-    reply = reply_from(question_of(reading), options)
+    reply = reply_from(question, options)
     if as_json:
-        looked_up = {} if known is None else {"results": [asdict(each) for each in known]}
+        looked_up = {} if known is None else {"results": [asdict(result) for result in known]}
         print(json.dumps(reading.to_json() | looked_up | {"check": reply.to_json()}, indent=1))
         return
     print_reading(reading)

@@ -27,7 +27,6 @@ _NEW_PAGES = 2000
 # A thread computes if it ran or was ready to for this share of the time, in bursts of at least this length.
 # The second tells a starved worker from a poller, which on a busy machine also waits for a processor.
 _BUSY_SHARE, _BURST = 0.2, 0.0004
-_GLOO_WORKER = "pt_gloo_runloop"
 _TRANSPORT_THREAD = re.compile(r"gloo|[nh]ccl|pt_tcpstore|cuda|ZMQbg", re.I)
 _TASK_FRAME = re.compile(r"concurrent/futures/thread\.py:run$|torch/utils/data/_utils/fetch\.py")
 
@@ -160,8 +159,21 @@ def _got_through(process: Process, thread: Thread, wait: Wait) -> bool:
     sleeps_until_done = thread.blocker == "lock" and (thread.wakes_in is None or thread.wakes_in > 1)
     if sleeps_until_done and thread.wakes >= 2:
         return True
-    transport = [each for each in process.threads if each.name.startswith(("gloo", _GLOO_WORKER))]
-    return any(each.written >= _DATA or computes(each, process.seconds) for each in transport)
+    # One long collective. gloo's threads have no name in torch's wheels; NCCL's spin whatever happens.
+    native = [other for other in process.threads if not other.stacks]
+    if any(other.written >= _DATA for other in native):
+        return True
+    return (
+        sleeps_until_done
+        and not process.devices
+        and any(computes(other, process.seconds) for other in native)
+    )
+
+
+def _exchanges_messages(process: Process) -> bool:
+    """Whether gloo's workers keep sending. A Ray worker has threads of its own that do."""
+    sending = [other for other in process.threads if not other.stacks and other.written and other.wakes >= 2]
+    return len(sending) >= 2 and not process.command.startswith("ray::")
 
 
 def _of_dump(thread: Thread) -> Activity:
@@ -206,7 +218,7 @@ def _of_sleeping(process: Process, thread: Thread) -> Activity:
     woke = thread.wakes >= 2 or len(thread.stacks) > 1
     looping = _looping_frame(thread)
     polls = bool(looping and looping.loop and looping.loop.ends != "by-itself")
-    if woke and any(each.name == _GLOO_WORKER and each.wakes >= 2 for each in process.threads):
+    if woke and _exchanges_messages(process):
         return Activity(state="working", doing="passes its collectives")
     # A poller may read the same file again and again.
     if (woke or "D" in thread.states) and max(process.written, 0 if polls else process.read) >= _DATA:

@@ -156,7 +156,9 @@ def _described(
     network = procfs.namespace(pid, "net")
     if network not in sockets:
         sockets[network] = procfs.tcp_sockets(pid)
-    inodes = sorted({procfs.socket_inode(file) or 0 for file in files} - {0})
+    # A fork's copies of its parent's sockets are not its own.
+    own_files = set(files) - set(procfs.open_files(watch.status.parent))
+    inodes = sorted({procfs.socket_inode(file) or 0 for file in own_files} - {0})
     threads = _threads(watch, last)
     is_stopped = set(watch.states) <= {"T", "t"} and not any(thread.cpu for thread in threads)
     return replace(

@@ -10,6 +10,7 @@ from stackshake.hangs.activity import lead_thread
 from stackshake.hangs.model import Process, Stack
 
 _GROUP_THREAD = re.compile(r"pt_gloo|gloo_|pt_[nh]ccl")
+_FIRST_FREE_PORT = 32768
 _SCHEDULER_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -88,7 +89,18 @@ def has_group(process: Process) -> bool:
     is_collective = (
         wait and wait.phase != "workers" and not wait.may_compute and not wait.name.endswith(".wait()")
     )
-    return bool(is_collective) or any(_GROUP_THREAD.match(thread.name) for thread in process.threads)
+    if is_collective or any(_GROUP_THREAD.match(thread.name) for thread in process.threads):
+        return True
+    # gloo's threads have no name in torch's wheels, but it listens on a port that the kernel chose.
+    listens = any(
+        socket.state == "listening" and socket.port >= _FIRST_FREE_PORT for socket in process.sockets
+    )
+    return (
+        listens
+        and "torch" in process.versions
+        and not is_server(process)
+        and not process.command.startswith("ray::")
+    )
 
 
 def place_of(process: Process, parent: Process | None) -> Place:

@@ -73,8 +73,8 @@ def _only_passes_calls_on(member: Member) -> bool:
     is_worker = any(frame.function in _PASSES_CALLS_ON for frame in stack) and not any(
         frame.function == "run_engine_core" for frame in stack
     )
-    has_named_threads = member.process.versions.get("torch", "") and not ranks.has_group(member.process)
-    return is_worker and bool(has_named_threads) and member.activity.state == "idle"
+    holds_no_model = "torch" in member.process.versions and not ranks.has_group(member.process)
+    return is_worker and holds_no_model and member.activity.state == "idle"
 
 
 def clients_of(job: Job) -> list[Member]:

@@ -4,19 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from stackshake.catalogue.components import add_ons, distribution
+from stackshake.catalogue.components import distribution
+from stackshake.catalogue.drivers import CUDA_OF_DRIVER, cuda_of_driver, oldest_driver
 from stackshake.catalogue.signatures import lookup
 from stackshake.reports.model import NamedFailure, Reading, Version
 from stackshake.util.versions import numbers, predates
-
-# The driver branch that came with each CUDA release, from the CUDA Toolkit's release notes.
-# There was no toolkit 12.7, which is what nvidia-smi shows for 565.
-_CUDA_OF_DRIVER = {
-    450: "11.0", 455: "11.1", 460: "11.2", 465: "11.3", 470: "11.4", 495: "11.5", 510: "11.6", 515: "11.7",
-    520: "11.8", 525: "12.0", 530: "12.1", 535: "12.2", 545: "12.3", 550: "12.4", 555: "12.5", 560: "12.6",
-    565: "12.7", 570: "12.8", 575: "12.9", 580: "13.0", 590: "13.1", 595: "13.2", 610: "13.3",
-    615: "13.4",
-}  # fmt: skip
 
 
 def fitted(failure: NamedFailure, reading: Reading) -> NamedFailure:
@@ -38,26 +30,35 @@ def _driver(failure: NamedFailure, reading: Reading) -> NamedFailure:
     # A build tag names the CUDA that ran, whatever toolkit the machine has.
     if tag := re.search(r"\+cu(\d\d)(\d)", _known(reading.versions, "torch")):
         cuda = f"{tag[1]}.{tag[2]}"
-    runs = [release for branch, release in _CUDA_OF_DRIVER.items() if (branch,) <= numbers(driver)]
+    runs = cuda_of_driver(driver)
     if not runs:
         return failure
-    needed = numbers(cuda)[:2] or numbers(_CUDA_OF_DRIVER[580])
-    if numbers(runs[-1]) >= needed:
-        fix = (
-            f"Driver {driver} already runs CUDA {runs[-1]}. Look for another libcuda that loads in its place "
-            "(a compat or stubs folder in LD_LIBRARY_PATH, or a container without the host's driver), "
-            "or for one package that was built for a newer CUDA than the rest."
-        )
-        return replace(failure, fix=fix, weak=True)
-    if numbers(driver)[0] > max(_CUDA_OF_DRIVER):  # it may well run that CUDA
+    oldest = oldest_driver(cuda or CUDA_OF_DRIVER[max(CUDA_OF_DRIVER)])
+    if oldest is None:  # a CUDA that is newer than the table, which the driver may well run
         return replace(failure, fix=failure.check, weak=True)
-    branch = next((b for b, release in _CUDA_OF_DRIVER.items() if cuda and numbers(release) >= needed), None)
-    target = f" to {branch} or later, for CUDA {cuda}" if branch else ""
+    if numbers(driver)[0] < oldest:
+        target = f" to {oldest} or later, for CUDA {cuda}" if cuda else ""
+        fix = (
+            f"Driver {driver} runs CUDA {numbers(runs)[0]} at most. Install torch and vLLM builds for no "
+            f"newer a CUDA, or upgrade the driver{target}."
+        )
+        return replace(failure, fix=fix)
+    # Compiled kernels run on any driver of their major version. PTX and the newest calls do not.
+    if "PTX" in failure.evidence or "not supported in the installed" in failure.evidence:
+        later = [branch for branch, first in CUDA_OF_DRIVER.items() if numbers(first) >= numbers(cuda)[:2]]
+        target = f" to {later[0]} or later" if later and later[0] > numbers(driver)[0] else ""
+        fix = (
+            f"Driver {driver} came with CUDA {runs}, and cannot compile the PTX or serve the calls of a "
+            "later one. Install a build with kernels for this GPU, use NVIDIA's cuda-compat package, or "
+            f"upgrade the driver{target}."
+        )
+        return replace(failure, fix=fix)
     fix = (
-        f"Driver {driver} runs CUDA up to {runs[-1]}. Install torch and vLLM builds for no newer a CUDA, "
-        f"or upgrade the driver{target}."
+        f"Driver {driver} already runs CUDA {cuda or runs}. Look for one package that was built for a later "
+        "major version of CUDA than the rest, or for another libcuda that loads in the driver's place (a "
+        "compat or stubs folder in LD_LIBRARY_PATH, or a container without the host's driver)."
     )
-    return replace(failure, fix=fix)
+    return replace(failure, fix=fix, weak=True)
 
 
 def _architecture(failure: NamedFailure, reading: Reading) -> NamedFailure:
@@ -80,7 +81,7 @@ def _store(failure: NamedFailure, reading: Reading) -> NamedFailure:
             cause="The ranks met at the store and exchanged messages. Then one stopped answering.",
             fix="Read the other side's log for its first error. If it has none and this was the first weight "
             f"sync, see barrier-mismatch: {lookup('barrier-mismatch').fix}",
-            check="While it waits, take the stack of each side with py-spy dump.",
+            check="While it waits, run `stackshake hang`.",
             weak=True,
         )
     server, trainer = (_known(reading.roles.get(side, {}), "torch") for side in ("server", "trainer"))
@@ -112,10 +113,16 @@ def _truncated(failure: NamedFailure, reading: Reading) -> NamedFailure:
 
 
 def _interface(failure: NamedFailure, reading: Reading) -> NamedFailure:
-    keys = [key for key in (*add_ons(), "vllm", "vllm_ascend", "torch") if _known(reading.versions, key)]
-    involved = [key for key in keys if distribution(key) in reading.traceback_packages]
-    named = ", ".join(f"{distribution(key)} {reading.versions[key].value}" for key in involved)
-    return replace(failure, fix=f"{failure.fix} The traceback involves {named}.") if named else failure
+    """Names the packages that the traceback passes through or that the error blames."""
+    known = {**reading.versions, **reading.blamed}
+    names = dict.fromkeys([*reading.traceback_packages, *map(distribution, reading.blamed)])
+    named = ", ".join(f"{name} {_known(known, name.replace('-', '_'))}".strip() for name in list(names)[-6:])
+    fix = f"{failure.fix} The traceback involves {named}." if named else failure.fix
+    if failure.id == "api-mismatch" and "vllm" in names and names.keys() & {"trl", "verl"}:
+        fix = (
+            f"TRL and verl declare their vLLM range in an extra, which `pip install trl vllm` ignores. {fix}"
+        )
+    return replace(failure, fix=fix)
 
 
 _RULES: dict[str, Callable[[NamedFailure, Reading], NamedFailure]] = {

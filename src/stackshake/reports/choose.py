@@ -23,9 +23,10 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
         own.sort(key=lambda m: (-m.source, -_tiebreak(text, m), -min(counts[m.value, m.source], 3), m.start))
         nearest = best = own[0]
         # The CUDA that torch was built for is not the installed toolkit, even if their numbers begin alike.
-        for mention in () if key == "cuda" and nearest.source == Source.RUN else own:
-            if agree(best.value, mention.value) and len(mention.value) > len(best.value):
-                best = mention
+        if not (key == "cuda" and nearest.source == Source.RUN):
+            for mention in own:
+                if agree(best.value, mention.value) and len(mention.value) > len(best.value):
+                    best = mention
         fitting = release_index.matching(key, best.value) if len(numbers(best.value)) < 3 else []
         rivals = _rivals(text, own, best)
         versions[key] = Version(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports import wording
 from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention, plausible
@@ -57,7 +58,7 @@ def weigh(text: Text, mentions: Sequence[Mention], good: Sequence[tuple[int, int
         elif claim.stance == "failed" and named.isdisjoint(run) and not _says_failed(claim):
             continue
         if claim.stance == "failed" and wording.RETRIED.search(f"{claim.before}@{claim.after}"):
-            claim = replace(claim, mentions=tuple(replace(each, source=Source.RETRY) for each in run))
+            claim = replace(claim, mentions=tuple(replace(mention, source=Source.RETRY) for mention in run))
         claims.append(claim)
     return claims
 
@@ -176,7 +177,7 @@ def _bare_versions(text: Text, mentions: Sequence[Mention]) -> Iterator[Mention]
 
 def _canonical(word: str) -> str:
     word = word.lower().replace("-", "_")
-    return {"pytorch": "torch", "swift": "ms_swift"}.get(word, word)
+    return next((key for key, component in COMPONENTS.items() if word in component.aliases), word)
 
 
 def _same_series(one: str, other: str) -> bool:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product, starmap
+from itertools import islice, product
 
-from stackshake.catalogue.pair_rules import PAIR_RULES
+from stackshake.catalogue.pair_rules import PAIR_RULES, clash
 from stackshake.catalogue.signatures import Finding, diagnose, first_cause_first, lookup
 from stackshake.reports.formats import Source
 from stackshake.reports.launch import Unexported, find_shared_card
@@ -13,12 +13,16 @@ from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.sides import Sides
 from stackshake.reports.text import Text
-from stackshake.reports.tracebacks import first_exception
-from stackshake.util.versions import agree
+from stackshake.reports.tracebacks import first_exception, is_own_mistake
 
 HANGS = re.compile(
-    r"\bhang|\bhung|\bstuck|\bfreez|\bstall|\bdeadlock|never (?:return|finish)|卡[住死在]|挂起|不动", re.I
+    r"(?<![a-z])(?:hang(?:s|ing|ed)?|hung|stuck|freezes|froze|stall(?:s|ed|ing)?|deadlock\w*)(?![a-z_])"
+    r"|never (?:return|finish)|卡[住死在]|挂起|不动",
+    re.I,
 )
+# A collective as torch's watchdog prints it. In the kinds that are left out, ranks may differ in size.
+_COLLECTIVE = re.compile(r"(?:\b([A-Z_]{6,30}) )?SeqNum=(\d+),? (?:OpType=(\w+),? )?NumelIn=(\d+)")
+_UNEVEN = re.compile(r"SEND|RECV|COALESCED|ALLTOALL|^GATHER|^SCATTER")
 _NCCL_ERROR = re.compile(r"NCCL error|NCCL WARN|nccl(?:Internal|System|Remote)Error|ncclInvalidUsage", re.I)
 
 
@@ -29,12 +33,15 @@ def name_failures(
     env: Mapping[str, Mapping[str, str]],
     mentions: Sequence[Mention],
     unexported: list[Unexported],
+    in_dumps: Sequence[Finding] = (),
 ) -> tuple[tuple[NamedFailure, ...], list[str]]:
     """The failures, most likely first; and notes on risks that the text does not show to have struck."""
     findings = [
         replace(finding, evidence=f"{text.place(finding.offset)}: {' '.join(finding.evidence.split())}")
         for finding in diagnose(text.body, report=True)
+        if not (finding.id == "api-mismatch" and not finding.fix and is_own_mistake(text, finding.offset))
     ]
+    findings += [*in_dumps, *_unequal_collectives(text)]
     if card := find_shared_card(text, sides, unexported):
         findings.append(
             Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
@@ -66,19 +73,37 @@ def name_failures(
     return tuple(_named(_exception_first(text, first_cause_first(list(firmest.values()))))), notes
 
 
+def _unequal_collectives(text: Text) -> list[Finding]:
+    """Two ranks whose collectives have one number, and another kind or size."""
+    first: dict[str, tuple[str, str]] = {}
+    for found in islice(_COLLECTIVE.finditer(text.body), 2000):
+        call = found[3] or found[1] or "a collective", found[4]
+        if not _UNEVEN.search(call[0]) and (other := first.setdefault(found[2], call)) != call:
+            calls = " and ".join(f"{kind} of size {size}" for kind, size in (other, call))
+            evidence = f"{text.place(found.start())}: the ranks' collectives number {found[2]} are {calls}"
+            # Each process group counts on its own.
+            has_several_groups = len(set(re.findall(r"\bPG (?:ID )?(\d+)", text.body))) > 1
+            return [
+                Finding(
+                    id="collective-mismatch", evidence=evidence, offset=found.start(), weak=has_several_groups
+                )
+            ]
+    return []
+
+
 def _exception_first(text: Text, findings: list[Finding]) -> list[Finding]:
     """A process's own exception outranks the wait that follows it, even if the catalogue does not know it."""
     raised = first_exception(text)
     if raised is None or not findings or not lookup(findings[0].id).waits or findings[0].offset < raised:
         return findings
     end = raised + len(text.after(raised, 160))
-    own = next((each for each in findings if raised <= each.offset < end), None)
+    own = next((finding for finding in findings if raised <= finding.offset < end), None)
     if own and lookup(own.id).waits:
         return findings
     if own:
-        rest = [each for each in findings if each is not own]
-        return [own, *(replace(each, follows=own.id) if lookup(each.id).waits else each for each in rest)]
-    return [replace(each, weak=True) if lookup(each.id).waits else each for each in findings]
+        rest = [finding for finding in findings if finding is not own]
+        return [own, *(replace(later, follows=own.id) if lookup(later.id).waits else later for later in rest)]
+    return [replace(finding, weak=True) if lookup(finding.id).waits else finding for finding in findings]
 
 
 def _between_sides(
@@ -94,15 +119,14 @@ def _between_sides(
         shown = hangs or (on_cards and bool(_NCCL_ERROR.search(text.body)))
         if rule.is_setting:
             given = {side: own[rule.key] for side, own in env.items() if rule.key in own}
-            if len(given) == 2 and rule.clashes(*given.values()):
+            if len(given) == 2 and clash(rule, given["trainer"], given["server"]):
                 evidence = " and ".join(f"the {side} has {rule.key}={value}" for side, value in given.items())
                 yield Finding(id=rule.failure, evidence=evidence, offset=len(text.body)), shown
             continue
         pair = [versions[rule.key] for versions in roles.values() if rule.key in versions]
-        if len(pair) < 2 or agree(pair[0].value, pair[1].value):
-            continue
         # Whichever of its candidates each side really has, the two must clash.
-        if not all(starmap(rule.clashes, product(*((one.value, *one.candidates) for one in pair)))):
+        possible = product(*((version.value, *version.candidates) for version in pair))
+        if len(pair) < 2 or not all(clash(rule, trainer, server) for server, trainer in possible):
             continue
         stated = all(version.origin == "stated" for version in pair)
         sides = " and ".join(
@@ -111,8 +135,9 @@ def _between_sides(
         )
         # The communicator is made before the first barrier, unless the log shows that it got that far.
         at_barrier = not on_cards and stated and "barrier" in text.body
+        offset = len(text.body) - 1 if at_barrier else len(text.body)
         yield (
-            Finding(id=rule.failure, evidence=sides, offset=len(text.body) - at_barrier, weak=not stated),
+            Finding(id=rule.failure, evidence=sides, offset=offset, weak=not stated),
             shown,
         )
 

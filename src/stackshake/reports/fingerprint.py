@@ -150,7 +150,9 @@ def _log_calls(text: Text) -> Iterator[Clue]:
             loose = [v for first, versions in calls if level == "E" or not (first and word) for v in versions]
             fits[package] = (2, exact) if exact or not loose else (1, loose)
         owners = [package for package, (weight, versions) in fits.items() if versions and weight == 2]
-        for package in owners or (["vllm"] if _calls("vllm", name) else []):
+        if not owners and _calls("vllm", name):
+            owners = ["vllm"]
+        for package in owners:
             weight, versions = fits[package]
             yield Clue(
                 package=package,

@@ -20,7 +20,9 @@ _NEAR = 400
 _LISTING = 16_000
 _LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
 # A plugin's name starts with that of its host, and the patterns below allow for the rest.
-_NAMES = tuple(dict.fromkeys((each.module or key).partition("_")[0] for key, each in COMPONENTS.items()))
+_NAMES = tuple(
+    dict.fromkeys((component.module or key).partition("_")[0] for key, component in COMPONENTS.items())
+)
 # Each starts with a literal word, which the regular expression engine finds quickly.
 _PATTERNS = {
     **{

@@ -13,7 +13,8 @@ _ASCEND = re.compile(
 _CUDA = re.compile(
     r"nccl|(?<![a-z])(?:nvidia(?![ -]driver version ?: could)|libcu[a-z]+\.so|libtorch_cuda|cublas|geforce"
     r"|tesla|rtx|[ahv]100|[ah]800|h200?|b200|l40s?"
-    r"|[345]090|sm_\d\d+|platform cuda|cuda(?: error| out of|_visible| driver|:\d|[ :=-]{0,3}1\d\.\d)"
+    r"|[345]090|sm_\d\d+|platform cuda"
+    r"|cuda(?: error| out of| gpu| device|_visible| driver|:\d|[ :=-]{0,3}1\d\.\d)"
     r"|cu1[1-3]\d)(?![\d])"
 )
 # ROCm keeps CUDA's and NCCL's words too, so only NVIDIA's own hardware and builds count against it.

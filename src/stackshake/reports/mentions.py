@@ -3,6 +3,8 @@
 No pattern leans on line breaks, as chat tools and issue forms often flatten a paste into one line.
 """
 
+import difflib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -31,9 +33,9 @@ class Mention:
     column: str = ""  # the header above it in a table
 
 
-_NAMES = {
+# How people write a component's name, where its key and its aliases do not tell.
+_SPELLINGS = {
     "torch_npu": r"(?:py)?torch[-_ .]?npu|pta",
-    "vllm_ascend": r"vllm[-_ ]?ascend",
     "ms_swift": r"(?:ms[-_ ]?|modelscope[- ])?swift",
     "transformers": r"transformers?",
     "torch": r"py-?torch|torch",
@@ -43,11 +45,12 @@ _NAMES = {
     "cuda": r"cuda[-_ ]?toolkit|pytorch-cuda|cuda(?: runtime)?|nvcc",
     "cann": r"(?:ascend[-_ ])?cann(?:[-_ ]?(?:toolkit|kernels?))?|ascend[-_ ]toolkit",
     "python": r"c?python(?:3(?= ))?|py(?=3)",
-    "trl": r"trl",
-    "verl": r"verl",
-    "sglang": r"sglang",
-    "deepspeed": r"deepspeed",
     "flash_attn": r"flash[-_ ]?att(?:entio)?n",
+}
+# The longest first, as one name may start with another.
+_NAMES = {
+    key: _SPELLINGS.get(key) or "|".join((key, *COMPONENTS[key].aliases)).replace("_", "[-_ ]?")
+    for key in sorted(COMPONENTS, key=len, reverse=True)
 }
 _NAME = "|".join(f"(?P<{key}>{names})" for key, names in _NAMES.items())
 # How a build's suffix starts. After any other word, a plus sign only joins two names.
@@ -96,6 +99,8 @@ _TAG_PART = re.compile(
 )
 _URL = re.compile(r"\b(?:https?|git\+\w+|file)://[^\s)\"']*")
 _DOCTOR = re.compile(r"accelerator=\w+((?:\s{1,8}[a-z_]{3,12}=[\w.+!-]{1,80})+)")
+# A package's marker or range, as in a lock, says nothing of the Python that ran.
+_PYTHON_CONDITION = re.compile(r"python_version ?== ?[\"']|python-versions")
 _UNIT = re.compile(r" ?(?:[kmg]i?b|ms|s|sec|seconds|x faster|tokens?|it/s)(?![\w-])|\.\d", re.I)
 
 _VERSION = re.compile(VERSION, re.I)
@@ -140,7 +145,9 @@ def plausible(key: str, value: str) -> bool:
     if key == "cann" and re.fullmatch(r"[5-9]\.\d", value):
         return True
     # vLLM built from a checkout without tags calls itself 0.1.devN, which names no release.
-    return bool(re.match(_PLAUSIBLE[key], value, re.A)) and not re.match(r"0\.0\.0|0\.1\.dev", value)
+    return bool(re.match(_PLAUSIBLE.get(key, r"\d"), value, re.A)) and not re.match(
+        r"0\.0\.0|0\.1\.dev", value
+    )
 
 
 def find_mentions(text: Text) -> list[Mention]:
@@ -225,8 +232,9 @@ def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
 def _exact(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
     lower = body.lower()
     for key, source, marker, pattern in FORMATS:
-        for found in re.finditer(pattern, body, re.I) if marker in lower else ():
-            yield from _mention(key, source, found)
+        if marker in lower:
+            for found in re.finditer(pattern, body, re.I):
+                yield from _mention(key, source, found)
 
 
 def _tables(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
@@ -240,8 +248,9 @@ def _tables(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
 
 def _installs(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
     for marker, source, pattern in _INSTALLS:
-        for found in re.finditer(pattern, text.body, re.I) if marker in body else ():
-            yield from _mention(_key(found), source, found, found.start("value"))
+        if marker in body:
+            for found in re.finditer(pattern, text.body, re.I):
+                yield from _mention(_key(found), source, found, found.start("value"))
 
 
 def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
@@ -264,7 +273,7 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
         key, gap = _key(found), found["gap"]
         before, after = text.before(found.start(), 300), text.after(found.end(), 80)
         word = before.rpartition(" ")[2]
-        if _UNIT.match(after) or _is_ceiling(key, text, found):
+        if _UNIT.match(after) or _is_ceiling(key, text, found) or _PYTHON_CONDITION.match(found[0]):
             continue
         # The CUDA that NCCL or cuDNN was compiled with, as in 2.21.5+cuda12.4, need not be installed.
         if key == "cuda" and re.search(r"(?:nccl|cudnn).{0,30}\d[+-]$", before, re.I):
@@ -282,12 +291,10 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
             source = Source.LISTING
         if source:
             yield from _mention(key, source, found)
-    for found in (
-        re.finditer(rf"Name: (?:{_NAME})\s(?:[^\n]{{0,40}}?|\s{{1,40}})Version: {VALUE}", body, re.I)
-        if "Name: " in body
-        else ()
-    ):
-        yield from _mention(_key(found), Source.LISTING, found)
+    if "Name: " in body:
+        shown = rf"Name: (?:{_NAME})\s(?:[^\n]{{0,40}}?|\s{{1,40}})Version: {VALUE}"
+        for found in re.finditer(shown, body, re.I):
+            yield from _mention(_key(found), Source.LISTING, found)
     for found in _BEFORE_NAME.finditer(body):
         yield from _mention(_key(found), Source.PROSE, found)
     for found in itertools.islice(_TAG_BEFORE_NAME.finditer(body), _MOST):
@@ -298,12 +305,29 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
 
 
 def _misspelt(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
-    """A name that lacks a letter, or has two swapped. Any other change may be another project's name."""
-    keys = {slip: key for key in _NAMES for slip in _slips(key.replace("_", "")) if len(slip) > 4}
-    keys |= dict.fromkeys(_slips("pytorch"), "torch")
     for found in itertools.islice(_WORD_AND_VERSION.finditer(body), 10 * _MOST):
-        if key := keys.get(re.sub("[-_]", "", found[1].lower())):
+        if key := misspelt_key(found[1]):
             yield from _mention(key, Source.PROSE, found)
+
+
+@functools.lru_cache(maxsize=4096)
+def misspelt_key(word: str) -> str | None:
+    """The component whose name this is, but for a slip of the finger.
+
+    A letter may be missing or two swapped, and in one long word one may be wrong. A further letter, or
+    another second word, may make another project's name.
+    """
+    word = re.sub("[-_]", "", word.lower())
+    for key, component in COMPONENTS.items():
+        for name in (key.replace("_", ""), *component.aliases):
+            if len(word) < 5 or word == name or word[0] != name[0] or abs(len(word) - len(name)) > 1:
+                continue
+            is_near = (
+                len(word) == len(name) >= 7 and difflib.SequenceMatcher(None, word, name).ratio() >= 0.85
+            )
+            if (is_near and "_" not in key) or word in _slips(name):
+                return key
+    return None
 
 
 def _slips(name: str) -> set[str]:

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from stackshake.hangs.verdict import Culprit
 
 ASK = "Ask the reporter for the output of `stackshake doctor` or `python -m torch.utils.collect_env`."
 
@@ -81,9 +84,8 @@ class Reading:
     role_packages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     skipped_packages: tuple[str, ...] = ()  # given only as a URL, a path or an editable install
     loose_packages: tuple[str, ...] = ()  # requirements that give a range, an extra or no version
-    unused_packages: Mapping[str, str] = field(
-        default_factory=dict
-    )  # pins that are not in `packages`, with why
+    # Pins that are not in `packages`, with why.
+    unused_packages: Mapping[str, str] = field(default_factory=dict)
     unplaced_versions: tuple[str, ...] = ()  # those whose package is not clear, with their lines
     allowed_python: str | None = None  # the likeliest of those that a project's file allows
     full_freeze: bool = False
@@ -91,8 +93,13 @@ class Reading:
     failures: tuple[NamedFailure, ...] = ()
     notes: tuple[str, ...] = ()
     traceback_packages: tuple[str, ...] = ()  # those that its tracebacks pass through or name
+    # The stated versions of other packages that its tracebacks or errors blame. In JSON, part of `versions`.
+    blamed: Mapping[str, Version] = field(default_factory=dict)
+    culprits: "tuple[Culprit, ...]" = ()  # the ranks for which the others wait, in pasted py-spy dumps
     symptom: Symptom | None = None
     next: tuple[str, ...] = ()  # what to run or ask for, where the text settles nothing
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        document = asdict(self)
+        document["versions"] |= document.pop("blamed")
+        return document

@@ -16,6 +16,11 @@ _NCCL_ERROR = re.compile(
     re.I,
 )
 _HCCL_ERROR = re.compile(r"HCCL (?:function )?error|\[ERROR\] HCCL|call hccl api failed", re.I)
+# Where NCCL, CANN and lazy imports print the cause of an error that only says that something failed.
+_CAUSE = re.compile(
+    r"(?:Last error|following error[^\n:]{0,80}):\s*(\S)|(NCCL WARN )"
+    r"|(\bE[A-Z]\d{4}\b)(?!\W{1,4}Inner Error)"
+)
 _LAST_LOG_LINE = re.compile(r"(?s:.*)(\b(?:INFO|WARNING|DEBUG)\b)")
 # By the start of NCCL's word for the error, without spaces.
 _BEHIND_NCCL_ERROR = {
@@ -49,8 +54,7 @@ _STEPS = {
         "the earliest line tells the causes apart.",
     ),
     "hang": (
-        "While it hangs, run `py-spy dump --pid PID` for every rank: one that is not where the others wait "
-        "is the cause.",
+        "While it hangs, run `stackshake hang` on each of its nodes: it names the rank that is missing.",
     ),
     "exception": (
         "Start from that exception and the last frame above it: a time-out or a dead worker after it is only "
@@ -70,16 +74,16 @@ def find_symptom(text: Text, reading: Reading) -> Symptom | None:
     ascend = reading.accelerator == "ascend"
     raised = first_exception(text)
     errors = list(_NCCL_ERROR.finditer(text.body, 0, 1 << 20))[:20]
-    error = next((each for each in errors if each.lastindex), errors[0] if errors else None)
+    error = next((found for found in errors if found.lastindex), errors[0] if errors else None)
     error = _HCCL_ERROR.search(text.body) if ascend else error
     if raised is not None and not (error and error.start() < raised):
-        return Symptom(kind="exception", evidence=_line(text, raised))
+        return Symptom(kind="exception", evidence=_with_cause(text, raised))
     if error:
         word = error[error.lastindex].lower().replace(" ", "") if error.lastindex else ""
         causes = _BEHIND_HCCL_ERROR if ascend else _BEHIND_NCCL_ERROR[word]
         return Symptom(
             kind="hccl-error" if ascend else "nccl-error",
-            evidence=_line(text, error.start()),
+            evidence=_with_cause(text, error.start()),
             likely=_likely(causes, reading),
         )
     last = _LAST_LOG_LINE.match(text.body)
@@ -87,7 +91,7 @@ def find_symptom(text: Text, reading: Reading) -> Symptom | None:
     hang = HANGS.search(text.body)
     if not hang and wrapper is None and last and "nccl" in text.body[last.start(1) :][:200].lower():
         hang = last  # the log ends while NCCL starts
-    if hang and "rank-died" not in (each.id for each in reading.failures):
+    if hang and "rank-died" not in (failure.id for failure in reading.failures):
         causes = _BEHIND_ASCEND_HANG if ascend else _BEHIND_HANG
         # The ranks of one job seldom differ in their NCCL.
         causes = causes if reading.roles or ascend else (*causes[1:], "collective-timeout")
@@ -96,7 +100,7 @@ def find_symptom(text: Text, reading: Reading) -> Symptom | None:
             evidence=_line(text, last.start(1) if last else hang.start()),
             likely=_likely(causes, reading),
         )
-    return None if wrapper is None else Symptom(kind="consequence", evidence=_line(text, wrapper))
+    return None if wrapper is None else Symptom(kind="consequence", evidence=_with_cause(text, wrapper))
 
 
 def next_steps(reading: Reading) -> Iterator[str]:
@@ -118,7 +122,7 @@ def next_steps(reading: Reading) -> Iterator[str]:
     if not stated:
         yield ASK
     if not reading.failures and not symptom:
-        yield "If it fails, ask for the whole log and command; if it hangs, for each rank's `py-spy dump`."
+        yield "If it fails, ask for the whole log and command; if it hangs, for `stackshake hang`'s output."
     elif symptom and stated and reading.accelerator != "rocm":
         yield _DOCTOR
 
@@ -127,8 +131,21 @@ def _likely(ids: tuple[str, ...], reading: Reading) -> tuple[LikelyCause, ...]:
     named = {failure.id for failure in reading.failures}
     failures = [lookup(id) for id in ids if id not in named and (reading.roles or id not in _TWO_SIDES)]
     # RCCL shares NCCL's transports and variables, but not NVIDIA's driver.
-    failures = [each for each in failures if not (each.depends_on and reading.accelerator == "rocm")]
-    return tuple(LikelyCause(id=each.id, cause=each.cause, check=each.check) for each in failures)
+    failures = [failure for failure in failures if not (failure.depends_on and reading.accelerator == "rocm")]
+    return tuple(LikelyCause(id=failure.id, cause=failure.cause, check=failure.check) for failure in failures)
+
+
+def _with_cause(text: Text, offset: int) -> str:
+    """The line of an error, and the nearby one that holds its cause."""
+    line = _line(text, offset)
+    cause = _CAUSE.search(text.body, offset, offset + 3000)
+    if not cause and "nccl" in line.lower():
+        cause = _CAUSE.search(text.body)
+    if not cause:
+        return line
+    start = cause.start(cause.lastindex or 0)
+    told = text.quote(start, start + len(text.after(start, 300)))
+    return line if told.partition(": ")[2] in line else f"{line} ... {told}"
 
 
 def _line(text: Text, offset: int) -> str:

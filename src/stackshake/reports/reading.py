@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.catalogue.signatures import fold, lookup
+from stackshake.catalogue.signatures import Finding, fold, lookup
 from stackshake.reports import machine, source
 from stackshake.reports.advice import fitted
 from stackshake.reports.choose import choose
@@ -18,16 +19,20 @@ from stackshake.reports.infer import infer
 from stackshake.reports.large_logs import Piece, excerpt_large_log
 from stackshake.reports.launch import Unexported, command_after, find_unexported
 from stackshake.reports.listings import Listing, find_listings
-from stackshake.reports.mentions import Mention, find_mentions
+from stackshake.reports.mentions import Mention, find_mentions, misspelt_key
 from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreement
 from stackshake.reports.next_steps import find_symptom, next_steps
 from stackshake.reports.sides import Sides
 from stackshake.reports.stated_packages import as_mentions, find_stated
 from stackshake.reports.text import Text
 from stackshake.reports.ties import settle
-from stackshake.reports.tracebacks import traceback_packages
+from stackshake.reports.tracebacks import blamed_packages, traceback_packages
 from stackshake.reports.unplaced import find_unplaced
+from stackshake.util.redact import redact
 from stackshake.util.versions import agree
+
+if TYPE_CHECKING:
+    from stackshake.hangs.verdict import Verdict
 
 
 def read_report(argument: str) -> Reading:
@@ -70,7 +75,8 @@ def _read(pieces: Sequence[Piece]) -> Reading:
 
     read: dict[str, dict[str, Version]] = {}
     conflicts: list[VersionDisagreement] = []
-    for side in SIDES if paired else ("",):
+    described = SIDES if paired else ("",)
+    for side in described:
         own = {mention.key for role, mention in placed if role == side}
         mentions = [
             mention
@@ -81,21 +87,32 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         seen = [clue for clue in clues if not paired or sides.at(clue.offset) in (side, None)]
         settled = settle(stated, seen, accelerator)
         read[side], doubted = infer(settled, seen, accelerator, used, date)
-        conflicts += [each for each in disputed if settled[each.key] == stated[each.key]] + doubted
+        conflicts += [
+            dispute for dispute in disputed if settled[dispute.key] == stated[dispute.key]
+        ] + doubted
     roles = read if paired else {}
     versions = _joined(read["trainer"], read["server"]) if paired else read[""]
 
     unexported = list(find_unexported(whole))
     env = _settings(whole, sides if paired else None, unexported)
-    failures, notes = name_failures(whole, sides, roles, env, [mention for _, mention in placed], unexported)
+    dumps = _judged_dumps(pieces)
+    in_dumps = []
+    if dumps and dumps.answer == "hung" and dumps.failure:
+        in_dumps.append(Finding(id=dumps.failure, evidence=dumps.detail, fix=dumps.advice))
+    failed = [mention for _, mention in placed]
+    failures, notes = name_failures(whole, sides, roles, env, failed, unexported, in_dumps)
+    if dumps and not in_dumps:
+        notes.append(f"In the py-spy dumps, {dumps.detail}.")
     if accelerator == "ascend":  # where a healthy vLLM warns that its CUDA kernels do not load
-        failures = tuple(each for each in failures if not (each.weak and "vllm._C" in each.evidence))
+        failures = tuple(
+            failure for failure in failures if not (failure.weak and "vllm._C" in failure.evidence)
+        )
     accelerator = accelerator or next(filter(None, (lookup(f.id).accelerator for f in failures)), None)
     if len(pieces) > 1:
         notes.append(
             "The log is large: its start and end were read whole, and the rest only around known patterns."
         )
-    every_listing = [*find_listings(text), *(each.listing() for each in named)]
+    every_listing = [*find_listings(text), *(package.listing() for package in named)]
     listings = [
         (sides.at(listing.start) if paired else None, listing)
         for listing in every_listing
@@ -120,8 +137,10 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         worked=_worked(text, claims, versions),
         packages=packages,
         role_packages={side: _packages(_listings_of(listings, side)) for side in roles},
-        skipped_packages=tuple(sorted({name for each in main for name in each.skipped} - set(packages))),
-        loose_packages=tuple(sorted({wanted for _, each in listings for wanted in each.loose})),
+        skipped_packages=tuple(
+            sorted({name for listing in main for name in listing.skipped} - set(packages))
+        ),
+        loose_packages=tuple(sorted({wanted for _, listing in listings for wanted in listing.loose})),
         unused_packages=unused,
         unplaced_versions=unplaced,
         allowed_python=allowed_python(text),
@@ -130,10 +149,36 @@ def _read(pieces: Sequence[Piece]) -> Reading:
         failures=failures,
         notes=tuple(notes),
         traceback_packages=traceback_packages(whole),
+        blamed=_blamed(whole, packages),
+        culprits=dumps.culprits if dumps and in_dumps else (),
     )
     reading = replace(reading, failures=tuple(fitted(failure, reading) for failure in failures))
     reading = replace(reading, symptom=find_symptom(whole, reading))
     return replace(reading, next=tuple(dict.fromkeys(next_steps(reading))))
+
+
+def _judged_dumps(pieces: Sequence[Piece]) -> "Verdict | None":
+    """What `hang` says of the py-spy dumps in a report, if it has any."""
+    text = "\n".join(piece.text for piece in pieces)
+    if not re.search(r"Thread\s\w+\s\((?:idle|active|gil)", text):
+        return None
+    # Few reports hold dumps, and the others need not pay for these imports.
+    from stackshake.hangs.judgement import judge
+    from stackshake.hangs.saved import read_dumps
+
+    processes = read_dumps(redact(text))
+    return judge(processes).verdicts[0] if processes else None
+
+
+def _blamed(text: Text, packages: Mapping[str, str]) -> dict[str, Version]:
+    blamed = {}
+    for name in blamed_packages(text, packages):
+        key, version = name.replace("-", "_"), packages[name]
+        stated = re.search(rf"{name.replace('-', '[-_. ]')}\D{{1,100}}{re.escape(version)}", text.body, re.I)
+        if key not in COMPONENTS:
+            evidence = text.quote(*stated.span()) if stated else "a package list"
+            blamed[key] = Version(value=version, origin="stated", evidence=evidence)
+    return blamed
 
 
 def _both_described(text: Text, placed: Sequence[tuple[str | None, Mention]]) -> bool:
@@ -198,9 +243,8 @@ def _settings(text: Text, sides: Sides | None, unexported: Sequence[Unexported])
 
 
 def _listings_of(listings: Sequence[tuple[str | None, Listing]], side: str) -> list[Listing]:
-    return [each for role, each in listings if role == side] + [
-        each for role, each in listings if role is None
-    ]
+    own = [listing for role, listing in listings if role == side]
+    return own + [listing for role, listing in listings if role is None]
 
 
 def _unused(listings: Sequence[tuple[str | None, Listing]]) -> dict[str, str]:
@@ -214,7 +258,7 @@ def _unused(listings: Sequence[tuple[str | None, Listing]]) -> dict[str, str]:
         }
         for pin, why in (others | listing.left_out).items():
             name, _, version = pin.partition("==")
-            if not any(name in each and agree(each[name], version) for each in taken):
+            if not any(name in packages and agree(packages[name], version) for packages in taken):
                 unused[pin] = why
     return unused
 
@@ -223,4 +267,4 @@ def _packages(listings: Sequence[Listing]) -> dict[str, str]:
     packages: dict[str, str] = {}
     for listing in sorted(listings, key=lambda listing: not listing.whole):
         packages |= {name: version for name, version in listing.packages.items() if name not in packages}
-    return dict(sorted(packages.items()))
+    return {name: packages[name] for name in sorted(packages) if not misspelt_key(name)}

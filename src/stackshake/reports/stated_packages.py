@@ -91,7 +91,7 @@ class Stated:
         return Listing(
             start=self.start,
             packages={self.name: self.version} if pinned else {},
-            skipped=(self.name,) * self.by_url,
+            skipped=(self.name,) if self.by_url else (),
             whole=False,
             loose=(self.loose,) if self.loose and not self.left_out else (),
             left_out={f"{self.name}=={self.version}": self.left_out}
@@ -112,9 +112,9 @@ def find_stated(text: Text, in_tracebacks: Collection[str]) -> list[Stated]:
         _blocks(text, known),
     )
     found: dict[tuple[str, int], Stated] = {}
-    for each in (each for reader in readers for each in itertools.islice(reader, _MOST)):
-        if each.name not in NOT_PACKAGES:
-            found.setdefault((each.name, each.start), _unless_talked_of(text, each))
+    for package in (package for reader in readers for package in itertools.islice(reader, _MOST)):
+        if package.name not in NOT_PACKAGES:
+            found.setdefault((package.name, package.start), _unless_talked_of(text, package))
     for place in [place for place in found if place[0] == "torch"][:20]:
         found[place] = _with_build(text, found[place])
     return list(found.values())
@@ -123,21 +123,27 @@ def find_stated(text: Text, in_tracebacks: Collection[str]) -> list[Stated]:
 def as_mentions(stated: Sequence[Stated], mentions: Sequence[Mention]) -> list[Mention]:
     """`mentions`, with those of a component that only these forms show, in the order of the text."""
     found = list(mentions)
-    for each in stated:
-        key = each.name.replace("-", "_")
-        key = "nccl" if COMPONENTS["nccl"].wheels_among([each.name]) else key
+    for package in stated:
+        key = package.name.replace("-", "_")
+        key = "nccl" if COMPONENTS["nccl"].wheels_among([package.name]) else key
         if (
             key in COMPONENTS
-            and each.source != Source.PROSE
-            and not each.left_out
-            and plausible(key, each.version)
+            and package.source != Source.PROSE
+            and not package.left_out
+            and plausible(key, package.version)
         ):
             seen = (
-                m.key == key and m.value.partition("+")[0] == each.version.partition("+")[0] for m in found
+                m.key == key and m.value.partition("+")[0] == package.version.partition("+")[0] for m in found
             )
             if not any(seen):
                 found.append(
-                    Mention(key=key, value=each.version, source=each.source, start=each.start, end=each.end)
+                    Mention(
+                        key=key,
+                        value=package.version,
+                        source=package.source,
+                        start=package.start,
+                        end=package.end,
+                    )
                 )
     return sorted(found, key=lambda mention: mention.start)
 
@@ -160,7 +166,9 @@ def _requirement(written: str, start: int, end: int, source: Source) -> Iterator
         extras = tuple(sorted(map(canonicalize_name, parsed.extras)))
         listed = RequirementLine(name=_name(parsed.name), extras=extras, specifier=str(parsed.specifier))
         version = str(Version(listed.exact)) if listed.exact else ""
-        loose = listed.with_extras * bool(extras) if version else listed.with_extras + listed.specifier
+        loose = listed.with_extras + listed.specifier
+        if version:
+            loose = listed.with_extras if extras else ""
         yield Stated(name=listed.name, version=version, loose=loose, start=start, end=end, source=source)
 
 
@@ -213,11 +221,11 @@ def _commands(text: Text) -> Iterator[Stated]:
             elif re.fullmatch(rf"{NAME}{EXTRAS}(?:{SPECIFIER})?", written) and not written.endswith(
                 (".whl", ".txt", ".gz")
             ):
-                for each in _requirement(
+                for package in _requirement(
                     written, word.start() + (word[0][0] in "\"'"), word.end(), Source.COMMAND
                 ):
-                    if own_line or each.loose != each.name:
-                        yield each
+                    if own_line or package.loose != package.name:
+                        yield package
 
 
 def _requirements(text: Text, known: Collection[str]) -> Iterator[Stated]:
@@ -226,12 +234,12 @@ def _requirements(text: Text, known: Collection[str]) -> Iterator[Stated]:
         before, after = text.before(found.start(), 80), text.after(found.end(), 80)
         quoted = before[-1:] in ('"', "'") and after.lstrip()[:1] == before[-1:]
         alone = not before.strip(" -+*") and not after.strip(" ,")
-        for each in _requirement(
+        for package in _requirement(
             found[0], *found.span(), Source.LISTING if quoted or alone else Source.PROSE
         ):
-            is_known = each.name in known or each.name.replace("-", "_") in COMPONENTS
-            if quoted or alone or (each.version and (is_known or each.version.count(".") > 1)):
-                yield each
+            is_known = package.name in known or package.name.replace("-", "_") in COMPONENTS
+            if quoted or alone or (package.version and (is_known or package.version.count(".") > 1)):
+                yield package
     for array in re.finditer(r"^dependencies = \[(?:[^\[\]]|\[[\w, -]*\]){1,50000}\]", text.body, re.M):
         for found in re.compile(rf'"({NAME}{EXTRAS}) *"(?= *[,\]\n])').finditer(text.body, *array.span()):
             if not text.before(found.start(), 2).startswith("="):
@@ -282,7 +290,7 @@ def _with_build(text: Text, stated: Stated) -> Stated:
     if not stated.version or "+" in stated.version or not _BUILD.search(text.body):
         return stated
     command = next(
-        (each for each in _INSTALL.finditer(text.body) if each.start() < stated.start < each.end()), None
+        (found for found in _INSTALL.finditer(text.body) if found.start() < stated.start < found.end()), None
     )
     options = command[0] if command else "\n".join(re.findall(r"(?m)^ *(?:- )?--[ei].*", text.body))
     build = _BUILD.search(options)

@@ -32,10 +32,12 @@ def settle(
             continue
         rivals = (tie.value, *tie.candidates)
         # The index knows nothing of a development build, so it cannot rule one out.
-        if key in INDEXED and any("dev" in each or not release_index.matching(key, each) for each in rivals):
+        if key in INDEXED and any(
+            "dev" in rival or not release_index.matching(key, rival) for rival in rivals
+        ):
             continue
         for allowed, reason in _evidence(key, versions, clues, accelerator):
-            left = [each for each in rivals if any(agree(each.partition("+")[0], one) for one in allowed)]
+            left = [rival for rival in rivals if any(agree(rival.partition("+")[0], one) for one in allowed)]
             if len(left) == 1:
                 evidence = f"of {' and '.join(rivals)}, which the report names alike, the one that {reason}"
                 versions[key] = replace(tie, value=left[0], evidence=evidence, candidates=(), ambiguous=False)

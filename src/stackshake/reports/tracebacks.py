@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.reports.text import Text
@@ -13,7 +14,8 @@ _IN_ERROR = re.compile(
     r"(?:Import|OS)Error: (?:(\S{1,400}\.so)[.\d]*:|cannot import name \S{1,100} from '([\w.]{1,200})')"
 )
 _INSTALLED = re.compile(r"(?:site|dist)-packages/(?:[^/]+\.egg/)?([A-Za-z]\w*)(?!.*-packages/)")
-_DISTRIBUTIONS = {each.module: distribution(key) for key, each in COMPONENTS.items() if each.module} | {
+_DISTRIBUTIONS = {
+    **{component.module: distribution(key) for key, component in COMPONENTS.items() if component.module},
     "flash_attn_2_cuda": "flash-attn",
     "flash_attn_cuda": "flash-attn",
     "flashinfer": "flashinfer-python",
@@ -32,6 +34,19 @@ _WRAPPER = re.compile(
     re.I,
 )
 _EXCEPTION_AFTER = re.compile(r" (?=[\w.]{1,80}Error: |\[rank\d)")
+# Packages whose names an error may hold as plain words.
+_PLAIN_WORDS = {
+    "requests",
+    "packaging",
+    "attrs",
+    "click",
+    "rich",
+    "wheel",
+    "pip",
+    "build",
+    "regex",
+    "decorator",
+}
 _HARMLESS = re.compile(r"warn|except |raise |\bINFO\b|\bDEBUG\b", re.I)
 
 
@@ -63,6 +78,45 @@ def traceback_packages(text: Text) -> tuple[str, ...]:
         elif module := _module((found[1] or found[2]).replace("\\", "/")):
             names.append(module)
     return tuple(dict.fromkeys(_DISTRIBUTIONS.get(name, distribution(name.lower())) for name in names))
+
+
+def blamed_packages(text: Text, names: Iterable[str]) -> list[str]:
+    """Those of `names` that a traceback passes through, or that an exception names, if only by a class."""
+    in_frames = traceback_packages(text)
+    starts = [found.start() for found in itertools.islice(_EXCEPTION.finditer(text.body), 20)]
+    errors = " ".join(
+        text.after(start, 300) for start in starts if not _HARMLESS.search(text.before(start, 100))
+    )
+
+    def is_named(name: str) -> bool:
+        # Accelerator is accelerate's, and PeftModel is peft's. A path through a package is a frame's matter.
+        stem = "[-_]?".join(map(re.escape, name.split("-")))
+        stem = f"{stem[:-1]}(?:e|or)" if name.endswith("ate") else stem
+        return bool(re.search(rf"(?<![\w-])(?i:{stem})(?![a-z-]|_[a-z])", errors))
+
+    return [name for name in names if name in in_frames or (is_named(name) and name not in _PLAIN_WORDS)]
+
+
+def is_own_mistake(text: Text, offset: int) -> bool:
+    """Whether the wrong name or call at `offset` is a slip in the reporter's own code."""
+    error = text.before(offset, 100) + text.after(offset, 300)
+    if source := re.search(r"cannot import name .{1,100} from \S+ \((\S+\.py)\)", error):
+        return not _module(source[1])
+    traceback = text.body[max(0, offset - 20_000) : offset].rpartition("Traceback (most recent")[2]
+    paths = [found[1] or found[2] for found in _FRAME.finditer(traceback)]
+    if not paths:
+        return False
+    # A model lacks an attribute when it is of another class than its user takes.
+    if paths[-1].endswith("torch/nn/modules/module.py") and "object has no attribute" in error:
+        return True
+    if _module(paths[-1]) or (paths[-1] != paths[0] and any(map(_module, paths))):
+        return False
+    # The reporter's script raised it. A package's class or module may still have changed under the script.
+    if "Did you mean" in error:
+        return True
+    module = re.search(r"(?:module|from|named) '(\w+)", error)
+    of_a_package = module[1] in _DISTRIBUTIONS or "-packages/" in error if module else False
+    return not (of_a_package or re.search(r"[A-Z]\w*\.\w+\(\) got an unexpected|__init__\(\) got an", error))
 
 
 def _module(path: str) -> str | None:

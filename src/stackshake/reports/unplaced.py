@@ -24,11 +24,11 @@ _ELSEWHERE = re.compile(
 
 def find_unplaced(text: Text, placed: Iterable[str]) -> tuple[str, ...]:
     """Each with the word before it and its line. `placed` are the versions that were read."""
-    seen, unplaced = {numbers(each)[:3] for each in placed}, []
+    seen, unplaced = {numbers(version)[:3] for version in placed}, []
     for found in itertools.islice(_RELEASE.finditer(text.body), 5000):
         release, before = numbers(found[1])[:3], text.before(found.start(), 200)
         if release not in seen and not _ELSEWHERE.search(before):
             seen.add(release)
             unplaced.append(" ".join([*_LABEL.findall(before), found[1], f"({text.place(found.start())})"]))
     rest = len(unplaced) - _MOST
-    return (*unplaced[:_MOST], *[f"and {rest} more"] * (rest > 0))
+    return (*unplaced[:_MOST], f"and {rest} more") if rest > 0 else tuple(unplaced)

@@ -5,6 +5,7 @@ Add no more turns of phrase: what these leave open is marked ambiguous, and ties
 
 import re
 
+from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.mentions import VERSION
 
 
@@ -95,10 +96,9 @@ BARE_LEAD = _pattern(
     r"(?:^|[^\x00-\x7f]|[,;.(]|->|\b(?:on|with|in|to|from|but|and|or|while|version|using|under|at|tried|was"
     r"|is|as|of)) ?$"
 )
-KEY_WORD = _pattern(
-    r"(?<![a-z_])(torch[-_]npu|vllm[-_]ascend|(?:ms[-_])?swift|transformers|(?:py)?torch|vllm|nccl|cann|trl"
-    r"|verl|sglang|deepspeed|flash[-_]attn|cuda|python|driver)(?![a-z_./])"
-)
+_WORDS = [word for key, component in COMPONENTS.items() for word in (key, *component.aliases)]
+_WORD = "|".join(sorted(_WORDS, key=len, reverse=True)).replace("_", "[-_]")
+KEY_WORD = _pattern(rf"(?<![a-z_])({_WORD})(?![a-z_./])")
 _SETUP = r"(?:machines?|nodes?|hosts?|servers?|env\w*|set-?ups?|versions?|config\w*|combination|stack|one)"
 # A label that opens a description of a working set-up, or any other label, which closes it.
 SECTION = _pattern(

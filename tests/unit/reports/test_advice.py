@@ -20,7 +20,6 @@ def first(text):
     ("line", "expected", "weak"),
     [
         ("ImportError: cannot import name 'get_ip' from 'vllm.utils'", "api-mismatch", False),
-        ("ImportError: cannot import name 'reward' from 'mine' (/home/me/mine.py)", "api-mismatch", True),
         ("ModuleNotFoundError: No module named 'vllm.worker'", "api-mismatch", False),
         ("TypeError: f() got an unexpected keyword argument 'logprobs_mode'", "api-mismatch", True),
         ("trl: error: argument command: invalid choice: 'vllm-serve'", "api-mismatch", True),
@@ -76,9 +75,12 @@ def test_an_unknown_exception_makes_the_time_out_after_it_uncertain():
         ("driver 570.86.15, torch 2.8.0+cu128", True, "already runs CUDA 12.8"),
         ("driver 570.86.15, torch 2.9.0+cu130, CUDA 12.8", False, "upgrade the driver to 580"),
         ("driver 595.71.05, torch 2.13.0+cu132", True, "already runs CUDA 13.2"),
-        ("driver 620.10.01, CUDA 13.5", True, "nvidia-smi"),
-        ("driver 460.32.03", False, "runs CUDA up to 11.2"),
-        ("driver 535.104.05", False, "runs CUDA up to 12.2"),
+        ("driver 620.10.01", True, "already runs CUDA 13.5"),
+        ("driver 700.10.01, CUDA 14.0", True, "CUDA UMD Version"),
+        ("driver 535.104.05, torch 2.8.0+cu128", True, "already runs CUDA 12.8"),
+        ("driver 470.32.03, torch 2.8.0+cu128", False, "upgrade the driver to 525"),
+        ("driver 460.32.03", False, "runs CUDA 11 at most"),
+        ("driver 535.104.05", False, "runs CUDA 12 at most"),
         ("", False, "Upgrade the driver"),
     ],
 )
@@ -131,7 +133,7 @@ def test_other_fixes_that_use_versions_or_the_line():
         ("ncclInvalidUsage: This usually reflects", "nccl-error", 1, "duplicate-device", "NCCL_DEBUG"),
         ("HCCL function error: HcclAllReduce", "hccl-error", 1, "hccl-connect", "ascend/log"),
         ("INFO loading\nINFO vLLM is using nccl==2.27.5", "hang", 2, "p2p-failure", "NCCL_P2P_DISABLE"),
-        ("It hangs.\nINFO first\nINFO last\nAny idea?", "hang", 3, "p2p-failure", "py-spy"),
+        ("It hangs.\nINFO first\nINFO last\nAny idea?", "hang", 3, "p2p-failure", "stackshake hang"),
         ("torch 2.8.0\nValueError: bad shape\nNCCL error: x", "exception", 2, None, "stackshake doctor"),
         ("RuntimeError: Engine core initialization failed.", "consequence", 1, None, "whole log"),
     ],
@@ -161,7 +163,7 @@ def test_two_nccl_versions_that_both_ran_are_a_conflict_and_no_tie():
 def test_a_tools_block_outranks_prose():
     block = "---Pip Info---\nvllm     : 0.11.0\nCUDA Runtime : 12.8\nCUDA Compiler : nvcc 12.9"
     versions = read_text(f"Ours is vllm 0.10.2.\n{block}").versions
-    assert [(each.value, each.ambiguous) for each in (versions["vllm"], versions["cuda"])] == [
+    assert [(version.value, version.ambiguous) for version in (versions["vllm"], versions["cuda"])] == [
         ("0.11.0", False),
         ("12.8", False),
     ]
@@ -182,7 +184,7 @@ def test_ranks_that_exchanged_messages_are_not_said_never_to_have_met(number, me
     ],
 )
 def test_part_of_an_error_names_a_possible_failure(text, expected):
-    assert [(each.id, each.weak) for each in read_text(text).failures] == expected
+    assert [(failure.id, failure.weak) for failure in read_text(text).failures] == expected
 
 
 def test_a_refusal_in_shared_memory_is_not_answered_by_turning_p2p_off():
@@ -194,3 +196,80 @@ def test_a_refusal_in_shared_memory_is_not_answered_by_turning_p2p_off():
 
 def test_advice_that_a_terminal_wrapped_is_no_setting():
     assert read_text("Out of memory. You may try setting\nNCCL_BUFFSIZE=1024 to save some.").env == {}
+
+
+def test_ptx_needs_the_driver_of_its_own_cuda():
+    failure = first("driver 535.104.05, torch 2.8.0+cu128\nPTX was compiled with an unsupported toolchain")
+    assert not failure.weak and "upgrade the driver to 570" in failure.fix
+
+
+def traceback(*paths):
+    return "Traceback (most recent call last):\n" + "".join(
+        f'  File "{path}", line 1, in f\n' for path in paths
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ImportError: cannot import name 'reward' from 'mine' (/home/me/mine.py)",
+        traceback("/job/a.py", "/job/b.py")
+        + "TypeError: score() missing 1 required positional argument: 'x'",
+        traceback("/job/a.py") + "TypeError: load_rows() got an unexpected keyword argument 'limit'",
+        traceback("/job/a.py") + "AttributeError: 'Namespace' object has no attribute 'lr'",
+        traceback("/job/a.py") + "AttributeError: module 'helpers' has no attribute 'load'",
+        traceback("/job/a.py")
+        + "AttributeError: module 'torch' has no attribute 'zeroes'. Did you mean: 'zeros'?",
+        traceback("/job/a.py", "/e/site-packages/trl/t.py")
+        + "TypeError: reward_len() got an unexpected keyword argument 'prompts'",
+    ],
+)
+def test_a_slip_in_the_reporters_own_code_is_quoted_and_gets_no_id(text):
+    reading = read_text(text)
+    assert not reading.failures and text.splitlines()[-1] in reading.symptom.evidence
+
+
+def test_a_script_may_be_older_than_the_class_that_it_calls():
+    error = "TypeError: SFTTrainer.__init__() got an unexpected keyword argument 'tokenizer'"
+    assert first(traceback("/job/a.py") + error).id == "api-mismatch"
+
+
+def test_any_package_at_fault_is_named_with_its_version():
+    listing = "liger-kernel==0.5.2\npeft==0.10.0\nrequests==2.32.3\ntransformers==4.56.0\n"
+    frames = traceback("/job/a.py", "/e/site-packages/liger_kernel/patch.py")
+    reading = read_text(f"{listing}{frames}ImportError: cannot import name 'X' from 'transformers.models'")
+    versions = reading.to_json()["versions"]
+    assert versions["liger_kernel"]["value"] == "0.5.2" and not {"peft", "requests"} & versions.keys()
+    fix = reading.failures[0].fix
+    assert "liger-kernel 0.5.2, transformers 4.56.0" in fix and "vLLM" not in fix
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "DistBackendError: NCCL error in: a.cpp:77\nLast error:\nCuda failure 999 'odd'",
+            "Cuda failure 999",
+        ),
+        ("h:1:2 [0] a.cc:3 NCCL WARN odd thing\nRuntimeError: NCCL error: internal error", "odd thing"),
+        (
+            "RuntimeError: call aclnnX failed\nEZ9999: Inner Error!\nEZ9999[PID: 4] tiling is odd",
+            "tiling is odd",
+        ),
+    ],
+)
+def test_with_no_id_the_line_of_the_cause_is_quoted(text, cause):
+    reading = read_text(text)
+    assert not reading.failures and cause in reading.symptom.evidence
+
+
+def test_collectives_of_one_number_must_be_alike():
+    line = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType={}, NumelIn={})\n"
+    waiting = line.format(7, "ALLREDUCE", 1)
+    assert first(waiting + line.format(7, "BROADCAST", 1)).id == "collective-mismatch"
+    for other in (waiting, line.format(8, "ALLREDUCE", 9), line.format(7, "RECV", 9)):
+        assert first(waiting + other).id == "collective-timeout"
+
+
+def test_words_that_only_start_like_a_hang_are_none():
+    assert read_text("pip freeze shows freezegun 1.5; we set freeze_vit in Hangzhou").symptom is None

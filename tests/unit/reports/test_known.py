@@ -1,5 +1,6 @@
 import json
 
+from stackshake.questions.from_report import question_of
 from stackshake.reports.known import known_results
 from stackshake.reports.reading import read_text
 from stackshake.results.model import Cell, document
@@ -17,7 +18,7 @@ CELLS = [
 
 
 def look_up(text):
-    return [(known.id, known.verdict) for known in known_results(read_text(text), CELLS)]
+    return [(known.id, known.verdict) for known in known_results(question_of(read_text(text)), CELLS)]
 
 
 def test_only_measured_cells_of_the_same_versions_count():

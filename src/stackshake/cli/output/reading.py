@@ -53,7 +53,7 @@ def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
             "",
             "This is AMD hardware, where CUDA and NCCL in a log mean HIP and RCCL. It cannot be rebuilt.",
         )
-    if not reading.versions:
+    if not reading.versions and not reading.blamed:
         yield "", "No version found."
     alike = not reading.roles or reading.roles["server"] == reading.roles["trainer"]
     sides = (
@@ -61,9 +61,13 @@ def _reading(reading: Reading) -> Iterator[tuple[str, str]]:
         if alike
         else {f" of the {side}": versions for side, versions in reading.roles.items()}
     )
-    for title, versions in sides.items() if reading.versions else ():
-        yield f"Versions{title}", ""
-        yield from _versions(versions)
+    if reading.versions:
+        for title, versions in sides.items():
+            yield f"Versions{title}", ""
+            yield from _versions(versions)
+    if reading.blamed:
+        yield "Other packages in the traceback or the error", ""
+        yield from _versions(reading.blamed)
     if reading.worked:
         yield "Worked with: ", ", ".join(f"{key} {value}" for key, value in reading.worked.items())
     differ = reading.role_env and reading.role_env["server"] != reading.role_env["trainer"]
@@ -118,7 +122,7 @@ def _versions(versions: Mapping[str, Version]) -> Iterator[tuple[str, str]]:
         origin: str = version.origin
         if version.ambiguous:
             origin, others = "ambiguous", f"; as likely: {', '.join(version.candidates)}"
-        yield f"  {key:<13}{version.value:<{width}}  {origin:<10}", f"{version.evidence}{others}"
+        yield f"  {key:<12} {version.value:<{width}}  {origin:<10}", f"{version.evidence}{others}"
 
 
 def print_rows(rows: Iterator[tuple[str, str]], file: TextIO | None = None) -> None:
