@@ -714,13 +714,16 @@ failures:
       - {text: "KeyError: 'logprob_token_ids'", needs: *client}
 
   - id: weights-mismatch
+    cpu_probes: [rollout]
     between_sides: true
     no_switch_helps: true
-    cause: A weight update ended without an error, and the server does not hold the weights that were sent.
+    cause: >-
+      After a sync that raised no error, the engine does not generate with the trainer's weights. A tensor was dropped or
+      damaged, the sync was skipped, or the prefix cache was not reset.
     fix: Give both sides the same release of the framework and of vLLM, and compare the parameters' names and dtypes.
     check: >-
-      Generate from the server before the first update, and after one at a learning rate of 0. If the text changes, the
-      update is at fault; if not, training has diverged.
+      Run `stackshake doctor`, whose rollout probe names the tensors. Or generate before the first update, and after one
+      at a learning rate of 0: if the text changes, the update is at fault.
     source: stackshake's `rollout` probe; https://github.com/modelscope/ms-swift/issues/9787
     reports_only: true
     signatures:

@@ -69,7 +69,7 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Sighting:
     """A failure as seen in one text."""
 
     id: str
@@ -101,7 +101,7 @@ def fold(text: str) -> str:
     return text.replace("\u0130", "i").lower()
 
 
-def diagnose(text: str, report: bool = False) -> list[Finding]:
+def diagnose(text: str, report: bool = False) -> list[Sighting]:
     """The failures that `text` shows, the first cause first; empty where nothing is recognised."""
     lower = fold(text)
     found = []
@@ -116,18 +116,18 @@ def diagnose(text: str, report: bool = False) -> list[Finding]:
         if matches:
             weak, _, offset, start, end, fix = min(matches)
             evidence = text[start:end].strip()
-            found.append(Finding(id=failure.id, evidence=evidence, offset=offset, weak=weak, fix=fix))
+            found.append(Sighting(id=failure.id, evidence=evidence, offset=offset, weak=weak, fix=fix))
     # Words that two failures share show only the more exact one.
-    distinct: dict[int, Finding] = {}
+    distinct: dict[int, Sighting] = {}
     for finding in first_cause_first(found):
         distinct.setdefault(finding.offset, finding)
     return list(distinct.values())
 
 
-def first_cause_first(findings: list[Finding]) -> list[Finding]:
+def first_cause_first(findings: list[Sighting]) -> list[Sighting]:
     """Order by place in the text, but weak evidence last and each consequence after its cause."""
     waiting = sorted(findings, key=lambda finding: (finding.weak, finding.offset))
-    ordered: list[Finding] = []
+    ordered: list[Sighting] = []
     while waiting:
         causes = {finding.id for finding in waiting if not finding.weak}
         chosen = next((f for f in waiting if causes.isdisjoint(lookup(f.id).follows)), waiting[0])

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from stackshake.hangs import frames
-from stackshake.hangs.frames import Wait
-from stackshake.hangs.model import Frame, Process, Socket, Stack, Thread
+from stackshake.hangs.frames import PeerWait
+from stackshake.hangs.model import Process, Socket, Stack, StackFrame, Thread
 
 State = Literal[
     "waiting",  # for other ranks, in one call for the whole look
@@ -38,11 +38,11 @@ class Activity:
     state: State
     doing: str  # completes "rank 1 ...", for people
     stack: Stack = ()
-    wait: Wait | None = None
+    wait: PeerWait | None = None
     socket: Socket | None = None  # the connection on which it asks
     asleep_for: float = 0.0
     # The frame of a loop with no end of its own, in which it works. Such work may lead nowhere.
-    open_loop: Frame | None = None
+    open_loop: StackFrame | None = None
     is_certain: bool = True  # False for a wait that could also be a long computation
 
 
@@ -138,7 +138,7 @@ def _of_thread(process: Process, thread: Thread) -> Activity:
     return _of_sleeping(process, thread)
 
 
-def _lasting_wait(thread: Thread) -> Wait | None:
+def _lasting_wait(thread: Thread) -> PeerWait | None:
     """The wait that all samples are in, if they came to it by the same calls."""
     waits = [frames.wait_in(stack) for stack in thread.stacks]
     sites = {wait and (wait.name, *(frame.place for frame in wait.callers)) for wait in waits}
@@ -149,7 +149,7 @@ def _retries(thread: Thread) -> bool:
     return any((wait := frames.wait_in(stack)) and wait.phase == "rendezvous" for stack in thread.stacks)
 
 
-def _got_through(process: Process, thread: Thread, wait: Wait) -> bool:
+def _got_through(process: Process, thread: Thread, wait: PeerWait) -> bool:
     """Whether a wait that every sample shows was in truth many waits, each of which ended."""
     if any(frame.function in thread.changed for frame in wait.callers):
         return wait.phase != "rendezvous"
@@ -184,7 +184,7 @@ def _of_dump(thread: Thread) -> Activity:
     if re.search(r"save|checkpoint|compile|load_state|from_pretrained|_find_and_load|_get_data", functions):
         return Activity(state="unclear", doing="may be saving or loading")
     if thread.states.endswith("R"):
-        wait = Wait(phase="device", name="a call that does not return", callers=thread.stacks[-1])
+        wait = PeerWait(phase="device", name="a call that does not return", callers=thread.stacks[-1])
         return Activity(state="waiting", doing="is busy", wait=wait, is_certain=False)
     if frames.syncs_weights(thread.stacks[-1]):
         return Activity(state="asking", doing="waits for its server")
@@ -202,7 +202,7 @@ def _of_busy(process: Process, thread: Thread) -> Activity:
         return Activity(state="working", doing=_traffic(process))
     is_still = len(thread.stacks) == 1 and not thread.changed and not takes_in(process)
     if is_still and process.devices:  # any call can wait for the device, once its queue is full
-        wait = Wait(phase="device", name="a call to the device", callers=thread.stacks[-1])
+        wait = PeerWait(phase="device", name="a call to the device", callers=thread.stacks[-1])
         return Activity(state="waiting", doing="spins in one call", wait=wait, is_certain=False)
     if is_still and not (loop and loop.ends == "by-itself"):
         return Activity(state="unclear", doing="is busy in one call")
@@ -236,7 +236,7 @@ def _of_sleeping(process: Process, thread: Thread) -> Activity:
     return _of_waking(thread, looping) if woke else _of_one_sleep(thread, looping)
 
 
-def _of_waking(thread: Thread, looping: Frame | None) -> Activity:
+def _of_waking(thread: Thread, looping: StackFrame | None) -> Activity:
     """A thread that sleeps for most of the time. Its loop tells polling from slow work."""
     if not looping or not looping.loop:
         if len(thread.stacks) > 1:
@@ -261,7 +261,7 @@ def _of_waking(thread: Thread, looping: Frame | None) -> Activity:
     return Activity(state="unclear", doing="sleeps and wakes in a loop", open_loop=looping)
 
 
-def _sleeps_in(looping: Frame, thread: Thread) -> bool:
+def _sleeps_in(looping: StackFrame, thread: Thread) -> bool:
     """Whether the loop itself holds the sleep, or only the standard library lies between them."""
     for stack in thread.stacks:
         inside = stack[: [frame.place[:2] for frame in stack].index(looping.place[:2])]
@@ -270,7 +270,7 @@ def _sleeps_in(looping: Frame, thread: Thread) -> bool:
     return False
 
 
-def _of_one_sleep(thread: Thread, looping: Frame | None) -> Activity:
+def _of_one_sleep(thread: Thread, looping: StackFrame | None) -> Activity:
     loop = looping.loop if looping else None
     own_loop = next((frame.loop for frame in thread.stacks[-1] if frames.is_users(frame)), None)
     in_open_loop = any(each and each.only_waits and each.ends != "by-itself" for each in (loop, own_loop))
@@ -295,11 +295,11 @@ def _of_one_sleep(thread: Thread, looping: Frame | None) -> Activity:
     return Activity(state="blocked", doing=doing.get(thread.blocker, "is blocked"))
 
 
-def _is_library_poll(looping: Frame | None) -> bool:
+def _is_library_poll(looping: StackFrame | None) -> bool:
     return bool(looping and not frames.is_users(looping) and not frames.is_standard(looping))
 
 
-def _common_frames(thread: Thread) -> list[Frame]:
+def _common_frames(thread: Thread) -> list[StackFrame]:
     """The frames, innermost first, that every sample has at the same line or in one loop."""
     latest, common = thread.stacks[-1], []
     for depth in range(1, min(map(len, thread.stacks)) + 1):
@@ -315,12 +315,12 @@ def _common_frames(thread: Thread) -> list[Frame]:
     return common[::-1]
 
 
-def _looping_frame(thread: Thread) -> Frame | None:
+def _looping_frame(thread: Thread) -> StackFrame | None:
     """The frame of the innermost loop that a thread never left."""
     return next((frame for frame in _common_frames(thread) if frame.loop), None)
 
 
-def holds(looping: Frame, frame: Frame) -> bool:
+def holds(looping: StackFrame, frame: StackFrame) -> bool:
     """Whether `frame` is at a line of the loop around `looping`."""
     loop = looping.loop
     return bool(loop and frame.file == looping.file and loop.first_line <= frame.line <= loop.last_line)

@@ -40,7 +40,7 @@ class _Totals:
 
 
 @dataclass(kw_only=True)
-class _Watch:
+class _Watched:
     """What has been seen of one process so far."""
 
     status: procfs.Status
@@ -60,7 +60,7 @@ def capture(pids: Sequence[int] = (), seconds: float = SECONDS) -> list[Process]
         raise RunnerError("looking at a running job needs Linux's /proc")
     table = procfs.process_table()
     watches = [
-        _Watch(
+        _Watched(
             status=table[pid],
             is_python=procfs.is_python(table[pid]),
             arguments=procfs.arguments(pid),
@@ -101,7 +101,7 @@ def _totals(pid: int) -> _Totals:
     )
 
 
-def _sample(watch: _Watch) -> None:
+def _sample(watch: _Watched) -> None:
     pid = watch.status.pid
     status = procfs.status(pid)
     watch.states += status.state if status else "X"
@@ -123,7 +123,7 @@ def _sample(watch: _Watch) -> None:
             watch.calls[thread] = call
 
 
-def _unseen_children(watches: Sequence[_Watch], table: Mapping[int, procfs.Status]) -> dict[int, int]:
+def _unseen_children(watches: Sequence[_Watched], table: Mapping[int, procfs.Status]) -> dict[int, int]:
     """For each parent of a watched process, how many of its living Python children are not watched."""
     watched = {watch.status.pid for watch in watches} | {os.getpid()}
     counts = dict.fromkeys((watch.status.parent for watch in watches), 0)
@@ -135,7 +135,7 @@ def _unseen_children(watches: Sequence[_Watch], table: Mapping[int, procfs.Statu
 
 
 def _described(
-    watch: _Watch, last: _Totals, unseen: Mapping[int, int], sockets: dict[str, dict[int, Socket]]
+    watch: _Watched, last: _Totals, unseen: Mapping[int, int], sockets: dict[str, dict[int, Socket]]
 ) -> Process:
     pid = watch.status.pid
     process = Process(
@@ -181,7 +181,7 @@ def _described(
     )
 
 
-def _threads(watch: _Watch, last: _Totals) -> tuple[Thread, ...]:
+def _threads(watch: _Watched, last: _Totals) -> tuple[Thread, ...]:
     """The Python threads, and of the others one for each name and all that did something."""
     pid = watch.status.pid
     counted = {id: _counted(watch, id, counters) for id, counters in last.threads.items()}
@@ -207,7 +207,7 @@ def _threads(watch: _Watch, last: _Totals) -> tuple[Thread, ...]:
     return tuple(threads)
 
 
-def _counted(watch: _Watch, id: int, last: procfs.Counters) -> Thread:
+def _counted(watch: _Watched, id: int, last: procfs.Counters) -> Thread:
     first = watch.first.threads.get(id, procfs.Counters())
     call = watch.calls.get(id, memory.SystemCall())
     return Thread(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from stackshake.hangs import frames
 from stackshake.hangs.activity import holds, takes_in
-from stackshake.hangs.jobs import Connections, Job, Member
+from stackshake.hangs.jobs import Connections, LiveJob, Participant
 from stackshake.hangs.rendezvous import judge_group, judge_rendezvous
 from stackshake.hangs.sides import clash_between
 from stackshake.hangs.verdict import (
@@ -33,7 +33,7 @@ _FAILURE_OF_PHASE = {"rendezvous": "rendezvous-timeout", "group": "gloo-connect"
 _ORDER = ("rendezvous", "group", "collective", "device", "workers")
 
 
-def judge_ranks(job: Job, connections: Connections) -> Verdict:
+def judge_ranks(job: LiveJob, connections: Connections) -> Verdict:
     waiting = job.having("waiting")
     stopped = [member for member in job.members if member.process.state == "stopped"]
     if stopped:
@@ -48,26 +48,26 @@ def judge_ranks(job: Job, connections: Connections) -> Verdict:
     return _some_absent(job, waiting, absent) if absent else _all_wait(job, waiting, connections)
 
 
-def _is_bystander(job: Job, member: Member) -> bool:
+def _is_bystander(job: LiveJob, member: Participant) -> bool:
     """TRL's and ms-swift's worker only passes calls on to the engine that it started."""
     parents = {(other.process.pid_space, other.process.parent) for other in job.members}
     return job.is_engine and member.process.key in parents and member.activity.state != "working"
 
 
-def _front_of(waiting: Sequence[Member]) -> list[Member]:
+def _front_of(waiting: Sequence[Participant]) -> list[Participant]:
     """Those in the earliest phase, from which later waits follow. A device's wait is a collective's."""
     earliest = min(_ORDER.index(member.phase or "") for member in waiting)
     phases = _ORDER[2:4] if earliest in (2, 3) else (_ORDER[earliest],)
     return [member for member in waiting if member.phase in phases]
 
 
-def _failure_of(waiting: Sequence[Member]) -> str:
+def _failure_of(waiting: Sequence[Participant]) -> str:
     first = _front_of(waiting)[0]
     on_ascend = any("davinci" in device for device in first.process.devices)
     return _FAILURE_OF_PHASE.get(first.phase or "", "hccl-timeout" if on_ascend else "collective-timeout")
 
 
-def _waiting_for(job: Job, waiting: Sequence[Member], absent: str) -> str:
+def _waiting_for(job: LiveJob, waiting: Sequence[Participant], absent: str) -> str:
     front = _front_of(waiting)
     sites = Counter((_name(member), frames.where(member.activity.stack)) for member in front)
     name, where = sites.most_common(1)[0][0]
@@ -77,11 +77,11 @@ def _waiting_for(job: Job, waiting: Sequence[Member], absent: str) -> str:
     return never_entered(absent, name, who(job, front)) + place + for_how_long(front)
 
 
-def _name(member: Member) -> str:
+def _name(member: Participant) -> str:
     return member.activity.wait.name if member.activity.wait else ""
 
 
-def _stopped(job: Job, stopped: Sequence[Member], waiting: Sequence[Member]) -> Verdict:
+def _stopped(job: LiveJob, stopped: Sequence[Participant], waiting: Sequence[Participant]) -> Verdict:
     pids = " ".join(str(member.process.pid) for member in stopped)
     others = f"; {what_they_do(job, waiting)}" if waiting else ""
     return Verdict(
@@ -93,7 +93,7 @@ def _stopped(job: Job, stopped: Sequence[Member], waiting: Sequence[Member]) -> 
     )
 
 
-def _dead_rank(job: Job, waiting: Sequence[Member], connections: Connections) -> Verdict | None:
+def _dead_rank(job: LiveJob, waiting: Sequence[Participant], connections: Connections) -> Verdict | None:
     gone = _gone_from_their_node(job)
     has_met = _front_of(waiting)[0].phase != "rendezvous"
     is_closed = job.members[0].process.seconds and not any(
@@ -129,7 +129,7 @@ def _dead_rank(job: Job, waiting: Sequence[Member], connections: Connections) ->
     )
 
 
-def _gone_from_their_node(job: Job) -> list[int]:
+def _gone_from_their_node(job: LiveJob) -> list[int]:
     """The missing ranks that a launcher on a captured node had started, by the count that it gives each."""
     gone, missing = set(), set(job.missing)
     for member in job.members:
@@ -142,7 +142,7 @@ def _gone_from_their_node(job: Job) -> list[int]:
     return sorted(gone)
 
 
-def _unseen(job: Job, unseen: Sequence[Member]) -> Verdict:
+def _unseen(job: LiveJob, unseen: Sequence[Participant]) -> Verdict:
     refused = any(member.process.no_stack == "not-permitted" for member in unseen)
     reason = "reading stacks is not permitted" if refused else "py-spy cannot read every stack"
     return Verdict(
@@ -154,7 +154,7 @@ def _unseen(job: Job, unseen: Sequence[Member]) -> Verdict:
     )
 
 
-def _nobody_waits(job: Job) -> Verdict:
+def _nobody_waits(job: LiveJob) -> Verdict:
     held_up = job.having("stalled", "blocked", "asking", "unclear")
     if job.having("working") or not held_up:
         return Verdict(answer="progressing", detail=what_they_do(job, job.everyone))
@@ -165,8 +165,8 @@ def _nobody_waits(job: Job) -> Verdict:
     return Verdict(answer="unknown", detail=detail, culprits=culprits_of(job, held_up), advice=advice)
 
 
-def _some_absent(job: Job, waiting: Sequence[Member], absent: Sequence[Member]) -> Verdict:
-    def verdict(suspects: Sequence[Member]) -> Verdict:
+def _some_absent(job: LiveJob, waiting: Sequence[Participant], absent: Sequence[Participant]) -> Verdict:
+    def verdict(suspects: Sequence[Participant]) -> Verdict:
         return Verdict(
             answer="unknown",
             detail=f"{_waiting_for(job, waiting, who(job, suspects))}; {what_they_do(job, suspects)}",
@@ -174,7 +174,7 @@ def _some_absent(job: Job, waiting: Sequence[Member], absent: Sequence[Member]) 
             advice=LOOK_LONGER,
         )
 
-    def having(*states: str) -> list[Member]:
+    def having(*states: str) -> list[Participant]:
         return [member for member in absent if member.activity.state in states]
 
     working = [member for member in having("working") if not _may_go_nowhere(member, waiting)]
@@ -202,36 +202,36 @@ def _some_absent(job: Job, waiting: Sequence[Member], absent: Sequence[Member]) 
     return replace(verdict(stuck), answer="hung", failure=_failure_of(waiting), advice=advice)
 
 
-def _shares_loop(member: Member, waiting: Sequence[Member]) -> bool:
+def _shares_loop(member: Participant, waiting: Sequence[Participant]) -> bool:
     looping = member.activity.open_loop
     return bool(looping and any(holds(looping, frame) for other in waiting for frame in other.activity.stack))
 
 
-def _may_go_nowhere(member: Member, waiting: Sequence[Member]) -> bool:
+def _may_go_nowhere(member: Participant, waiting: Sequence[Participant]) -> bool:
     return member.activity.open_loop is not None and not _shares_loop(member, waiting)
 
 
-def _follow_a_server(waiting: Sequence[Member], idle: Sequence[Member]) -> bool:
+def _follow_a_server(waiting: Sequence[Participant], idle: Sequence[Participant]) -> bool:
     """Whether the ranks only wait for the rank that takes requests to pass the next one on."""
     receives = all(_name(member).startswith(("broadcast", "recv")) for member in waiting)
     return receives and all(frames.is_http_server(member.activity.stack) for member in idle)
 
 
-def _shows_a_wait(waiting: Sequence[Member]) -> bool:
+def _shows_a_wait(waiting: Sequence[Participant]) -> bool:
     """In a pasted dump, one busy rank proves nothing. Several at one line wait for the device."""
     if any(member.activity.is_certain or member.process.seconds for member in waiting):
         return True
     return max(Counter(map(_site, waiting)).values()) > 1
 
 
-def _site(member: Member) -> tuple[object, ...]:
+def _site(member: Participant) -> tuple[object, ...]:
     """The collective and the lines that led to it. A file's folder may differ from node to node."""
     callers = member.activity.wait.callers if member.activity.wait else ()
     own = [frame for frame in callers if frames.is_users(frame) and frame.file != "<string>"] or callers[:3]
     return _name(member), *((os.path.basename(frame.file), frame.line) for frame in own)
 
 
-def _all_wait(job: Job, waiting: Sequence[Member], connections: Connections) -> Verdict:
+def _all_wait(job: LiveJob, waiting: Sequence[Participant], connections: Connections) -> Verdict:
     front = _front_of(waiting)
     later = [member for member in waiting if member not in front and member.phase != "workers"]
     detail = what_they_do(job, waiting) + for_how_long(waiting)
@@ -275,7 +275,7 @@ def _all_wait(job: Job, waiting: Sequence[Member], connections: Connections) -> 
     return Verdict(answer="hung", failure=_failure_of(front), detail=detail, advice=advice)
 
 
-def _mismatch(job: Job, front: Sequence[Member], sites: Counter[tuple[object, ...]]) -> Verdict:
+def _mismatch(job: LiveJob, front: Sequence[Participant], sites: Counter[tuple[object, ...]]) -> Verdict:
     """The largest set of ranks at one call is taken to be right. In a tie, nothing tells."""
     (usual, most), (_, second) = sites.most_common(2)
     odd = [member for member in front if most == second or _site(member) != usual]

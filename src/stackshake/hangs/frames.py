@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.hangs.model import Frame, Stack
+from stackshake.hangs.model import Stack, StackFrame
 
 # In the order in which a job passes through them. `device` is a synchronisation with a GPU or NPU, in which
 # a rank waits for a collective that it queued earlier; `workers` is an engine's wait for its own workers.
@@ -92,7 +92,7 @@ _WAITING_CALLS: list[tuple[re.Pattern[str], Phase]] = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wait:
+class PeerWait:
     """A call in which a rank waits for other ranks."""
 
     phase: Phase
@@ -101,22 +101,22 @@ class Wait:
     may_compute: bool = False  # on CPU, the same stack is plain work
 
 
-def _label(frame: Frame) -> str:
+def _label(frame: StackFrame) -> str:
     return f"{frame.file}:{frame.function}"
 
 
-def _is_native(frame: Frame) -> bool:
+def _is_native(frame: StackFrame) -> bool:
     return bool(re.search(r"\.(?:so|c|cc|cpp|h|pyx)\b|^python[\d.]*$|^$", os.path.basename(frame.file)))
 
 
-def is_standard(frame: Frame) -> bool:
+def is_standard(frame: StackFrame) -> bool:
     if frame.file.startswith("/"):
         return bool(_INSTALLED.search(frame.file)) and "-packages/" not in frame.file
     top = frame.file.partition("/")[0].removesuffix(".py")
     return frame.file.startswith("<frozen ") or top in sys.stdlib_module_names
 
 
-def is_users(frame: Frame) -> bool:
+def is_users(frame: StackFrame) -> bool:
     if _INSTALLED.search(frame.file) or _is_native(frame) or is_standard(frame):
         return False
     folders = frame.file.split("/")[:-1]
@@ -126,7 +126,7 @@ def is_users(frame: Frame) -> bool:
     return not re.search(r"/(?:(vllm|trl|verl|transformers)/(?:src/)?\1|python/sglang)/", frame.file)
 
 
-def own_frame(stack: Stack) -> Frame | None:
+def own_frame(stack: Stack) -> StackFrame | None:
     """The innermost frame of the user's code or, without one, of a package other than torch."""
     frames = [frame for frame in stack if not _is_native(frame)]
     packages = [frame for frame in frames if not is_standard(frame) and "torch/" not in frame.file]
@@ -174,7 +174,7 @@ def is_idle(stack: Stack) -> bool:
     return False
 
 
-def wait_in(stack: Stack) -> Wait | None:
+def wait_in(stack: Stack) -> PeerWait | None:
     """The wait for other ranks that a stack is in. A call back into the user's code is none."""
     end = next((depth for depth, frame in enumerate(stack) if is_users(frame)), len(stack))
     inner = stack[:end]
@@ -188,7 +188,7 @@ def wait_in(stack: Stack) -> Wait | None:
     for pattern, phase in patterns:
         depths = [depth for depth, frame in enumerate(inner) if pattern.search(_label(frame))]
         if depths and (phase != "collective" or _only_waits_inside(inner[: depths[0]])):
-            return Wait(phase=phase, name=_name(inner[depths[-1]]), callers=stack[depths[-1] + 1 :])
+            return PeerWait(phase=phase, name=_name(inner[depths[-1]]), callers=stack[depths[-1] + 1 :])
     return _wait_without_frame(stack, inner)
 
 
@@ -199,7 +199,7 @@ def _only_waits_inside(frames: Stack) -> bool:
     )
 
 
-def _name(frame: Frame) -> str:
+def _name(frame: StackFrame) -> str:
     if frame.function == "__init__":
         return "DistributedDataParallel" if "parallel/" in frame.file else "the communicator's set-up"
     if frame.function in ("create", "create_tcp_store"):
@@ -207,23 +207,23 @@ def _name(frame: Frame) -> str:
     return "the rendezvous" if "elastic/" in frame.file else frame.function
 
 
-def _wait_without_frame(stack: Stack, inner: Stack) -> Wait | None:
+def _wait_without_frame(stack: Stack, inner: Stack) -> PeerWait | None:
     frames = tuple(frame for frame in stack if not _is_native(frame))
     if not frames:
         return None
     for depth, frame in enumerate(stack[: len(inner) + 1]):
         if _DEVICE_FRAME.search(_label(frame)):
-            return Wait(phase="device", name="synchronize", callers=stack[depth + 1 :])
+            return PeerWait(phase="device", name="synchronize", callers=stack[depth + 1 :])
     if _BACKWARD_FRAME.search(_label(frames[0])):
-        return Wait(phase="device", name="backward", callers=frames[1:], may_compute=True)
+        return PeerWait(phase="device", name="backward", callers=frames[1:], may_compute=True)
     for depth, frame in enumerate(inner):
         if _WORKERS_FRAME.search(_label(frame)):
-            return Wait(phase="workers", name="a call to its workers", callers=stack[depth + 1 :])
+            return PeerWait(phase="workers", name="a call to its workers", callers=stack[depth + 1 :])
     if is_standard(frames[0]):
         return None
     for pattern, phase in _WAITING_CALLS:
         if call := next((call for call in frames[0].calls if pattern.fullmatch(call)), None):
             name = f"{call.lstrip('.')}()"
             may_compute = phase == "device" and "synchronize" not in call
-            return Wait(phase=phase, name=name, callers=frames, may_compute=may_compute)
+            return PeerWait(phase=phase, name=name, callers=frames, may_compute=may_compute)
     return None

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from stackshake.hangs import frames, ranks
 from stackshake.hangs.activity import Activity, activity_of
 from stackshake.hangs.model import Process, Socket
-from stackshake.hangs.ranks import Family, Place
+from stackshake.hangs.ranks import Family, RankPlace
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Member:
+class Participant:
     """A rank, an engine's process or a server's HTTP front, with what it did."""
 
     process: Process
-    place: Place
+    place: RankPlace
     activity: Activity
 
     @property
@@ -27,17 +27,17 @@ class Member:
 
 
 @dataclass(kw_only=True, eq=False)
-class Job:
+class LiveJob:
     """Processes that wait for each other."""
 
-    members: list[Member]
-    front: Member | None = None  # the HTTP server, if the members are its engines
+    members: list[Participant]
+    front: Participant | None = None  # the HTTP server, if the members are its engines
     is_engine: bool = False
     of_launchers: bool = False  # the members are the launchers of nodes that have not met yet
     dead: list[Process] = field(default_factory=list)  # ended, and not yet collected by their parent
 
     @property
-    def everyone(self) -> list[Member]:
+    def everyone(self) -> list[Participant]:
         return [self.front, *self.members] if self.front else self.members
 
     @property
@@ -52,7 +52,7 @@ class Job:
             return []
         return [rank for rank in range(world) if rank not in known]
 
-    def having(self, *states: str) -> list[Member]:
+    def having(self, *states: str) -> list[Participant]:
         return [member for member in self.members if member.activity.state in states]
 
 
@@ -94,7 +94,7 @@ def _scope(process: Process, address: str) -> str:
     return process.network if ranks.is_loopback(address) else ""
 
 
-def jobs_of(processes: Sequence[Process], connections: Connections) -> list[Job]:
+def jobs_of(processes: Sequence[Process], connections: Connections) -> list[LiveJob]:
     family = Family(processes)
     alive = [process for process in processes if process.is_python and process.state in ("alive", "stopped")]
     engines = [process for process in alive if ranks.is_engine(process)]
@@ -115,12 +115,12 @@ def jobs_of(processes: Sequence[Process], connections: Connections) -> list[Job]
     return jobs
 
 
-def lone_jobs(processes: Sequence[Process]) -> list[Job]:
+def lone_jobs(processes: Sequence[Process]) -> list[LiveJob]:
     """One job of the topmost Python processes, for where none shows that it is a rank."""
     family = Family(processes)
     scripts = [process for process in processes if process.is_python and not ranks.is_launcher(process)]
-    members = [_member(process, Place(), family) for process in _topmost(scripts, family)]
-    return [Job(members=members)] if members else []
+    members = [_member(process, RankPlace(), family) for process in _topmost(scripts, family)]
+    return [LiveJob(members=members)] if members else []
 
 
 def _is_front(process: Process) -> bool:
@@ -138,22 +138,22 @@ def _topmost(processes: Sequence[Process], family: Family) -> list[Process]:
     ]
 
 
-def _member(process: Process, place: Place, family: Family, peers: Sequence[Process] = ()) -> Member:
+def _member(process: Process, place: RankPlace, family: Family, peers: Sequence[Process] = ()) -> Participant:
     activity = activity_of(process, family.descendants(process, without=peers))
-    return Member(process=process, place=place, activity=activity)
+    return Participant(process=process, place=place, activity=activity)
 
 
-def _server(front: Process, family: Family) -> Job:
+def _server(front: Process, family: Family) -> LiveJob:
     below = family.descendants(front)
     alive = [process for process in below if process.is_python and process.state in ("alive", "stopped")]
     engines = [process for process in alive if ranks.is_engine(process) or ranks.has_group(process)]
     job = _engine_job(engines, family)
-    job.front = _member(front, Place(), family, engines)
+    job.front = _member(front, RankPlace(), family, engines)
     job.dead = [process for process in below if process.state == "dead"]
     return job
 
 
-def _engines(engines: Sequence[Process], family: Family) -> list[Job]:
+def _engines(engines: Sequence[Process], family: Family) -> list[LiveJob]:
     """Engines without an HTTP server, such as an offline `LLM`'s, by the process that started them."""
     keys = {process.key for process in engines}
     groups: dict[tuple[str, int], list[Process]] = {}
@@ -163,16 +163,16 @@ def _engines(engines: Sequence[Process], family: Family) -> list[Job]:
     return [_engine_job(group, family) for group in groups.values()]
 
 
-def _engine_job(engines: Sequence[Process], family: Family) -> Job:
+def _engine_job(engines: Sequence[Process], family: Family) -> LiveJob:
     members = [
-        _member(process, Place(rank=ranks.engine_rank(process)), family, engines) for process in engines
+        _member(process, RankPlace(rank=ranks.engine_rank(process)), family, engines) for process in engines
     ]
     below = {process.key: process for engine in engines for process in family.descendants(engine)}
     dead = [process for process in below.values() if process.state == "dead"]
-    return Job(members=members, is_engine=True, dead=dead)
+    return LiveJob(members=members, is_engine=True, dead=dead)
 
 
-def _launchers(processes: Sequence[Process], family: Family, connections: Connections) -> list[Job]:
+def _launchers(processes: Sequence[Process], family: Family, connections: Connections) -> list[LiveJob]:
     """Launchers that wait for other nodes, and so have started no rank."""
     members = [
         _member(process, ranks.place_of(process, None), family)
@@ -186,8 +186,8 @@ def _launchers(processes: Sequence[Process], family: Family, connections: Connec
 
 def _rank_members(
     processes: Sequence[Process], family: Family, is_client: Callable[[Process], bool]
-) -> list[Member]:
-    found: dict[tuple[str, int], tuple[Process, Place]] = {}
+) -> list[Participant]:
+    found: dict[tuple[str, int], tuple[Process, RankPlace]] = {}
     for process in sorted(processes, key=lambda process: len(family.ancestors(process))):
         if ranks.is_launcher(process):
             continue
@@ -213,7 +213,7 @@ def _rank_members(
             for other in family.siblings(process):
                 is_alike = other.command == process.command and other in processes
                 if is_alike and other.key not in found and _runs_same_script(process, other):
-                    found[other.key] = other, Place()
+                    found[other.key] = other, RankPlace()
                     peers.append(other)
     return [_member(process, place, family, peers) for process, place in found.values()]
 
@@ -226,9 +226,9 @@ def _runs_same_script(one: Process, other: Process) -> bool:
     return bool(files[0] & files[1] - {"<string>"})
 
 
-def _grouped(members: Sequence[Member], connections: Connections) -> list[Job]:
+def _grouped(members: Sequence[Participant], connections: Connections) -> list[LiveJob]:
     """Ranks with one store are one job. So are the parts of a job whose ranks disagree on the store."""
-    by_store: dict[object, list[Member]] = {}
+    by_store: dict[object, list[Participant]] = {}
     for member in members:
         process, place = member.process, member.place
         by_store.setdefault(
@@ -237,8 +237,8 @@ def _grouped(members: Sequence[Member], connections: Connections) -> list[Job]:
             else (process.pid_space, process.parent),
             [],
         ).append(member)
-    jobs: list[Job] = []
-    for part in (Job(members=group) for group in by_store.values()):
+    jobs: list[LiveJob] = []
+    for part in (LiveJob(members=group) for group in by_store.values()):
         whole = next((job for job in jobs if _belong_together(job, part, connections)), None)
         if whole:
             whole.members += part.members
@@ -250,7 +250,7 @@ def _grouped(members: Sequence[Member], connections: Connections) -> list[Job]:
     return jobs
 
 
-def _belong_together(one: Job, other: Job, connections: Connections) -> bool:
+def _belong_together(one: LiveJob, other: LiveJob, connections: Connections) -> bool:
     numbers = [{member.rank for member in job.members} - {None} for job in (one, other)]
     if numbers[0] & numbers[1]:
         return False
@@ -271,7 +271,7 @@ def _belong_together(one: Job, other: Job, connections: Connections) -> bool:
     return False
 
 
-def _number_the_last(job: Job) -> None:
+def _number_the_last(job: LiveJob) -> None:
     """Where all ranks but one show their number, that one has the number that is left."""
     unnumbered = [member for member in job.members if member.rank is None]
     free = set(range(job.world or 0)) - {member.rank for member in job.members}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from stackshake.hangs import frames, ranks
 from stackshake.hangs.collectives import judge_ranks
-from stackshake.hangs.jobs import Connections, Job, Member, jobs_of, lone_jobs
+from stackshake.hangs.jobs import Connections, LiveJob, Participant, jobs_of, lone_jobs
 from stackshake.hangs.model import Process
 from stackshake.hangs.servers import clients_of, judge_pair, judge_server
 from stackshake.hangs.verdict import LOOK_LONGER, PATIENCE, Verdict, culprits_of, waited, what_they_do
@@ -23,7 +23,7 @@ class Judgement:
     """A verdict for each job, the worst first, and the ranks on which they rest."""
 
     verdicts: tuple[Verdict, ...]
-    jobs: tuple[Job, ...]
+    jobs: tuple[LiveJob, ...]
 
 
 def judge(processes: Sequence[Process], were_named: bool = True) -> Judgement:
@@ -57,7 +57,9 @@ def judge(processes: Sequence[Process], were_named: bool = True) -> Judgement:
     return Judgement(verdicts=tuple(verdicts or [_NO_JOB]), jobs=tuple(jobs))
 
 
-def _server_of(job: Job, servers: Sequence[Job], connections: Connections) -> tuple[list[Member], Job | None]:
+def _server_of(
+    job: LiveJob, servers: Sequence[LiveJob], connections: Connections
+) -> tuple[list[Participant], LiveJob | None]:
     """The ranks of a job that wait for a server, and that server."""
     clients = clients_of(job)
     if not clients and job.missing:  # the server may be one of the ranks of this group
@@ -76,13 +78,15 @@ def _server_of(job: Job, servers: Sequence[Job], connections: Connections) -> tu
     return [], None
 
 
-def _asks(member: Member, connections: Connections) -> set[tuple[str, int]]:
+def _asks(member: Participant, connections: Connections) -> set[tuple[str, int]]:
     if member.activity.socket:
         return {peer.key for peer in connections.peers(member.process, member.activity.socket)}
     return connections.linked(member.process)
 
 
-def _with_others(verdict: Verdict, job: Job, jobs: Sequence[Job], connections: Connections) -> Verdict:
+def _with_others(
+    verdict: Verdict, job: LiveJob, jobs: Sequence[LiveJob], connections: Connections
+) -> Verdict:
     """A job's verdict in the light of what its ranks wait for outside it."""
     if verdict.failure == "rank-died":
         return verdict
@@ -111,7 +115,7 @@ def _with_others(verdict: Verdict, job: Job, jobs: Sequence[Job], connections: C
     return _without_server(job, syncing)
 
 
-def _without_server(job: Job, clients: Sequence[Member]) -> Verdict:
+def _without_server(job: LiveJob, clients: Sequence[Participant]) -> Verdict:
     """A trainer waits in its weight group, and no server was seen."""
     client = clients[0]
     host, port = ranks.meeting_point(client.activity.stack, client.place)

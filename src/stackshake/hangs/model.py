@@ -11,7 +11,7 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A value that is saved as JSON without its defaults."""
 
 
-class Loop(_Record, frozen=True, kw_only=True):
+class SourceLoop(_Record, frozen=True, kw_only=True):
     """The innermost loop around a frame's line."""
 
     first_line: int
@@ -21,14 +21,14 @@ class Loop(_Record, frozen=True, kw_only=True):
     only_waits: bool = False  # its body does no work
 
 
-class Frame(_Record, frozen=True, kw_only=True):
+class StackFrame(_Record, frozen=True, kw_only=True):
     """One call in a stack."""
 
     function: str
     file: str
     line: int = 0
     calls: tuple[str, ...] = ()  # the names that its line calls, such as `work.wait`
-    loop: Loop | None = None
+    loop: SourceLoop | None = None
     values: dict[str, int | str] = {}  # those of its locals that are a rank, a size, a host or a port
 
     @property
@@ -36,7 +36,7 @@ class Frame(_Record, frozen=True, kw_only=True):
         return self.file, self.function, self.line
 
 
-Stack = tuple[Frame, ...]  # the innermost call first
+Stack = tuple[StackFrame, ...]  # the innermost call first
 
 
 class Thread(_Record, frozen=True, kw_only=True):
@@ -104,6 +104,6 @@ class Process(_Record, frozen=True, kw_only=True):
         return next((thread for thread in self.threads if thread.is_main), Thread())
 
     @property
-    def frames(self) -> list[Frame]:
+    def frames(self) -> list[StackFrame]:
         """Those of all its threads and samples."""
         return [frame for thread in self.threads for stack in thread.stacks for frame in stack]

@@ -18,7 +18,7 @@ _SCHEDULER_VARIABLES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class RankPlace:
     """A process's number in its job, and where the job's ranks meet. None where nothing tells."""
 
     rank: int | None = None
@@ -103,10 +103,10 @@ def has_group(process: Process) -> bool:
     )
 
 
-def place_of(process: Process, parent: Process | None) -> Place:
+def place_of(process: Process, parent: Process | None) -> RankPlace:
     stack, launch = stack_of(process), process.launch
     if is_launcher(process):  # its place among the job's nodes
-        return Place(
+        return RankPlace(
             rank=_number(launch.get("--node-rank")),
             world=_number(launch.get("--nnodes")),
             host=launch.get("--master-addr", ""),
@@ -137,7 +137,7 @@ def place_of(process: Process, parent: Process | None) -> Place:
         launch.get(scheduler[1]),
         launch.get("--world-size"),
     ]
-    return Place(
+    return RankPlace(
         rank=_number(*ranks),
         world=_number(*worlds),
         host=str(_first("host", meeting) or launch.get("MASTER_ADDR", "")),
@@ -161,7 +161,7 @@ def rendezvous_values(stack: Stack) -> list[dict[str, int | str]]:
     return [frame.values for frame in stack[: max(1, len(stack) - len(wait.callers))]]
 
 
-def meeting_point(stack: Stack, place: Place) -> tuple[str, int | None]:
+def meeting_point(stack: Stack, place: RankPlace) -> tuple[str, int | None]:
     """The host and port of the store at which a stack waits."""
     values = rendezvous_values(stack)
     port = _number(_first("port", values))

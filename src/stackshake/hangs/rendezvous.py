@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
 from stackshake.hangs import ranks
-from stackshake.hangs.jobs import Connections, Job, Member
+from stackshake.hangs.jobs import Connections, LiveJob, Participant
 from stackshake.hangs.verdict import (
     OTHER_NODES,
     Culprit,
@@ -19,7 +19,7 @@ from stackshake.hangs.verdict import (
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
-def judge_rendezvous(job: Job, waiting: Sequence[Member], connections: Connections) -> Verdict:
+def judge_rendezvous(job: LiveJob, waiting: Sequence[Participant], connections: Connections) -> Verdict:
     def hung(detail: str, culprits: tuple[Culprit, ...], advice: str = "") -> Verdict:
         detail = f"{detail}; {what_they_do(job, waiting)}{for_how_long(waiting)}"
         return Verdict(
@@ -83,7 +83,7 @@ def judge_rendezvous(job: Job, waiting: Sequence[Member], connections: Connectio
     )
 
 
-def judge_group(job: Job, waiting: Sequence[Member]) -> Verdict:
+def judge_group(job: LiveJob, waiting: Sequence[Participant]) -> Verdict:
     """Every rank is in the call that forms a group, so they cannot reach each other."""
     detail = what_they_do(job, waiting) + for_how_long(waiting)
     networks = {member.process.network for member in waiting}
@@ -115,23 +115,23 @@ def judge_group(job: Job, waiting: Sequence[Member]) -> Verdict:
     )
 
 
-def _count(members: Sequence[Member], rank: int | None) -> int:
+def _count(members: Sequence[Participant], rank: int | None) -> int:
     return 0 if rank is None else sum(member.rank == rank for member in members)
 
 
-def _store_of(member: Member) -> tuple[str, int | None]:
+def _store_of(member: Participant) -> tuple[str, int | None]:
     return ranks.meeting_point(member.activity.stack, member.place)
 
 
-def _listens_on(member: Member, ports: set[int | None] | set[int]) -> bool:
+def _listens_on(member: Participant, ports: set[int | None] | set[int]) -> bool:
     return any(socket.state == "listening" and socket.port in ports for socket in member.process.sockets)
 
 
-def _hosts_store(member: Member) -> bool:
+def _hosts_store(member: Participant) -> bool:
     return _listens_on(member, {_store_of(member)[1]})
 
 
-def _is_outside(member: Member) -> bool:
+def _is_outside(member: Participant) -> bool:
     """Whether it has no connection to its store. The store's host is a client of it too."""
     port = _store_of(member)[1]
     is_connected = any(
@@ -140,7 +140,7 @@ def _is_outside(member: Member) -> bool:
     return bool(port) and not is_connected
 
 
-def _joined(waiting: Sequence[Member], connections: Connections) -> int | None:
+def _joined(waiting: Sequence[Participant], connections: Connections) -> int | None:
     """How many have connected to the store, or None if its host was not seen."""
     port = _store_of(waiting[0])[1]
     listeners = connections.listeners(port)
@@ -150,12 +150,14 @@ def _joined(waiting: Sequence[Member], connections: Connections) -> int | None:
     return len(waiting) + len(strangers)
 
 
-def _offers_loopback(member: Member) -> bool:
+def _offers_loopback(member: Participant) -> bool:
     listening = [socket.address for socket in member.process.sockets if socket.state == "listening"]
     return any(address.startswith("127.") or address == "::1" for address in listening)
 
 
-def _odd_ones(members: Sequence[Member], value_of: Callable[[Member], Hashable]) -> list[Member]:
+def _odd_ones(
+    members: Sequence[Participant], value_of: Callable[[Participant], Hashable]
+) -> list[Participant]:
     """Those whose value is not the commonest. In a tie, the lowest rank's counts."""
     known = [member for member in members if value_of(member) is not None]
     usual = Counter(map(value_of, known)).most_common(1)

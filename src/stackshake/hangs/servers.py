@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stackshake.hangs import frames, ranks
 from stackshake.hangs.collectives import judge_ranks
-from stackshake.hangs.jobs import Connections, Job, Member
+from stackshake.hangs.jobs import Connections, LiveJob, Participant
 from stackshake.hangs.sides import clash_between, shared_device
 from stackshake.hangs.verdict import (
     LOOK_LONGER,
@@ -23,7 +23,7 @@ _READ_ITS_LOG = "Read the server's log for the engine's first error, then restar
 _PASSES_CALLS_ON = ("llm_worker", "async_llm_worker")
 
 
-def judge_server(server: Job, connections: Connections) -> Verdict:
+def judge_server(server: LiveJob, connections: Connections) -> Verdict:
     if verdict := _dead_engine(server):
         return verdict
     front = server.front
@@ -34,7 +34,7 @@ def judge_server(server: Job, connections: Connections) -> Verdict:
     return replace(verdict, detail=f"in the server, {verdict.detail}")
 
 
-def _dead_engine(server: Job) -> Verdict | None:
+def _dead_engine(server: LiveJob) -> Verdict | None:
     """An engine that has ended behind an HTTP server that still answers."""
     front = server.front
     if not front or front.activity.state == "working" or not front.process.seconds:
@@ -67,7 +67,7 @@ def _dead_engine(server: Job) -> Verdict | None:
     )
 
 
-def _only_passes_calls_on(member: Member) -> bool:
+def _only_passes_calls_on(member: Participant) -> bool:
     """TRL's worker without a process group holds no model: an EngineCore below it does, or did."""
     stack = member.activity.stack
     is_worker = any(frame.function in _PASSES_CALLS_ON for frame in stack) and not any(
@@ -77,7 +77,7 @@ def _only_passes_calls_on(member: Member) -> bool:
     return is_worker and holds_no_model and member.activity.state == "idle"
 
 
-def clients_of(job: Job) -> list[Member]:
+def clients_of(job: LiveJob) -> list[Participant]:
     """The ranks that wait for something outside their job."""
     return [
         member
@@ -88,7 +88,11 @@ def clients_of(job: Job) -> list[Member]:
 
 
 def judge_pair(
-    trainer: Job, clients: Sequence[Member], server: Job, of_server: Verdict, connections: Connections
+    trainer: LiveJob,
+    clients: Sequence[Participant],
+    server: LiveJob,
+    of_server: Verdict,
+    connections: Connections,
 ) -> Verdict:
     """`clients` are the trainer's ranks that wait for `server`."""
     waits = f"in the trainer, {what_they_do(trainer, clients)}{for_how_long(clients)}"
@@ -139,7 +143,7 @@ def judge_pair(
     )
 
 
-def _difference(client: Member, server: Job, is_loaded: bool) -> tuple[str, str] | None:
+def _difference(client: Participant, server: LiveJob, is_loaded: bool) -> tuple[str, str] | None:
     """A known cause in how the two sides were started."""
     processes = [member.process for member in reversed(server.everyone)]
     workers = [member for member in server.members if member.rank is not None]

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from stackshake.hangs.model import Loop
+from stackshake.hangs.model import SourceLoop
 
 _LARGEST_FILE = 2 << 20
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "now", "time_ns", "monotonic_ns"}
@@ -47,7 +47,7 @@ def _parse(source: bytes) -> ast.Module | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def calls_and_loop(module: ast.Module, line: int) -> tuple[tuple[str, ...], Loop | None]:
+def calls_and_loop(module: ast.Module, line: int) -> tuple[tuple[str, ...], SourceLoop | None]:
     calls, loop = [], None
     for node in _around(module, line):
         if isinstance(node, ast.Call):
@@ -80,10 +80,10 @@ def _calls_in(nodes: Iterable[ast.AST]) -> set[str]:
     return {_called(call).rpartition(".")[2] for call in calls}
 
 
-def _described(node: ast.stmt | ast.expr) -> Loop:
+def _described(node: ast.stmt | ast.expr) -> SourceLoop:
     first, last = node.lineno, node.end_lineno or node.lineno
     if not isinstance(node, ast.While | ast.For):
-        return Loop(first_line=first, last_line=last, ends="by-itself")
+        return SourceLoop(first_line=first, last_line=last, ends="by-itself")
     ends = _ending(node)
     assigns = any(
         isinstance(inner, ast.Assign | ast.AugAssign) for part in node.body for inner in ast.walk(part)
@@ -91,7 +91,7 @@ def _described(node: ast.stmt | ast.expr) -> Loop:
     # A loop of plain arithmetic works towards its own end, if it has one.
     calculates = assigns and ends != "never" and not _calls_in([node]) - _CLOCKS
     only_waits = _calls_in(node.body) <= _WAITING_CALLS and not calculates
-    return Loop(first_line=first, last_line=last, ends=ends, only_waits=only_waits)
+    return SourceLoop(first_line=first, last_line=last, ends=ends, only_waits=only_waits)
 
 
 def _ending(loop: ast.While | ast.For) -> Literal["never", "by-itself", "on-event"]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from stackshake.errors import RunnerError
-from stackshake.hangs.model import Frame, Stack
+from stackshake.hangs.model import Stack, StackFrame
 
 _DEADLINE = 20
 _ATTEMPTS = 3  # a stack that changes while it is read cannot be followed
@@ -74,11 +74,11 @@ def thread_samples(threads: Iterable[Mapping[str, Any]]) -> list[ThreadSample]:
     ]
 
 
-def _frame(frame: Mapping[str, Any]) -> Frame:
+def _frame(frame: Mapping[str, Any]) -> StackFrame:
     # Later releases of py-spy put the class before a method's name. C++ names stay whole.
     function = frame["name"] if "::" in frame["name"] else frame["name"].rpartition(".")[2]
     shown = {local["name"]: local.get("repr") or "" for local in frame.get("locals") or ()}
-    return Frame(
+    return StackFrame(
         function=function, file=frame["filename"], line=frame["line"], values=_harmless(function, shown)
     )
 

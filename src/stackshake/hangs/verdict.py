@@ -6,7 +6,7 @@ from typing import Literal
 
 from stackshake.hangs import frames
 from stackshake.hangs.activity import duration
-from stackshake.hangs.jobs import Job, Member
+from stackshake.hangs.jobs import LiveJob, Participant
 from stackshake.probing.diagnosis import ranks_in_words
 
 Answer = Literal["hung", "progressing", "unknown"]
@@ -44,7 +44,7 @@ class Verdict:
     advice: str = ""  # in place of the failure's fix
 
 
-def culprits_of(job: Job, members: Iterable[Member]) -> tuple[Culprit, ...]:
+def culprits_of(job: LiveJob, members: Iterable[Participant]) -> tuple[Culprit, ...]:
     return tuple(
         Culprit(
             rank=member.rank,
@@ -58,7 +58,7 @@ def culprits_of(job: Job, members: Iterable[Member]) -> tuple[Culprit, ...]:
     )
 
 
-def who(job: Job, members: Sequence[Member]) -> str:
+def who(job: LiveJob, members: Sequence[Participant]) -> str:
     """Such as "ranks 0 and 2", or "pid 4711" for a process whose rank is not known."""
     numbers = [member.rank for member in members if member.rank is not None]
     if len(numbers) == len(members):
@@ -68,7 +68,7 @@ def who(job: Job, members: Sequence[Member]) -> str:
     return ranks_in_words([str(member.process.pid) for member in members], "pid")
 
 
-def numbered(job: Job, numbers: Sequence[int]) -> str:
+def numbered(job: LiveJob, numbers: Sequence[int]) -> str:
     """A run of four or more is given by its ends."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
@@ -81,9 +81,9 @@ def numbered(job: Job, numbers: Sequence[int]) -> str:
     return f"{noun}s {names[0]}" if len(names) == 1 < len(numbers) else ranks_in_words(names, noun)
 
 
-def what_they_do(job: Job, members: Sequence[Member]) -> str:
+def what_they_do(job: LiveJob, members: Sequence[Participant]) -> str:
     """One clause for each set of members that do the same at the same line."""
-    alike: dict[tuple[str, str], list[Member]] = {}
+    alike: dict[tuple[str, str], list[Participant]] = {}
     for member in members:
         alike.setdefault((member.activity.doing, frames.where(member.activity.stack)), []).append(member)
     clauses = [
@@ -93,11 +93,11 @@ def what_they_do(job: Job, members: Sequence[Member]) -> str:
     return "; ".join(clauses if len(clauses) <= 4 else [*clauses[:3], "and more"])
 
 
-def waited(members: Sequence[Member]) -> float:
+def waited(members: Sequence[Participant]) -> float:
     """For how many seconds all of these are known to have waited."""
     return min((max(member.process.seconds, member.activity.asleep_for) for member in members), default=0.0)
 
 
-def for_how_long(members: Sequence[Member]) -> str:
+def for_how_long(members: Sequence[Participant]) -> str:
     seconds = waited(members)
     return f" for at least {duration(seconds)}" if seconds >= 1 else ""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice, product
 
 from stackshake.catalogue.pair_rules import PAIR_RULES, clash
-from stackshake.catalogue.signatures import Finding, diagnose, first_cause_first, lookup
+from stackshake.catalogue.signatures import Sighting, diagnose, first_cause_first, lookup
 from stackshake.reports.formats import Source
 from stackshake.reports.launch import Unexported, find_shared_card
 from stackshake.reports.mentions import Mention
@@ -33,7 +33,7 @@ def name_failures(
     env: Mapping[str, Mapping[str, str]],
     mentions: Sequence[Mention],
     unexported: list[Unexported],
-    in_dumps: Sequence[Finding] = (),
+    in_dumps: Sequence[Sighting] = (),
 ) -> tuple[tuple[NamedFailure, ...], list[str]]:
     """The failures, most likely first; and notes on risks that the text does not show to have struck."""
     findings = [
@@ -44,14 +44,14 @@ def name_failures(
     findings += [*in_dumps, *_unequal_collectives(text)]
     if card := find_shared_card(text, sides, unexported):
         findings.append(
-            Finding(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
+            Sighting(id="duplicate-device", evidence=card.evidence, offset=card.offset, weak=not card.certain)
         )
     loaded = {m.value: m for m in reversed(mentions) if m.key == "nccl" and m.source == Source.RUN}
     if len(loaded) > 1 and (HANGS.search(text.body) or _NCCL_ERROR.search(text.body)):
         # Weak, as the lines may come from two attempts.
         places = " and ".join(f"{value} ({text.place(loaded[value].start)})" for value in sorted(loaded)[:4])
         findings.append(
-            Finding(id="nccl-version-mismatch", evidence=f"the logs show NCCL {places}", weak=True)
+            Sighting(id="nccl-version-mismatch", evidence=f"the logs show NCCL {places}", weak=True)
         )
     notes = []
     for finding, shown in _between_sides(text, roles, env, {finding.id for finding in findings}):
@@ -67,13 +67,13 @@ def name_failures(
         notes.append(f"{evidence}: the command does not get it{doubt}.")
         if findings:
             findings.append(
-                Finding(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
+                Sighting(id="variable-not-exported", evidence=evidence, offset=len(text.body), weak=True)
             )
     firmest = {finding.id: finding for finding in sorted(findings, key=lambda finding: finding.weak)[::-1]}
     return tuple(_named(_exception_first(text, first_cause_first(list(firmest.values()))))), notes
 
 
-def _unequal_collectives(text: Text) -> list[Finding]:
+def _unequal_collectives(text: Text) -> list[Sighting]:
     """Two ranks whose collectives have one number, and another kind or size."""
     first: dict[str, tuple[str, str]] = {}
     for found in islice(_COLLECTIVE.finditer(text.body), 2000):
@@ -84,14 +84,14 @@ def _unequal_collectives(text: Text) -> list[Finding]:
             # Each process group counts on its own.
             has_several_groups = len(set(re.findall(r"\bPG (?:ID )?(\d+)", text.body))) > 1
             return [
-                Finding(
+                Sighting(
                     id="collective-mismatch", evidence=evidence, offset=found.start(), weak=has_several_groups
                 )
             ]
     return []
 
 
-def _exception_first(text: Text, findings: list[Finding]) -> list[Finding]:
+def _exception_first(text: Text, findings: list[Sighting]) -> list[Sighting]:
     """A process's own exception outranks the wait that follows it, even if the catalogue does not know it."""
     raised = first_exception(text)
     if raised is None or not findings or not lookup(findings[0].id).waits or findings[0].offset < raised:
@@ -111,7 +111,7 @@ def _between_sides(
     roles: Mapping[str, Mapping[str, Version]],
     env: Mapping[str, Mapping[str, str]],
     seen: set[str],
-) -> Iterator[tuple[Finding, bool]]:
+) -> Iterator[tuple[Sighting, bool]]:
     """What the sides' differences predict, and whether the report shows the symptom that they would give."""
     hangs = bool(HANGS.search(text.body)) or "collective-timeout" in seen
     for rule in sorted(PAIR_RULES, key=lambda rule: not rule.is_setting):
@@ -121,7 +121,7 @@ def _between_sides(
             given = {side: own[rule.key] for side, own in env.items() if rule.key in own}
             if len(given) == 2 and clash(rule, given["trainer"], given["server"]):
                 evidence = " and ".join(f"the {side} has {rule.key}={value}" for side, value in given.items())
-                yield Finding(id=rule.failure, evidence=evidence, offset=len(text.body)), shown
+                yield Sighting(id=rule.failure, evidence=evidence, offset=len(text.body)), shown
             continue
         pair = [versions[rule.key] for versions in roles.values() if rule.key in versions]
         # Whichever of its candidates each side really has, the two must clash.
@@ -137,12 +137,12 @@ def _between_sides(
         at_barrier = not on_cards and stated and "barrier" in text.body
         offset = len(text.body) - 1 if at_barrier else len(text.body)
         yield (
-            Finding(id=rule.failure, evidence=sides, offset=offset, weak=not stated),
+            Sighting(id=rule.failure, evidence=sides, offset=offset, weak=not stated),
             shown,
         )
 
 
-def _named(findings: Sequence[Finding]) -> Iterator[NamedFailure]:
+def _named(findings: Sequence[Sighting]) -> Iterator[NamedFailure]:
     for finding in findings:
         known = lookup(finding.id)
         yield NamedFailure(

@@ -44,7 +44,7 @@ class Clue:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Match:
+class ReleaseFit:
     """The releases of a package that best fit a report's clues."""
 
     releases: tuple[str, ...]  # oldest first
@@ -56,7 +56,7 @@ def find_clues(text: Text) -> list[Clue]:
     return [*_frames(text), *_log_calls(text), *_native_frames(text)]
 
 
-def best_match(package: str, clues: Sequence[Clue]) -> Match | None:
+def best_match(package: str, clues: Sequence[Clue]) -> ReleaseFit | None:
     """The releases that fit the most clues, unless chance explains that: a dev build fits no release."""
     own = list({clue.label: clue for clue in clues if clue.package == package}.values())
     scores: Counter[str] = Counter()
@@ -69,7 +69,7 @@ def best_match(package: str, clues: Sequence[Clue]) -> Match | None:
     used = sorted((clue for clue in own if fitting[-1] in clue.fits), key=lambda clue: len(clue.fits))
     more = f" and {len(used) - 3} more" if len(used) > 3 else ""
     named = ", ".join(clue.label for clue in used[:3])
-    return Match(releases=fitting, evidence=f"its wheel fits {named}{more}", clues=tuple(used))
+    return ReleaseFit(releases=fitting, evidence=f"its wheel fits {named}{more}", clues=tuple(used))
 
 
 def _first_of_each(pattern: re.Pattern[str], text: Text) -> list[re.Match[str]]:

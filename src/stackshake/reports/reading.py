@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.catalogue.signatures import Finding, fold, lookup
+from stackshake.catalogue.signatures import Sighting, fold, lookup
 from stackshake.reports import machine, source
 from stackshake.reports.advice import fitted
 from stackshake.reports.choose import choose
@@ -98,7 +98,7 @@ def _read(pieces: Sequence[Piece]) -> Reading:
     dumps = _judged_dumps(pieces)
     in_dumps = []
     if dumps and dumps.answer == "hung" and dumps.failure:
-        in_dumps.append(Finding(id=dumps.failure, evidence=dumps.detail, fix=dumps.advice))
+        in_dumps.append(Sighting(id=dumps.failure, evidence=dumps.detail, fix=dumps.advice))
     failed = [mention for _, mention in placed]
     failures, notes = name_failures(whole, sides, roles, env, failed, unexported, in_dumps)
     if dumps and not in_dumps:

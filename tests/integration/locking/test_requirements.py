@@ -361,4 +361,6 @@ def test_build_code_runs_only_where_needed_announced_and_without_secrets(
         assert done.locks["a"].packages.get("silent") is None
     else:
         holds(done.lock, silent="1.0", trl="0.26.0")
-    assert "states no dependencies and is not run" in locked("torch==2.8.0\nsilent", "sources: container").output
+    assert (
+        "states no dependencies and is not run" in locked("torch==2.8.0\nsilent", "sources: container").output
+    )

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from stackshake.catalogue.components import version_string
@@ -236,3 +239,19 @@ def test_the_hub_in_trls_block_is_read():
     assert (
         read_text("- TRL version: 0.19.0\n- HF Hub version: 0.33.1").packages["huggingface-hub"] == "0.33.1"
     )
+
+
+def test_a_component_that_is_added_to_the_table_is_read():
+    script = """
+from stackshake.catalogue.components import COMPONENTS, Component
+COMPONENTS["open_rlhf"] = Component(key="open_rlhf", module="openrlhf", aliases=("orlhf",))
+from stackshake.reports.reading import read_text
+for text in ("OpenRLHF 0.8.0 with vllm 0.11.0", "orlhf==0.8.0"):
+    print(read_text(text).versions["open_rlhf"].value)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["0.8.0", "0.8.0"]
+
+
+def test_a_misspelt_name_is_no_package_to_install():
+    reading = read_text("python==3.12.0\npythorh==2.10.0\npeft==0.17.0")
+    assert reading.versions["torch"].value == "2.10.0" and list(reading.packages) == ["peft"]
