@@ -28,6 +28,10 @@ def add_dockerfile(found: Collector, source: SourceFile) -> None:
     found.format = "dockerfile"
     build = _Build(found, source)
     changes = build.stage(len(build.file.stages) - 1).changes
+    if len(build.file.stages) > 1:
+        found.notes.append(
+            f"{build.file.stages[-1].start.place}: the last stage is read, as it is the one built"
+        )
     environments: dict[str, Collector] = {}
     for change in changes:
         change.apply(environments.setdefault(change.environment, found.another()))

@@ -92,9 +92,7 @@ class ImageState:
         relative = os.path.normpath(pattern.lstrip("/") or ".")
         if relative == ".":
             # Nobody copies a folder of Dockerfiles, if there is a project around it.
-            likeliest_last = sorted(
-                reversed(contexts), key=lambda context: "docker" not in context.name.lower()
-            )
+            likeliest_last = sorted(contexts[::-1], key=lambda context: "docker" not in context.name.lower())
             self.contents += [(self.absolute(target), context) for context in likeliest_last]
             return
         for context in contexts:

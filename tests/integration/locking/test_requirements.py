@@ -230,7 +230,7 @@ def test_a_uv_lock_is_kept_whole(run, index):
     index.add("numpy", "2.4.0")
     done = run("{name: a, requirements: uv.lock}")
     holds(done.lock, vllm="0.10.0", transformers="5.0.0", numpy="2.3.0", trl=None, rl=None)
-    assert "`extras` names none of dev, train: trl==0.26.0, wheel==1.0" in done.output
+    assert "not asked for, and left out: dev, train" in done.output
     done = run("{name: a, requirements: uv.lock, extras: [train, dev]}")
     holds(done.lock, trl="0.26.0", wheel="1.0")
     assert done.lock.notes == ()
