@@ -92,8 +92,8 @@ class ImageState:
         relative = os.path.normpath(pattern.lstrip("/") or ".")
         if relative == ".":
             # Nobody copies a folder of Dockerfiles, if there is a project around it.
-            likeliest_last = sorted(contexts[::-1], key=lambda context: "docker" not in context.name.lower())
-            self.contents += [(self.absolute(target), context) for context in likeliest_last]
+            likeliest_first = sorted(contexts, key=lambda context: "docker" in context.name.lower())
+            self.contents += [(self.absolute(target), context) for context in reversed(likeliest_first)]
             return
         for context in contexts:
             matches = [context / name for name in sorted(glob.glob(relative, root_dir=context))]

@@ -198,6 +198,8 @@ class EnvironmentFile:
     requirements: tuple[RequirementLine, ...]
     format: Format = "requirements"
     files: tuple[Path, ...] = ()  # all that were read, the main one first
+    extras: tuple[str, ...] = ()  # those of a project that were asked for
+    groups: tuple[str, ...] = ()
     constraints: tuple[RequirementLine, ...] = ()
     overrides: tuple[RequirementLine, ...] = ()
     preferences: tuple[RequirementLine, ...] = ()  # conda's own packages: pins for where the stack needs them

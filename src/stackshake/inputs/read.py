@@ -35,7 +35,7 @@ def read_path(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] =
         _add_file(found, whole, parts)
     if not found.requirements and not found.unread:
         raise _nothing_listed(found, str(path))
-    return found.result(str(path))
+    return replace(found.result(str(path)), extras=parts.extras, groups=parts.groups)
 
 
 def read_environment(
