@@ -96,20 +96,26 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 _COSTLY_METHODS = ("center", "ljust", "rjust", "zfill", "expandtabs", "format_map", "to_bytes", "translate")
 
 
-def known(value: Any, depth: int = 0) -> Any:
-    """A value as Python has it. Raises NotKnown."""
-    if isinstance(value, _HOST):
-        return value
-    if depth < 4:
-        if isinstance(value, tuple):
-            return tuple(known(item, depth + 1) for item in value)
-        if type(value) is Items and not value.open:
-            return value.kind(known(item, depth + 1) for item in value.values)
-        if type(value) is Table and not value.open:
-            return {key: known(item, depth + 1) for key, item in value.names.items()}
-    if isinstance(value, _BY_IDENTITY):
-        return value
-    raise NotKnown
+def known(value: Any) -> Any:
+    """A value as Python has it. Raises NotKnown, also for a large one."""
+    room = LONGEST
+
+    def convert(part: Any, depth: int) -> Any:
+        nonlocal room
+        room -= len(part) if isinstance(part, str) else 1
+        if room < 0 or depth > 4:
+            raise NotKnown
+        if isinstance(part, _HOST):
+            return part
+        if isinstance(part, tuple):
+            return tuple(convert(inner, depth + 1) for inner in part)
+        if type(part) is Items and not part.open:
+            return part.kind(convert(inner, depth + 1) for inner in part.values)
+        if type(part) is Table and not part.open:
+            return {convert(key, depth + 1): convert(inner, depth + 1) for key, inner in part.names.items()}
+        raise NotKnown
+
+    return convert(value, 0)
 
 
 def abstract(flow: Flow, value: Any) -> Any:
@@ -118,7 +124,7 @@ def abstract(flow: Flow, value: Any) -> Any:
         return TRUTHY
     if isinstance(value, int) and value.bit_length() > 64:
         return TRUTHY
-    if isinstance(value, (*_HOST, *_BY_IDENTITY, Unknown)):
+    if isinstance(value, (*_HOST, Unknown)):
         return value
     if isinstance(value, tuple):
         return tuple(abstract(flow, item) for item in value)
@@ -217,6 +223,8 @@ def operate(flow: Flow, name: str, operands: list[Any]) -> Any:
         and (same := _is_same(first, last)) is not None
     ):
         return same == (name == "Eq")
+    if name in ("Eq", "NotEq") and isinstance(first, _BY_IDENTITY) and isinstance(last, _BY_IDENTITY):
+        return (first is last) == (name == "Eq")
     if name not in _OPERATORS or isinstance(first, Unknown) or isinstance(last, Unknown):
         return UNKNOWN
     errors = flow.unseen_errors

@@ -61,7 +61,7 @@ class Either(Unknown):
         self.truth, self.classes = True, classes
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Condition:
     """An undecided condition that the walk is under."""
 
@@ -69,7 +69,7 @@ class Condition:
     depth: int  # the height of the stack at the outermost such condition
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Items:
     """A list or set. An open one holds these values and perhaps more, in any order."""
 
@@ -79,7 +79,7 @@ class Items:
     open: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Table:
     """A dictionary. An open one may have more keys."""
 
@@ -89,7 +89,7 @@ class Table:
     owner: Module | Instance | None = None  # whose attributes these are
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Module:
     """An imported module. An open one may have names that the walk has not seen bound."""
 
@@ -125,7 +125,7 @@ class Module:
         return self.name if self.file and self.file.is_package else self.name.rpartition(".")[0]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Function:
     node: nodes.FunctionDef | nodes.Lambda
     frame: Frame  # in which it was defined
@@ -138,7 +138,7 @@ class Function:
         return self.frame.qualified(getattr(self.node, "name", "<lambda>"))
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Class:
     name: str  # dotted
     module: Module
@@ -166,7 +166,7 @@ class Class:
         return not self.foreign and not any(holder.open for holder in self.lineage)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Instance:
     of: Class
     names: dict[str, Any] = field(default_factory=dict)
@@ -175,26 +175,26 @@ class Instance:
     escaped: bool = False  # code that was not read has had it
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Property:
     getter: Any
     cached: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Super:
     after: Class
     of: Instance | Class
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Field:
     """The result of `dataclasses.field`."""
 
     options: Mapping[str, Any]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Decorated:
     """A function under a decorator, which is applied only when the function is used."""
 
@@ -204,7 +204,7 @@ class Decorated:
     result: Any = MISSING
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Deferred:
     """A binding of a shallow module, which is worked out when it is first read."""
 
@@ -212,7 +212,7 @@ class Deferred:
     result: Any = UNKNOWN
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Arguments:
     positional: list[Any]
     keywords: dict[str, Any] = field(default_factory=dict)
@@ -231,7 +231,7 @@ class Arguments:
         return self.keywords.get(name, UNKNOWN if self.more_positional or self.more_keywords else default)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Bound:
     """A method of an object, or the result of `functools.partial`."""
 
@@ -240,21 +240,21 @@ class Bound:
     keywords: dict[str, Any] | None = None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Model:
     """A function of Python's own that the walker imitates."""
 
     run: Callable[[Arguments], Any]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Record:
     """An object of the standard library of which some attributes are known, such as a module's spec."""
 
     names: dict[str, Any]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Frame:
     """The running code of a module, class or function."""
 
@@ -327,7 +327,7 @@ def truth(value: Any) -> bool | None:
     return bool(value) if kind is range else True
 
 
-def merged(one: Any, other: Any) -> Any:
+def merged(one: Any, other: Any, is_item: bool = False) -> Any:
     """A value that stands for either of two."""
     if one is other:
         return one
@@ -339,8 +339,8 @@ def merged(one: Any, other: Any) -> Any:
             return one
         if kind is Named and one.name == other.name:
             return one
-        if kind is tuple and len(one) == len(other):
-            return tuple(map(merged, one, other))
+        if kind is tuple and len(one) == len(other) and not is_item:
+            return tuple(merged(mine, theirs, True) for mine, theirs in zip(one, other, strict=True))
         if kind is Class:
             return Either((one, other))
     is_true = truth(one)
