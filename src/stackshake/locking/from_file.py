@@ -174,7 +174,7 @@ class _FileLock:
             never_built=frozenset(file.only_binary),
             dropped=frozenset(file.excluded) - self._own,
             cutoff=newest_allowed(file),
-            torch_build=file.build.name if file.build and _is_build(f"0+{file.build.name}") else None,
+            torch_build=_chosen_build(file),
         )
         if ":all:" in file.only_binary and not stack.wheels_only:
             stack = replace(stack, wheels_only=True, from_source=tuple(sorted(from_source)))
@@ -307,6 +307,13 @@ def _is_build(version: str) -> bool:
     """Whether its local part is one that a stack's `torch` or `vllm` understands."""
     local = version.partition("+")[2]
     return local in ("cpu", "empty") or bool(local and owner_of_build(local))
+
+
+def _chosen_build(file: EnvironmentFile) -> str | None:
+    """The build of torch that conda or a project's index chooses. A pip file's index does that by itself."""
+    if file.build and file.format != "requirements" and _is_build(f"0+{file.build.name}"):
+        return file.build.name
+    return None
 
 
 def _three_parts(version: str) -> str:

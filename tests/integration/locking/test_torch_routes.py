@@ -110,7 +110,7 @@ def test_a_build_folder_installs_on_its_own(run, take, tmp_path, route):
     script = render(stack, lock, python=f"{tmp_path}/image/bin/python")["install-pinned"]
     arguments = {"TORCH_BUILD": "cu126", "TORCH_INDEX": os.environ["MIRROR"] * (route == "mirror")}
     for layer in layers_of(stack, lock):
-        command = ["sh", "-c", script.replace("/opt/uv/bin/uv", resolver.uv_program()), "install-pinned"]
+        command = ["sh", "-c", script.replace("/opt/uv/bin/uv", uv_command.uv_program()), "install-pinned"]
         subprocess.run(
             [*command, *(pin.requirement for pin in layer.pins)], env=os.environ | arguments, check=True
         )
