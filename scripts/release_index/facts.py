@@ -96,7 +96,7 @@ def read_python(package: str, wheel: DistributionFiles) -> dict[str, Any]:
             continue
         text = wheel.read(installed).decode(errors="replace")
         if path == "version.py" and (cuda := re.search(r"^cuda\b.*= '([\d.]+)'", text, re.M)):
-            record["pins"]["cuda"] = cuda[1]
+            record["pins"] = {"cuda": cuda[1], **record["pins"]}
         if has_frames:
             record["frames"][path] = outline(text)
         if package.startswith("vllm") and (calls := log_calls(text)):
