@@ -221,7 +221,7 @@ def test_mangled_tables_raise_only_what_is_caught():
 def test_the_shipped_symbols_cover_every_torch_and_know_a_real_break():
     keys = {version: key for key, version in torch_symbols.versions().items()}
     assert set(keys) >= {
-        version for version in release_index.releases("torch") if not predates(version, "2.4")
+        version for version in release_index.releases("torch") if not predates(version, "2.1")
     }
     older, newer = (torch_symbols.indexed(keys[version]) for version in ("2.6.0", "2.8.0"))
     assert older.defines(OLD) and not newer.defines(OLD) and newer.defines(NEW)
