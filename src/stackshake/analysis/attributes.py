@@ -110,6 +110,20 @@ class Attributes(Imports):
                     function.result = UNKNOWN
         return function.result
 
+    def settle(self, of: Class) -> None:
+        """Read the decorators of a class and its bases. One that gives the class back leaves it plain."""
+        for holder in of.lineage:
+            decorators, holder.decorators = holder.decorators, []
+            if not decorators or not all(type(decorator) is Function for decorator in decorators):
+                continue
+            holder.open = holder.handed_over = False
+            with self.afresh(), self.inside(Frame(holder.module, {}, line=holder.node.line)):
+                try:
+                    is_kept = all(self.call(one, Arguments([holder])) is holder for one in decorators)
+                except Raised:
+                    is_kept = False
+            holder.open |= holder.handed_over or not is_kept
+
     def _in_module(self, module: Module, name: str, imports: bool) -> Any:
         value = module.names.get(name, MISSING)
         if value is not MISSING and (value := self.force(value)) is not MAYBE:
@@ -317,6 +331,7 @@ class Attributes(Imports):
 
     def _surely_lacks(self, of: Class, name: str) -> bool:
         """Whether no module of a class's lineage so much as spells the name."""
+        self.settle(of)
         if not of.is_plain or name in self.patched or name.startswith("__"):
             return False
         if of.find("__getattribute__") is not MISSING:

@@ -227,6 +227,7 @@ class Calls(Attributes):
                 return Raised(of, message=words(arguments.get(0)))
             if property in of.foreign:
                 return Property(arguments.get(0), cached="cached" in of.node.name)
+        self.settle(of)
         instance = Instance(of, born=self.condition, open=arguments.more_keywords)
         if any(isinstance(base, Named) and base.name == "types.ModuleType" for base in of.foreign):
             instance.open = True

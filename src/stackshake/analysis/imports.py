@@ -17,7 +17,9 @@ from stackshake.analysis.values import (
     MISSING,
     TRUTHY,
     UNKNOWN,
+    Arguments,
     Frame,
+    Instance,
     Items,
     Module,
     Raised,
@@ -59,6 +61,7 @@ class Imports(Flow):
         self.packages: dict[str, None] = {}
         self.patched: set[str] = set()  # the attributes that any module which was read sets anywhere
         self.invented: list[Text] = []  # the names of modules that code provides in place of files
+        self.finders: list[tuple[str, Any]] = []  # in sys.meta_path, each with the module that put it there
         self.added_paths: dict[
             tuple[DistributionFiles, str | None], None
         ] = {}  # to sys.path; None if unknown
@@ -117,6 +120,8 @@ class Imports(Flow):
     def _may_exist(self, name: str, parent: Module | None) -> bool:
         if any(pattern.fits(name) for pattern in self.invented):
             return True
+        if any(self._finds(finder, name) for home, finder in self.finders if name.startswith(f"{home}.")):
+            return True
         if parent and parent.file and parent.file.kind != "namespace":
             return self._may_have_submodule(parent, parent.file, name.rpartition(".")[2])
         if self.settings.absent is not None:
@@ -128,10 +133,15 @@ class Imports(Flow):
             one in (self.settings.accelerator, *self.site.distributions) for one in providers
         ):
             return True
-        built = self.site.distribution(name)  # a source archive's build may make any module
-        if built and not built.complete:
-            return True
         return any(self._is_vendored(name, *added) for added in self.added_paths)
+
+    def _finds(self, finder: Any, name: str) -> bool:
+        method = finder.of.find("find_spec") if type(finder) is Instance else MISSING
+        try:
+            with self.afresh():
+                return method is MISSING or self.call(method, Arguments([finder, name, UNKNOWN])) is not None
+        except Raised:
+            return True
 
     def _may_have_submodule(self, parent: Module, file: ModuleFile, last: str) -> bool:
         if file.kind != "source" or not parent.outline:

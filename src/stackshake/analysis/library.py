@@ -73,6 +73,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     "stackshake.VersionText": containers.VersionText,
     "pathlib.Path": PurePosixPath,
     "os.fspath": str,
+    "re.escape": re.escape,
     **{f"os.path.{name}": getattr(posixpath, name) for name in ("join", "dirname", "basename", "splitext")},
     **{f"os.path.{name}": posixpath.normpath for name in ("abspath", "realpath", "normpath")},
     **{f"pathlib.Path.{name}": PurePosixPath for name in ("resolve", "absolute")},
@@ -113,7 +114,7 @@ class Library(Calls):
             "platform.python_implementation": "CPython",
             "platform.python_version": "{}.{}.{}".format(*version),
             "stackshake.true": True,
-            "stackshake.unknown": UNKNOWN,
+            "stackshake.false": False,
         }
         self._named |= {name: Model(partial(_constant, answer)) for name, answer in answers.items()}
         for (first, gone), names in _LIFETIMES.items():
@@ -291,7 +292,7 @@ def _add_path(walker: Library, arguments: Arguments) -> Any:
 
 @model("sys.meta_path.insert", "sys.meta_path.append")
 def _add_finder(walker: Library, arguments: Arguments) -> Any:
-    walker.invented.append(Text(f"{walker.stack[-1].module.name}.", "", ""))
+    walker.finders.append((walker.stack[-1].module.name, arguments.get(len(arguments.positional) - 1)))
     return None
 
 
@@ -330,17 +331,25 @@ def _glob(walker: Library, arguments: Arguments) -> Any:
 def _search(name: str, walker: Library, arguments: Arguments) -> Any:
     """Only a short text is searched, and with no pattern that could take long."""
     pattern, text = arguments.get(0), arguments.get(2 if name == "sub" else 1)
-    if not (isinstance(pattern, str) and isinstance(text, str)) or len(text) > 60 or len(pattern) > 200:
+    if not (isinstance(pattern, str) and isinstance(text, str)) or len(text) > 100 or len(pattern) > 200:
         return UNKNOWN
-    is_costly = re.search(r"\)[*+{]|\\[1-9]", pattern) or len(re.findall(r"[*+{]", pattern)) > 6
+    is_costly = re.search(r"\)[*+{]|\\[1-9]", pattern) or len(re.findall(r"[*+{]", pattern)) > 4
     if is_costly or len(re.findall(r"[?|]", pattern)) > 12:
         return UNKNOWN
     return computed(walker, getattr(re, name), arguments)
 
 
 MODELS.update(
-    {f"re.{name}": partial(_search, name) for name in ("match", "search", "findall", "split", "sub")}
+    {f"re.{name}": partial(_search, name) for name in ("match", "fullmatch", "search", "findall", "split", "sub")}
 )
+
+
+@model("re.compile")
+def _compile(walker: Library, arguments: Arguments) -> Any:
+    if len(arguments.positional) != 1 or arguments.keywords:
+        return TRUTHY
+    pattern = (arguments.get(0),)
+    return Record({name: Bound(walker.library(f"re.{name}"), pattern) for name in ("match", "fullmatch", "search")})
 
 
 # Looking at objects

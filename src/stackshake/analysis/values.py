@@ -148,6 +148,8 @@ class Class:
     foreign: list[Any] = field(default_factory=list)  # the bases that have no source
     born: Condition | None = None
     open: bool = False  # a decorator or metaclass that was not read may have changed it
+    decorators: list[Any] = field(default_factory=list)  # those that are not read yet
+    handed_over: bool = False  # code that was not read has had it
     is_dataclass: bool = False  # its fields are the parameters of its constructor
     is_record: bool = False  # and so are those of its subclasses
     keyword_only: bool = False
@@ -334,6 +336,8 @@ def merged(one: Any, other: Any, is_item: bool = False) -> Any:
     if one is MISSING or other is MISSING or one is MAYBE or other is MAYBE:
         return MAYBE
     kind = type(one)
+    if kind is Deferred or type(other) is Deferred:
+        return UNKNOWN
     if kind is type(other):
         if kind in _PLAIN and one == other:
             return one
@@ -388,6 +392,8 @@ def escape(value: Any, depth: int = 0) -> None:
         for name, held in value.names.items():
             if held is not MAYBE and not isinstance(held, (*_DEFINITIONS, Instance)):
                 value.names[name] = UNKNOWN
+    elif kind is Class:
+        value.handed_over = True
     elif kind is Bound and depth < 2:
         for first in value.first:
             escape(first, depth + 1)

@@ -99,7 +99,7 @@ class Walker(Expressions):
         return Deferred(run)
 
     def _evaluate(self, node: nodes.Evaluate, frame: Frame) -> None:
-        if frame.module.shallow and not frame.function:
+        if self._puts_off(frame):
             called = nodes.dotted(node.value.callee) if type(node.value) is nodes.Call else ""
             if not called.startswith(("__all__.", "sys.", "setattr")):
                 return
@@ -263,6 +263,8 @@ class Walker(Expressions):
             if isinstance(inner, type | Named) and name in MODELS:
                 value = self.call(decorator, Arguments([value]))
             elif type(value) is Class:
+                if value.decorators or not value.open:
+                    value.decorators.append(decorator)
                 value.open = True
             else:
                 value = Decorated(decorator, value, frame)

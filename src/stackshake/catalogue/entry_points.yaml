@@ -80,6 +80,7 @@ stand_ins:
   typing_extensions.deprecated: stackshake.marks
   typing_extensions.override: stackshake.first
   torch.torch_version.TorchVersion: stackshake.VersionText
+  torch._running_with_deploy: stackshake.false
   torch.distributed.is_available: stackshake.true
   torch._ops._Ops.load_library: stackshake.load_library
 
