@@ -284,7 +284,7 @@ class Attributes(Imports):
             if holder.open or not self._surely_lacks(of, name):
                 return UNKNOWN
             hook = of.find("__getattr__")
-            return MISSING if hook is MISSING else self._ask_hook(Bound(hook, (holder,)), name)
+            return MISSING if hook is MISSING else self._ask_instance(holder, hook, name)
         value = self._as_member(value, of, holder)
         if type(value) is Property:
             result = self.call(value.getter, Arguments([holder]))
@@ -295,6 +295,18 @@ class Attributes(Imports):
             return value
         may_be_set = holder.escaped and any(name in outline.fields for outline in _outlines(of))
         return UNKNOWN if holder.open or may_be_set or not of.is_plain else value
+
+    def _ask_instance(self, holder: Instance, hook: Any, name: str) -> Any:
+        """A `__getattr__` that ends in a refusal serves names from data. Only users ask for those."""
+        value = self._ask_hook(Bound(hook, (holder,)), name)
+        if not isinstance(value, Unknown) or self.stack[-1].module.is_users or type(hook) is not Function:
+            return value
+        file, node = hook.frame.module.file, hook.node
+        if not (file and isinstance(node, nodes.FunctionDef)):
+            return value
+        text = "\n".join(self.sources.lines(file.distribution, file.path)[node.line : node.last_line])
+        hands_on = re.search(r"getattr\((?!self,)|\[(name|key|attr|item)\]\s*$", text, re.M)
+        return MISSING if "raise AttributeError" in text and not hands_on else value
 
     def _in_super(self, holder: Super, name: str) -> Any:
         instance = holder.of if isinstance(holder.of, Instance) else None

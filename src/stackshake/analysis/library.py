@@ -67,7 +67,6 @@ _LIFETIMES = {
     ((3, 12), (4, 0)): "typing.override itertools.batched",
 }
 _PURE: dict[str, Callable[..., Any]] = {
-    "packaging.version.Version": lambda text: Version(str(text)),
     "packaging.specifiers.SpecifierSet": SpecifierSet,
     "packaging.requirements.Requirement": Requirement,
     "stackshake.VersionText": containers.VersionText,
@@ -254,6 +253,12 @@ def _version(walker: Library, arguments: Arguments) -> Any:
     raise walker.failure(NOT_FOUND, "module", name)
 
 
+@model("packaging.version.Version")
+def _parse_version(walker: Library, arguments: Arguments) -> Any:
+    version = computed(walker, lambda text: Version(str(text)), arguments)
+    return walker.unsure() if version is UNKNOWN else version
+
+
 @model("importlib.metadata.distribution", "importlib.metadata.metadata")
 def _distribution(walker: Library, arguments: Arguments) -> Any:
     version = _version(walker, arguments)
@@ -340,7 +345,10 @@ def _search(name: str, walker: Library, arguments: Arguments) -> Any:
 
 
 MODELS.update(
-    {f"re.{name}": partial(_search, name) for name in ("match", "fullmatch", "search", "findall", "split", "sub")}
+    {
+        f"re.{name}": partial(_search, name)
+        for name in ("match", "fullmatch", "search", "findall", "split", "sub")
+    }
 )
 
 
@@ -349,7 +357,9 @@ def _compile(walker: Library, arguments: Arguments) -> Any:
     if len(arguments.positional) != 1 or arguments.keywords:
         return TRUTHY
     pattern = (arguments.get(0),)
-    return Record({name: Bound(walker.library(f"re.{name}"), pattern) for name in ("match", "fullmatch", "search")})
+    return Record(
+        {name: Bound(walker.library(f"re.{name}"), pattern) for name in ("match", "fullmatch", "search")}
+    )
 
 
 # Looking at objects
@@ -506,6 +516,11 @@ def _initialise(walker: Library, arguments: Arguments) -> Any:
     return None
 
 
+@model("logging.getLogger")
+def _logger(walker: Library, arguments: Arguments) -> Any:
+    return walker.library("logging.Logger")
+
+
 @model("sys.exit", "builtins.exit", "builtins.quit", "os._exit")
 def _exit(walker: Library, arguments: Arguments) -> Any:
     raise Raised(SystemExit)
@@ -617,6 +632,13 @@ def _dict(walker: Library, arguments: Arguments) -> Any:
     for other in (*arguments.positional, Table(arguments.keywords, open=arguments.more_keywords)):
         containers.update(walker, table, other)
     return table
+
+
+@model("builtins.dict.fromkeys")
+def _fromkeys(walker: Library, arguments: Arguments) -> Any:
+    keys, is_whole = elements(arguments.get(0))
+    names = dict.fromkeys(filter(containers.is_key, keys), arguments.get(1, default=None))
+    return Table(names, walker.condition, not is_whole or not all(map(containers.is_key, keys)))
 
 
 @model("copy.copy", "copy.deepcopy")

@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from packaging.version import InvalidVersion
+
 from stackshake.analysis import containers, nodes
 from stackshake.analysis.expressions import LONGEST_LOOP, Expressions
 from stackshake.analysis.files import SitePackages
@@ -45,6 +47,7 @@ from stackshake.analysis.values import (
 # What a guard says when it refuses an environment, and not an argument.
 _ABOUT_ENVIRONMENT = re.compile(r"\binstall|\bupgrad|\bdowngrad|\bversions?\b|[<>=]= ?\d+\.\d", re.I)
 _ORDINARY = (AttributeError, LookupError, StopIteration, SystemExit)
+_ABOUT_PACKAGES = (ImportError, InvalidVersion)  # no unread call is taken to raise these
 _PLAIN_BASES = ("abc.ABC", "abc.ABCMeta", "typing.Generic", "typing.Protocol")
 
 
@@ -455,7 +458,9 @@ class Walker(Expressions):
                     return run(failure)
                 return self.undecided(frame, partial(run, failure), *branches, lambda: None)
             kinds = kind if isinstance(kind, tuple) else (kind,)
-            may_run = may_fail[1] or (may_fail[0] and not all(is_subclass(one, ImportError) for one in kinds))
+            may_run = may_fail[1] or (
+                may_fail[0] and not all(is_subclass(one, _ABOUT_PACKAGES) for one in kinds)
+            )
             if may_run and not (handler and isinstance(handler[-1], nodes.Raise)):
                 branches.append(partial(run, Raised(kinds[0] if kinds else UNKNOWN)))
             if kind in (Exception, BaseException) and branches:
