@@ -26,6 +26,7 @@ from stackshake.analysis.values import (
     Record,
     Super,
     Table,
+    Unimported,
     Unknown,
 )
 
@@ -33,6 +34,8 @@ from stackshake.analysis.values import (
 class Attributes(Imports):
     def attribute(self, holder: Any, name: str) -> Any:
         """`holder.name`. Raises where one package needs what another lacks."""
+        if type(holder) is Unimported:
+            holder = self.import_module(holder.name)
         value = self.member(holder, name)
         return self._lacks(holder, name, imported=False) if value is MISSING else value
 

@@ -28,6 +28,7 @@ from stackshake.analysis.values import (
     Raised,
     Table,
     Text,
+    Unimported,
     merged,
     truth,
 )
@@ -193,6 +194,10 @@ class Expressions(Library):
             return UNKNOWN if holder.foreign else holder
         if type(holder) is Named and holder.name in ("typing.Generic", "typing.Protocol"):
             return holder
+        is_not_loaded = holder is self.sys_modules and isinstance(key, str) and key not in self.modules
+        if is_not_loaded and self.site.find_module(key):
+            self.unseen_errors += 1
+            return Unimported(key)
         return containers.item(self, holder, key)
 
     def _display(self, node: nodes.Display, frame: Frame) -> Any:
@@ -307,6 +312,8 @@ class Expressions(Library):
         if not isinstance(name, str):
             is_partly_known = type(name) is Text and (name.start or name.end)
             self.invented.append(name if is_partly_known else Text(f"{frame.module.name}.", "", ""))
+            return
+        if type(value) is Unimported and value.name == name:
             return
         module = self.modules.get(name)
         if type(module) is Module and module.loading and module.outline and type(value) is not Module:

@@ -43,6 +43,7 @@ from stackshake.analysis.values import (
     Super,
     Table,
     Text,
+    Unimported,
     Unknown,
     is_subclass,
     truth,
@@ -219,6 +220,12 @@ def _find_spec(walker: Library, arguments: Arguments) -> Any:
     if not isinstance(file, ModuleFile):
         return UNKNOWN if name in walker.modules else file
     return Record({"name": name, "origin": None if file.kind == "namespace" else f"{SITE}/{file.path}"})
+
+
+@model("importlib.util.module_from_spec")
+def _module_from_spec(walker: Library, arguments: Arguments) -> Any:
+    name = walker.member(arguments.get(0), "name")
+    return Unimported(name) if isinstance(name, str) and walker.site.find_module(name) else UNKNOWN
 
 
 @model("importlib.machinery.FileFinder")

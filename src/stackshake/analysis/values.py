@@ -38,6 +38,15 @@ class Named(Unknown):
         self.truth, self.name = None, name
 
 
+class Unimported(Unknown):
+    """An installed module that is imported when it is first looked into."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.truth, self.name = True, name
+
+
 class Text(Unknown):
     """A string of which only the two ends are known."""
 
@@ -338,10 +347,14 @@ def merged(one: Any, other: Any, is_item: bool = False) -> Any:
     kind = type(one)
     if kind is Deferred or type(other) is Deferred:
         return UNKNOWN
+    if one is None or other is None:
+        module = other if one is None else one
+        if type(module) is Unimported:  # None stands in only where it is not installed
+            return module
     if kind is type(other):
         if kind in _PLAIN and one == other:
             return one
-        if kind is Named and one.name == other.name:
+        if kind in (Named, Unimported) and one.name == other.name:
             return one
         if kind is tuple and len(one) == len(other) and not is_item:
             return tuple(merged(mine, theirs, True) for mine, theirs in zip(one, other, strict=True))
