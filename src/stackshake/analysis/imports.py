@@ -1,10 +1,11 @@
 """The walker's imports: finding modules, running each once, and loading compiled libraries."""
 
 import builtins
+import functools
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from stackshake.analysis import nodes
@@ -133,6 +134,9 @@ class Imports(Flow):
             one in (self.settings.accelerator, *self.site.distributions) for one in providers
         ):
             return True
+        asker = self.stack[-1].module
+        if asker.distribution and asker.owner and _has_copy(asker.distribution, name):
+            return True
         return any(self._is_vendored(name, *added) for added in self.added_paths)
 
     def _finds(self, finder: Any, name: str) -> bool:
@@ -157,8 +161,9 @@ class Imports(Flow):
     def _is_vendored(self, name: str, distribution: DistributionFiles, folder: str | None) -> bool:
         if folder is not None:
             return self.site.find_in([(distribution.root, folder)], name) is not None
-        endings = (f"/{name}/__init__.py", f"/{name}.py")
-        return any(path.endswith(endings[0] if distribution.name else endings) for path in distribution.paths)
+        if not distribution.name:
+            return any(f"/{name}/" in path or path.endswith(f"/{name}.py") for path in distribution.paths)
+        return _has_copy(distribution, name)
 
     def _lacks_module(self, name: str, parent: Module | None) -> Any:
         asker = self.stack[-1]
@@ -197,9 +202,11 @@ class Imports(Flow):
         try:
             if file.is_package and "." not in file.name and not module.is_users:
                 self._load(
-                    partial(self._native.import_fault, file.distribution), file.distribution, file.path
+                    functools.partial(self._native.import_fault, file.distribution),
+                    file.distribution,
+                    file.path,
                 )
-            if file.kind == "source":
+            if file.kind == "source" and not _is_compiled(file):
                 self._run_source(module, file, "__main__" if as_script else file.name)
             elif file.kind != "namespace":
                 module.open = True
@@ -277,7 +284,7 @@ class Imports(Flow):
 
     def load_library(self, distribution: DistributionFiles, path: str, error: type = ImportError) -> None:
         """Raises what loading a compiled library would."""
-        self._load(partial(self._native.load_fault, distribution, path), distribution, path, error)
+        self._load(functools.partial(self._native.load_fault, distribution, path), distribution, path, error)
 
     def _load(
         self,
@@ -318,3 +325,25 @@ class Imports(Flow):
         if level > len(parts):
             return None
         return ".".join([*parts[: len(parts) - level + 1], *filter(None, [name])])
+
+
+def _is_compiled(file: ModuleFile) -> bool:
+    """Whether a source file only lies beside what Cython or mypyc made of it, which is what Python loads."""
+    folder, name = posixpath.split(file.path)
+    return bool(file.distribution.name) and name.removesuffix(".py") in _compiled_in(
+        file.distribution, folder
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_in(distribution: DistributionFiles, folder: str) -> set[str]:
+    names = distribution.names_in(folder)
+    return {name.partition(".")[0] for name in names if re.search(r"\.(cpython-.*|abi3)\.so$", name)} - {
+        "__init__"
+    }
+
+
+def _has_copy(distribution: DistributionFiles, name: str) -> bool:
+    """Whether a distribution keeps another's top-level module in a folder that it may put on sys.path."""
+    pattern = re.compile(rf"(vendor|third_?party|extern)[^/]*/([^/]+-[^/]+/)?{re.escape(name)}(/|\.py$)")
+    return any(pattern.search(path) for path in distribution.paths if name in path)
