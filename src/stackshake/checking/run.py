@@ -202,6 +202,8 @@ def _weighed(finding: Finding, settled: Settled | None) -> Finding | None:
         return finding
     if settled.is_resolved and (finding.open_pin or finding.kind == "undeclared"):
         return None  # every package is known, and the walk sees what is missing
+    if finding.kind == "overwrite" and settled.setup.interpreter is not None:
+        return replace(finding, warning=True)  # one of them has won, and the walk sees whether it loads
     if finding.kind != "requirement" or finding.warning:
         return finding
     if settled.is_resolved and settled.resolution:

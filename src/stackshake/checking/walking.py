@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stackshake.analysis.files import SitePackages
+from stackshake.analysis.native_overlaps import Overlap, find_overlaps
 from stackshake.analysis.problems import Problem
 from stackshake.analysis.run import analyse, default_roots
 from stackshake.checking.model import Finding, NoData
@@ -46,6 +47,7 @@ def walk(settled: Settled, side: Side, progress: Progress) -> Walked:
             leave_open("", f"{problem.file}:{problem.line} imports {problem.symbol}, {reason}")
         else:
             findings.append(_finding(problem, side, site))
+    findings += (_overlap_finding(overlap, side) for overlap in find_overlaps(site))
     for unread in analysis.unread:
         reason = f"{unread.file}: {unread.reason}" if unread.file else unread.reason
         leave_open(unread.package or "", reason)
@@ -95,6 +97,23 @@ def _finding(problem: Problem, side: Side, site: SitePackages) -> Finding:
         moved_to=problem.moved_to or "",
         probe="abi" if problem.kind == "native" else "imports",
         warning=not problem.certain,
+    )
+
+
+def _overlap_finding(overlap: Overlap, side: Side) -> Finding:
+    first, second, *_ = overlap.packages
+    keys = [package_key(name) for name in overlap.packages]
+    return Finding(
+        failure="mixed-install",
+        basis="metadata",
+        kind="overwrite",
+        package=first,
+        provider=second,
+        symbol=second,
+        detail=f"{' and '.join(map(side.title, keys))} each write {overlap.paths[0]}, and the last one wins",
+        involves=side.involves(*keys),
+        probe="install",
+        warning=True,
     )
 
 

@@ -52,7 +52,8 @@ class Base:
 
 
 def check_base(base: str, arguments: Arguments, options: CheckOptions) -> Base:
-    commit = None if os.path.exists(base) else _commit(base)
+    # A revision comes first: a change could otherwise bring its own base, as a file of that name.
+    commit = _commit(base)
     if not commit:
         if not os.path.exists(base) and read_typed(base).other_words:
             raise InputError(f"--base {base}: it is no git revision here, no file and no list of versions")

@@ -176,7 +176,7 @@ def test_a_side_is_judged_by_its_role():
 
 
 def test_the_drawn_runs():
-    """Those of scripts/compare_check.py, against the index as it is now."""
+    """Stacks that were drawn, installed and probed, against the shipped index as it is now."""
     runs = json.loads(Path(__file__).with_name("drawn_runs.json").read_text())
     assert len(runs) >= 24
     said = [(bool(check(run["versions"]).findings), run) for run in runs]
