@@ -7,7 +7,6 @@
 #   "msgspec>=0.19",
 #   "nox>=2025.2.9",
 #   "packaging>=24.2",
-#   "pip-requirements-parser>=32",
 #   "platformdirs>=4.3",
 #   "py-spy>=0.4.1",
 #   "py-rattler>=0.30",

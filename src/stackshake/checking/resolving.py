@@ -10,7 +10,7 @@ from pathlib import Path
 from stackshake.accelerators import DEFAULT
 from stackshake.analysis.files import SitePackages
 from stackshake.analysis.installed import open_installed
-from stackshake.catalogue import components
+from stackshake.catalogue import components, release_index
 from stackshake.catalogue.components import TORCH_FAMILY, distribution
 from stackshake.checking.model import Finding, NoData, SideName
 from stackshake.checking.question import Setup
@@ -63,6 +63,7 @@ def settle_resolved(shipped: Settled, *, offline: bool, progress: Progress) -> S
     name, setup = shipped.name, shipped.setup
     file = _for_accelerator(shipped)
     with progress.task("resolve the versions") as task:
+        file = _with_image(file, shipped, offline)
         python, resolution = _resolve(shipped, file, offline, task.update)
     if resolution.unreachable:
         missing = NoData(side=name, package="", version="", decides=True, reason=resolution.unreachable)
@@ -147,6 +148,26 @@ def _resolve(
             if other.packages and not _needs_other_python(other):
                 return python, other
     return shipped.python, first
+
+
+def _with_image(file: EnvironmentFile, shipped: Settled, offline: bool) -> EnvironmentFile:
+    """The file, preferring what its base image holds: the dependencies of the day on which that was made."""
+    from stackshake.locking.environment import resolve_environment
+
+    held = [line for line in file.requirements if line.is_in_image and line.exact]
+    indexed = (release_index.releases(package_key(line.name)).get(line.exact or "") for line in held)
+    day = max((release.date for release in indexed if release), default="")
+    if not day:
+        return file
+    image = replace(file, requirements=tuple(held), exclude_newer=day)
+    then = resolve_environment(image, shipped.python, shipped.setup.arch, offline=offline)
+    upgraded = {line.likely_name for line in file.requirements if line.upgrades}
+    preferred = [
+        RequirementLine(name=name, specifier=f"=={version}")
+        for name, version in then.versions.items()
+        if name not in upgraded
+    ]
+    return replace(file, preferences=(*file.preferences, *preferred))
 
 
 def _needs_other_python(resolution: Resolution) -> bool:
