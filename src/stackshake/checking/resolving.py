@@ -15,7 +15,15 @@ from stackshake.catalogue.components import TORCH_FAMILY, distribution
 from stackshake.checking.model import Finding, NoData, SideName
 from stackshake.checking.question import Setup
 from stackshake.checking.releases import releases, side_of
-from stackshake.checking.settling import Settled, machine_versions, unread_parts, with_build, with_libraries
+from stackshake.checking.settling import (
+    OFFLINE,
+    Settled,
+    machine_versions,
+    unread_parts,
+    unresolved,
+    with_build,
+    with_libraries,
+)
 from stackshake.inputs.model import EnvironmentFile, RequirementLine
 from stackshake.locking.resolution import Resolution, Unmet
 from stackshake.results.versions import package_key
@@ -66,8 +74,12 @@ def settle_resolved(shipped: Settled, *, offline: bool, progress: Progress) -> S
         file = _with_image(file, shipped, offline)
         python, resolution = _resolve(shipped, file, offline, task.update)
     if resolution.unreachable:
-        missing = NoData(side=name, package="", version="", decides=True, reason=resolution.unreachable)
-        return replace(shipped, resolution=resolution, unresolved=missing)
+        return unresolved(replace(shipped, resolution=resolution), resolution.unreachable)
+    # With no index, uv passes over each release that is not cached, and so an open package may be too old.
+    if offline and (
+        not resolution.packages or resolution.packages.keys() - {*shipped.lines, *_UNLISTED_BY_PIP}
+    ):
+        return unresolved(shipped, OFFLINE)
 
     no_data = list(unread_parts(name, setup, file, python))
     named = {missing.package for missing in no_data}

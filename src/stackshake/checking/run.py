@@ -11,7 +11,7 @@ from stackshake.checking.model import Check, Finding, NoData, SideName
 from stackshake.checking.question import Question, Setup
 from stackshake.checking.records import Records
 from stackshake.checking.releases import Side, side_of
-from stackshake.checking.settling import Settled, settle_offline
+from stackshake.checking.settling import OFFLINE, Settled, settle_offline, unresolved
 from stackshake.checking.verdict import check_sides, checked
 from stackshake.inputs.places import Place
 from stackshake.results.versions import package_key
@@ -94,12 +94,9 @@ def _settle(name: SideName, setup: Setup, python: str, options: CheckOptions) ->
     is_exact = setup.is_typed and not setup.ranges
     if (is_exact or options.reach == "cache") and not _reasons_to_read(shipped, alone):
         return shipped
-    # With no index, uv would pass over each release that is not cached, and take an older one.
-    if options.reach == "cache" and not (shipped.file and shipped.file.is_whole):
-        reason = "offline, only the shipped facts and the cached wheels of a freeze or lock are read"
-        return replace(
-            shipped, unresolved=NoData(side=name, package="", version="", decides=True, reason=reason)
-        )
+    is_pinned = shipped.file and (shipped.file.is_whole or all(line.exact for line in shipped.lines.values()))
+    if options.reach == "cache" and (not is_pinned or (setup.is_typed and not setup.is_whole)):
+        return unresolved(shipped, OFFLINE)
 
     from stackshake.checking.resolving import settle_resolved
 

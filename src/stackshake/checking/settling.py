@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from stackshake.analysis.files import SitePackages
     from stackshake.locking.resolution import Resolution
 
+OFFLINE = "offline, only the shipped facts and the cached wheels of a freeze or lock are read"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settled:
@@ -82,6 +84,12 @@ def settle_offline(name: SideName, setup: Setup, python: str) -> Settled:
         no_data=tuple(no_data),
         notes=tuple(notes),
     )
+
+
+def unresolved(shipped: Settled, reason: str) -> Settled:
+    """The environment as the shipped index has it, with the reason why uv did not say more."""
+    missing = NoData(side=shipped.name, package="", version="", decides=True, reason=reason)
+    return replace(shipped, unresolved=missing)
 
 
 def machine_versions(setup: Setup, file: EnvironmentFile, python: str) -> dict[str, str]:
