@@ -61,7 +61,7 @@ def side_of(name: SideName, versions: Versions, accelerator: str | None = None) 
     return _side(name, stated, others, accelerator or (implied_by(versions) or DEFAULT).name)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16384)
 def _side(name: SideName, stated: _Items, others: _Items, accelerator: str) -> Side:
     given = {key: release_meant(key, version) for key, version in stated}
     versions = dict(given)

@@ -30,6 +30,7 @@ class CheckOptions:
     reach: Reach = "index"
     records: Records | None = None
     accepted: frozenset[str] = frozenset()  # the ids of findings that decide nothing
+    history: bool = True  # look for the last release that had each missing name
     progress: Progress = field(default_factory=lambda: Progress(silent=True))
 
 
@@ -165,7 +166,7 @@ def _judge(sides: Sequence[Settled], options: CheckOptions) -> Outcome:
     accepted = tuple(finding for finding in found if finding.id in options.accepted)
     found = [finding for finding in found if finding.id not in options.accepted]
     for settled in sides:
-        if settled.site:
+        if settled.site and options.history:
             from stackshake.checking.history import with_history
 
             offline = options.reach != "index" or settled.setup.interpreter is not None

@@ -45,6 +45,11 @@ def sides_of(
 
 
 def check_sides(sides: Sequence[Side], records: Records | None) -> Check:
+    return _check_sides(tuple(sides), records)
+
+
+@functools.lru_cache(maxsize=16384)
+def _check_sides(sides: tuple[Side, ...], records: Records | None) -> Check:
     read = [finding for side in sides for finding in _of_one(side)]
     if len(sides) == 2:
         read += [*mismatches(*sides), *clashes(*sides)]
@@ -69,7 +74,7 @@ def checked(found: Iterable[Finding], measured: Sequence[Measurement], no_data: 
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16384)
 def _of_one(side: Side) -> list[Finding]:
     own_server = mismatches(side, side) if side.name == "stack" else []
     return [*unmet_needs(side), *own_server, *unmet_requirements(side), *conflicts(side), *unfit_wheels(side)]
