@@ -245,7 +245,9 @@ TOKEN_REGISTRY = """
 import http.server, sys
 class Registry(http.server.BaseHTTPRequestHandler):
     def refuse(self):
-        print(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode(), flush=True)
+        if self.path == "/token" and self.command == "POST":
+            size = int(self.headers.get("Content-Length") or int(self.rfile.readline(), 16))
+            print(self.rfile.read(size).decode(), flush=True)
         self.send_response(401)
         self.send_header("WWW-Authenticate", f'Bearer realm="http://{self.headers["Host"]}/token"')
         self.end_headers()
