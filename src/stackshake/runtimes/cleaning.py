@@ -61,6 +61,7 @@ def clean(where: str | None, keep_bases: bool, progress: Progress) -> Iterator[s
         owners.remove_matching(cache_folder(remembered.FOLDER), remembered.ENTRIES)
         for name in ("archives", "index-pages", "libraries"):  # what `check` has fetched and read
             owners.remove_matching(cache_folder(name), r"[0-9a-f]{64}")
+        owners.remove_matching(cache_folder("outlines"), r"[0-9a-f]{12}")
         if (cache_folder("resolver") / "CACHEDIR.TAG").exists():
             owners.remove_matching(cache_folder("resolver"), resolver.CACHE_ENTRIES)
         if not venv.stored():
