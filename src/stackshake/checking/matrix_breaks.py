@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from stackshake.checking.model import Finding, Nearest
-from stackshake.checking.nearest import nearest
+from stackshake.checking.model import Finding
+from stackshake.checking.nearest import Nearest, nearest
 from stackshake.checking.question import Question, Setup
 from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.run import CheckOptions, Outcome, check_question

@@ -1,7 +1,7 @@
 """What a check comes to, as frozen values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Versions = Mapping[str, str]  # by a component's key, or any other package's normalised name
@@ -106,21 +106,3 @@ def answer_of(findings: Sequence[Finding], no_data: Sequence[NoData]) -> Answer:
     if findings:
         return "breaks"
     return "unknown" if any(missing.decides for missing in no_data) else "no-known-problem"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Nearest:
-    """A set of versions with no known problem, and how it differs from the given one."""
-
-    versions: Versions  # of the stack, or of the trainer
-    server: Versions | None = None
-    changes: Mapping[SideName, Versions] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        """As "vllm 0.11.2, torch 2.9.0" or "trl 0.24.0 on the server"."""
-        parts = {side: ", ".join(map(" ".join, moved.items())) for side, moved in self.changes.items()}
-        return "; ".join(text if side == "stack" else f"{text} on the {side}" for side, text in parts.items())
-
-    def to_json(self) -> dict[str, Any]:
-        server = {} if self.server is None else {"server": dict(self.server)}
-        return {"versions": dict(self.versions), **server, "changes": dict(self.changes)}

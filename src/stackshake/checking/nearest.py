@@ -1,20 +1,46 @@
-"""The nearest versions with no known problem: on the same accelerator, and with every pin kept."""
+"""The nearest sets of versions with no known problem, for what `check` says to break."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from stackshake.accelerators import DEFAULT
-from stackshake.catalogue import api_index, release_index
 from stackshake.catalogue.probes import StackRole
-from stackshake.checking.model import Check, Finding, Nearest, Versions
+from stackshake.checking.model import SideName, Versions
+from stackshake.checking.question import Question
 from stackshake.checking.records import Records
-from stackshake.checking.releases import Side, component, is_withdrawn, parsed, pins, releases
+from stackshake.checking.releases import Side
+from stackshake.checking.run import CheckOptions, Outcome
+from stackshake.checking.search.model import Goal, Trial, are_alike
+from stackshake.checking.search.run import search
+from stackshake.checking.search.shipped import ShippedSource
 from stackshake.checking.verdict import check_sides, sides_of
-from stackshake.util.versions import numbers
+from stackshake.errors import RunnerError
 
-_Sides = tuple[Side, ...]
-_MOST_STEPS = 4
-_PYTHONS = tuple(f"3.{minor}" for minor in range(9, 15))
+# Each is resolved and read in full, and `check` is to answer soon. `upgrade` tries more.
+_MOST_RESOLVED_TRIALS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nearest:
+    """A set of versions with no known problem, and how it differs from the given one."""
+
+    versions: Versions  # of the stack, or of the trainer
+    server: Versions | None = None
+    changes: Mapping[SideName, Versions] = field(default_factory=dict)  # an empty version: left out
+    resolved: bool = False  # uv resolved it and its source was read; else only the shipped facts clear it
+
+    def __str__(self) -> str:
+        """As "vllm 0.11.2, torch 2.9.0" or "trl 0.24.0 on the server"."""
+        parts = []
+        for side, moved in self.changes.items():
+            text = ", ".join(f"{key} {version}" if version else f"no {key}" for key, version in moved.items())
+            parts.append(text if side == "stack" else f"{text} on the {side}")
+        return "; ".join(parts)
+
+    def to_json(self) -> dict[str, Any]:
+        server = {} if self.server is None else {"server": dict(self.server)}
+        changes = dict(self.changes)
+        return {"versions": dict(self.versions), **server, "changes": changes, "resolved": self.resolved}
 
 
 def nearest(
@@ -26,139 +52,69 @@ def nearest(
     role: StackRole = "both",
     limit: int = 3,
 ) -> list[Nearest]:
-    """For what `check` says to break: sets that differ in the fewest packages, then by the fewest releases.
+    """The sets that the shipped facts clear, each moving other packages. None of them is resolved.
 
-    Only given packages move, and those that are pinned by one that moves. Each set moves other packages.
+    Only given packages move, and those that are pinned by one that moves.
     Failing that, one side of a pair is given the other's versions.
     """
     start = sides_of(versions, server, accelerator, role)
-    first = check_sides(start, records)
+    source = ShippedSource(start, records)
+    first = source.judge({})
     if not first.findings:
         return []
-    found = list(_Search(records, first).solutions(start, first, _MOST_STEPS))
+    solutions = search(source, Goal(sets=limit), first).solutions
+    found = [trial.sides for trial in solutions if set(trial.no_data) <= set(first.no_data)]
     if server is not None and not found:  # as where the sides have different frameworks
         alike = (sides_of(side.given, side.given, side.accelerator) for side in start)
         found = [sides for sides in alike if check_sides(sides, records).answer == "no-known-problem"]
-    best: dict[frozenset[tuple[str, str]], Nearest] = {}
-    for sides in sorted(found, key=lambda sides: _distance(start, sides)):
-        changes = {
-            old.name: moved
-            for old, new in zip(start, sides, strict=True)
-            if (
-                moved := {key: version for key, version in new.given.items() if old.given.get(key) != version}
-            )
-        }
-        keys = frozenset((side, key) for side, moved in changes.items() for key in moved)
-        if not any(each <= keys for each in best):
-            best[keys] = Nearest(
-                versions=sides[0].given, server=sides[1].given if sides[1:] else None, changes=changes
-            )
-    return list(best.values())[:limit]
+    return [_unresolved(start, sides) for sides in found[:limit]]
 
 
-class _Search:
-    """Each step moves one package of a finding to the nearest release that is rid of that finding."""
-
-    def __init__(self, records: Records | None, first: Check) -> None:
-        self._records = records
-        self._unknown = set(first.no_data)
-        self._seen: set[_Sides] = set()
-
-    def solutions(self, sides: _Sides, now: Check, steps: int) -> Iterator[_Sides]:
-        finding, halfway, solved = now.findings[0], [], False
-        for name, key in dict.fromkeys(finding.involves):
-            place = next(number for number, side in enumerate(sides) if side.name == name)
-            for follow in (False, True):
-                better = None
-                for moved in _moves(sides, place, key, follow):
-                    result = check_sides(moved, self._records)
-                    if not self._unknown.issuperset(result.no_data):
-                        continue
-                    if not result.findings:
-                        solved = True
-                        yield moved
-                        break
-                    if not any(_alike(finding, each) for each in result.findings):
-                        better = min(better or (moved, result), (moved, result), key=_unsolved)
-                else:
-                    halfway += [better] if better and better[0] not in self._seen else []
-                    continue
-                break
-        for moved, result in sorted(halfway, key=_unsolved)[:2] if steps > 1 and not solved else ():
-            self._seen.add(moved)
-            if further := list(self.solutions(moved, result, steps - 1)):
-                yield from further
-                return
+def nearest_to(question: Question, outcome: Outcome, options: CheckOptions) -> list[Nearest]:
+    """The sets to offer for a check's breaks, found at the depth at which that check was made."""
+    if not outcome.check.findings:
+        return []
+    was_resolved = any(settled.resolution and not settled.resolution.unreachable for settled in outcome.sides)
+    if options.reach == "index" and was_resolved and all(settled.file for settled in outcome.sides):
+        return _resolved(question, outcome, options)
+    first, *others = (settled.versions for settled in outcome.sides)
+    server, accelerator = others[0] if others else None, question.setup.accelerator
+    shipped = check_sides(sides_of(first, server, accelerator, question.role), options.records).findings
+    # A set from the shipped facts says nothing of a break that only a reading of the source has shown.
+    if not all(any(are_alike(found, known) for known in shipped) for found in outcome.check.findings):
+        return []
+    return nearest(first, server, records=options.records, accelerator=accelerator, role=question.role)
 
 
-def _unsolved(option: tuple[_Sides, Check]) -> int:
-    return len({frozenset(each.involves) for each in option[1].findings})
+def _resolved(question: Question, outcome: Outcome, options: CheckOptions) -> list[Nearest]:
+    from stackshake.checking.search.resolved import ResolvedSource
 
-
-def _alike(one: Finding, other: Finding) -> bool:
-    return set(one.involves) == set(other.involves) and (one.basis, one.failure) == (
-        other.basis,
-        other.failure,
-    )
-
-
-def _moves(sides: _Sides, place: int, key: str, follow: bool) -> Iterator[_Sides]:
-    """The sides with each other release of one package, nearest first. `follow`: its pins move with it."""
-    side = sides[place]
-    brought = (
-        *component(key).brings,
-        *api_index.BUILT_FOR_TORCH * ("torch" in (key, *component(key).brings)),
-    )
-    followers = [each for each in brought if each in side.given] if follow else []
-    if key not in side.given or (follow and not followers):
-        return
-    for version in _outward(key, side.given[key]):
-        given = {each: old for each, old in side.given.items() if each not in followers} | {key: version}
-        pinned = side.moved(given).versions
-        given |= {each: pinned[each] for each in followers if each in pinned}
-        # A core package that no pin settles stays. Of any other, such as CUDA, the set then says nothing.
-        given = {each: side.given[each] for each in followers if component(each).core is not None} | given
-        yield (*sides[:place], side.moved(given), *sides[place + 1 :])
-
-
-@functools.cache
-def _choices(key: str) -> Sequence[str]:
-    if key == "python":
-        return _PYTHONS
-    if key in api_index.BUILT_FOR_TORCH:
-        pinned = (pins("vllm", version, DEFAULT.name).get(key) for version in releases("vllm"))
-        return list(dict.fromkeys(filter(None, pinned)))
-    by_torch = {each.pins[key] for each in release_index.releases("torch").values() if key in each.pins}
-    return releases(key) or sorted(by_torch, key=numbers)
-
-
-def _position(key: str, version: str) -> float:
-    """Among the indexed releases; between two of them for any other."""
-    known = _choices(key)
-    if version in known:
-        return known.index(version)
-    return sum(numbers(each) <= numbers(version) for each in known) - 0.5
-
-
-def _outward(key: str, version: str) -> list[str]:
-    """Of two that are as near, the newer comes first."""
-    start, known = _position(key, version), _choices(key)
-    # vllm-ascend has little but release candidates.
-    usable = (
-        (abs(place - start), -place, each)
-        for place, each in enumerate(known)
-        if each != version
-        and not is_withdrawn(key, each)
-        and not ((found := parsed(each)) and found.is_prerelease and key != "vllm_ascend")
-    )
-    return [each for _, _, each in sorted(usable)]
-
-
-def _distance(start: _Sides, sides: _Sides) -> tuple[int, float]:
-    steps = [
-        abs(_position(key, version) - _position(key, old.given.get(key, version)))
-        for old, new in zip(start, sides, strict=True)
-        for key, version in new.given.items()
-        if old.given.get(key) != version
+    with options.progress.task("look for a set that works") as task:
+        source = ResolvedSource(question, outcome.sides, options, task.update)
+        goal = Goal(most_trials=1 + _MOST_RESOLVED_TRIALS)
+        try:
+            # Where pins conflict, what their requirements force is the first set to try.
+            forced = source.complete({}, goal)
+            solutions = search(source, goal, None if forced else source.trial_of(outcome, {})).solutions
+        except RunnerError:
+            return []  # the breaks stand without advice
+    unknown = {missing.package for missing in outcome.check.no_data}
+    return [
+        _of_trial(trial) for trial in solutions if {missing.package for missing in trial.no_data} <= unknown
     ]
-    return len(steps), sum(steps)
+
+
+def _of_trial(trial: Trial) -> Nearest:
+    changes: dict[SideName, dict[str, str]] = {}
+    for (name, key), move in trial.moves.items():
+        changes.setdefault(name, {})[key] = move.version or ""
+    first, *server = ({**side.given, **changes.get(side.name, {})} for side in trial.sides)
+    return Nearest(versions=first, server=server[0] if server else None, changes=changes, resolved=True)
+
+
+def _unresolved(start: tuple[Side, ...], sides: tuple[Side, ...]) -> Nearest:
+    changes = {}
+    for old, new in zip(start, sides, strict=True):
+        if moved := {key: version for key, version in new.given.items() if old.given.get(key) != version}:
+            changes[old.name] = moved
+    return Nearest(versions=sides[0].given, server=sides[1].given if sides[1:] else None, changes=changes)

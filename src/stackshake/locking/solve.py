@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
@@ -131,6 +132,11 @@ class _Solution:
                     raise
                 substitute = True
                 self._notes.append("a CUDA build of torch stands in for +cpu; it is never used on an NPU")
+        triton = releases.get("triton")
+        if "vllm" in releases and triton and triton.version < Version("3.3") and "setuptools" not in releases:
+            # Those releases import it without saying so, and vLLM's engine imports triton.
+            with_tools = replace(request, requirements=(*request.requirements, "setuptools"))
+            request, releases = self._lenient.resolve(with_tools)
         if self._stack.sources != "skip":
             request, releases = self._lenient.with_build_tools(request, releases)
         releases = self._nearest_to_bare(request, releases)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.checking.model import Finding, Nearest, NoData, answer_of
-from stackshake.checking.nearest import nearest
+from stackshake.checking.model import Finding, NoData, answer_of
+from stackshake.checking.nearest import Nearest, nearest_to
 from stackshake.checking.question import Question
 from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.run import CheckOptions, Outcome, check_question
@@ -111,17 +111,7 @@ def reply_to(
 
 def reply_from(question: Question, options: CheckOptions) -> Reply:
     outcome = check_question(question, options)
-    if not outcome.check.findings:
-        return Reply(outcome=outcome)
-    first, *other = (settled.versions for settled in outcome.sides)
-    near = nearest(
-        first,
-        other[0] if other else None,
-        records=options.records,
-        accelerator=question.setup.accelerator,
-        role=question.role,
-    )
-    return Reply(outcome=outcome, nearest=tuple(near))
+    return Reply(outcome=outcome, nearest=tuple(nearest_to(question, outcome, options)))
 
 
 def own_cells(results: Sequence[Path]) -> tuple[list[Cell], list[NoData]]:

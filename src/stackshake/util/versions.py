@@ -1,6 +1,7 @@
 """Comparing versions as people and tools write them."""
 
 import re
+from collections.abc import Callable, Sequence
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -37,3 +38,20 @@ def specifier(name: str, version: str) -> str:
         if public.count(".") < 2 and public.replace(".", "").isdigit()
         else f"{name}=={public}"
     )
+
+
+def first_passing(releases: Sequence[str], passes: Callable[[str], bool]) -> str:
+    """The first of these releases that passes, or an empty text. It looks ever further, and then bisects."""
+    failing, step = -1, 1
+    while failing < len(releases) - 1:
+        passing = min(failing + step, len(releases) - 1)
+        if passes(releases[passing]):
+            while passing - failing > 1:
+                middle = (failing + passing) // 2
+                if passes(releases[middle]):
+                    passing = middle
+                else:
+                    failing = middle
+            return releases[passing]
+        failing, step = passing, step * 2
+    return ""

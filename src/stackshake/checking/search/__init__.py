@@ -1,0 +1,1 @@
+"""The one search for a working set of versions. `check` and `upgrade` give it different goals."""

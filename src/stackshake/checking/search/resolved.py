@@ -1,0 +1,287 @@
+"""Moves among the releases on the user's index. Each set is resolved by uv, and its source is read."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from stackshake.accelerators import DEFAULT
+from stackshake.analysis.files import SitePackages, Unreadable
+from stackshake.analysis.run import offers
+from stackshake.catalogue import api_index
+from stackshake.catalogue.components import distribution
+from stackshake.checking.model import Finding, SideName
+from stackshake.checking.question import Question, is_package
+from stackshake.checking.releases import Side, side_of
+from stackshake.checking.run import CheckOptions, Outcome, check_question
+from stackshake.checking.search.declared import Fitting, Pins
+from stackshake.checking.search.model import Goal, Move, Moves, Slot, Trial, are_alike
+from stackshake.checking.search.shipped import ShippedSource, has_trained
+from stackshake.checking.settling import Settled
+from stackshake.checking.verdict import check_sides
+from stackshake.checking.walking import walk
+from stackshake.errors import RunnerError
+from stackshake.locking.environment import as_file, resolve_environment
+from stackshake.results.versions import package_key
+from stackshake.util.progress import Progress
+from stackshake.util.versions import first_passing
+
+_Test = Callable[[str], bool]  # of a release
+
+
+class ResolvedSource:
+    """Finds the release to move to with the cheapest test that shows a finding, and checks whole sets."""
+
+    def __init__(
+        self,
+        question: Question,
+        start: Sequence[Settled],
+        options: CheckOptions,
+        on_status: Callable[[str], object],
+    ) -> None:
+        self._question = question
+        self._options = replace(options, progress=Progress(silent=True))
+        self._on_status = on_status
+        self.pins = {settled.name: Pins(settled) for settled in start}
+
+    def complete(self, moves: Moves, goal: Goal) -> Moves:
+        completed: dict[Slot, Move] = {}
+        for name, pins in self.pins.items():
+            chosen = {package: move for package, move in _of_side(moves, name).items() if not move.is_forced}
+            kept = [distribution(key) for side, key in (*goal.fixed, *goal.held) if side == name]
+            for package, move in Fitting(pins, chosen, kept).moves().items():
+                completed[name, package_key(package)] = move
+        return completed
+
+    def judge(self, moves: Moves) -> Trial:
+        shown = [
+            f"{distribution(key)} {move.version}" for (_, key), move in moves.items() if not move.is_forced
+        ]
+        self._on_status(f"check {', '.join(shown) or 'the present versions'}")
+        first, *server = (pins.setup_with(_of_side(moves, name)) for name, pins in self.pins.items())
+        question = replace(self._question, setup=first, server=server[0] if server else None)
+        outcome = check_question(question, self._options)
+        for settled in outcome.sides:
+            if settled.resolution and settled.resolution.unreachable:
+                raise RunnerError(settled.resolution.unreachable)
+        return self.trial_of(outcome, moves)
+
+    def trial_of(self, outcome: Outcome, moves: Moves) -> Trial:
+        check = outcome.check
+        return Trial(
+            moves=moves,
+            sides=tuple(self._side(settled.name, settled.versions) for settled in outcome.sides),
+            findings=check.findings,
+            no_data=check.no_data,
+            measured=check.measured,
+            outcome=outcome,
+        )
+
+    def is_open(self, slot: Slot) -> bool:
+        return self.pins[slot[0]].is_open(distribution(slot[1]))
+
+    def has_trained(self, moves: Moves) -> bool:
+        sides = []
+        for name, pins in self.pins.items():
+            pinned = {package: line.exact for package, line in pins.lines.items()}
+            pinned |= {package: move.version for package, move in _of_side(moves, name).items()}
+            versions = {package_key(package): version for package, version in pinned.items() if version}
+            sides.append(self._side(name, versions))
+        return has_trained(sides, self._options.records)
+
+    def mend(self, trial: Trial, finding: Finding, slot: Slot, newer: bool, goal: Goal) -> Moves | None:
+        name, key = slot
+        package, pins = distribution(key), self.pins[name]
+        earlier = trial.moves.get(slot)
+        # Going back on a step that a finding called for would bring that finding back.
+        turns_back = earlier and not earlier.is_forced and earlier.steps and (earlier.steps > 0) != newer
+        if not is_package(key) or not pins.can_move(package) or (turns_back and slot not in goal.fixed):
+            return None
+        if finding.kind == "overwrite":
+            return self._without_unneeded(trial, finding, slot) if newer else None
+        is_missing = finding.kind == "module" and not finding.provider
+        if is_missing and newer and (restored := self._with_missing_package(trial, finding, name)):
+            return restored
+        self._on_status(f"look for {'a newer' if newer else 'an older'} {package} without {finding.id}")
+        try:
+            versions = self._nearest_without(trial, finding, slot, newer, goal)
+        except Unreadable:
+            return None
+        moves = dict(trial.moves)
+        for moved, version in versions.items():
+            reason = finding.detail if moved == key else f"it goes with {package} {versions[key]}"
+            moves[name, moved] = pins.move(distribution(moved), version, reason)
+        return moves if versions else None
+
+    def _nearest_without(
+        self, trial: Trial, finding: Finding, slot: Slot, newer: bool, goal: Goal
+    ) -> dict[str, str]:
+        """The package's release and, where a recipe decides them, those of the packages that go with it."""
+        name, key = slot
+        package, pins, settled = distribution(key), self.pins[name], _settled(trial, name)
+        now = _version(trial, slot)
+        candidates = self._candidates(trial, slot, now, newer, goal)
+        shipped = check_sides(trial.sides, self._options.records).findings
+        if any(are_alike(finding, other) for other in shipped):
+            indexed = ShippedSource(trial.sides, self._options.records)
+            side = trial.side(name)
+            if given := indexed.nearest_without(trial.sides, finding, slot, candidates, goal):
+                by_recipe = [
+                    other for other in given if side.accelerator != DEFAULT.name and is_package(other)
+                ]
+                moved = [other for other in by_recipe if given[other] != side.given.get(other)]
+                return {
+                    other: given[other]
+                    for other in (key, *moved)
+                    if distribution(other) in pins.lines or other == key
+                }
+            # The shipped facts rule out every release that they know.
+            candidates = [release for release in candidates if release not in api_index.releases(key)]
+        if finding.kind == "requirement" and settled.resolution and settled.resolution.conflicts:
+            release = self._resolving(trial, slot, candidates)
+        elif finding.line is not None and settled.site:
+            candidates = self._without_known_breaks(trial, slot, candidates)
+            release = first_passing(candidates, self._source_test(trial, finding, settled, package))
+        else:
+            release = ""
+        return {key: release} if release else {}
+
+    def _candidates(self, trial: Trial, slot: Slot, now: str | None, newer: bool, goal: Goal) -> list[str]:
+        """The releases in one direction that the kept packages allow; within the file's range if any is."""
+        name, package = slot[0], distribution(slot[1])
+        pins = self.pins[name]
+        kept = {other: _version(trial, other) for other in (*goal.fixed, *goal.held) if other != slot}
+        versions = {
+            distribution(key): version for (side, key), version in kept.items() if version and side == name
+        }
+        candidates = list(filter(pins.allowed_by(package, versions), pins.outward(package, now, newer)))
+        line = pins.lines.get(package)
+        if line and not line.exact:
+            return list(filter(line.allows, candidates)) or candidates
+        return candidates
+
+    def _without_known_breaks(self, trial: Trial, slot: Slot, candidates: list[str]) -> list[str]:
+        """Those releases whose source, as the shipped facts have it, fits the other packages."""
+        name, key = slot
+        if not api_index.releases(key):
+            return candidates
+
+        def breaks(release: str) -> bool:
+            sides = [
+                side.moved({**side.given, key: release}) if side.name == name else side
+                for side in trial.sides
+            ]
+            findings = check_sides(sides, self._options.records).findings
+            return any(finding.basis == "source" and slot in finding.involves for finding in findings)
+
+        return [release for release in candidates if not breaks(release)] or candidates
+
+    def _resolving(self, trial: Trial, slot: Slot, candidates: list[str]) -> str:
+        """The nearest release with which uv no longer finds this package in a conflict."""
+        name, package = slot[0], distribution(slot[1])
+        pins = self.pins[name]
+        if pins.is_open(package) and not (package in pins.lines and pins.lines[package].specifier):
+            return ""  # uv has tried its releases
+        moved = {
+            other: move.version and f"=={move.version}" for other, move in _of_side(trial.moves, name).items()
+        }
+
+        def resolves_up_to(release: str) -> bool:
+            low, high = sorted((candidates[0], release), key=pins.releases(package).index)
+            file = replace(pins.file_with(moved | {package: f">={low},<={high}"}), is_whole=False)
+            resolution = resolve_environment(file, pins.target.python, pins.target.arch)
+            if resolution.unreachable:
+                raise RunnerError(resolution.unreachable)
+            return not any(package in unmet.packages for unmet in resolution.conflicts)
+
+        test = functools.cache(resolves_up_to)
+        return first_passing(candidates, test) if candidates and test(candidates[-1]) else ""
+
+    def _source_test(self, trial: Trial, finding: Finding, settled: Settled, package: str) -> _Test:
+        """Whether a release of `package` ends this finding, and the others between the same packages."""
+        pins = self.pins[settled.name]
+        related = [
+            other
+            for other in trial.findings
+            if other.line is not None and other.provider == finding.provider
+            if package == finding.provider or other.package == finding.package
+        ]
+        if package == finding.provider and finding.kind in ("import", "attribute"):
+            names = {other.symbol for other in related if other.kind in ("import", "attribute")}
+            return lambda release: all(
+                offers(pins.opened(package, release), symbol, pins.target.python) for symbol in sorted(names)
+            )
+
+        def found_in(environment: Settled) -> set[str]:
+            walked = walk(environment, trial.side(settled.name), Progress(silent=True))
+            return {other.id for other in walked.findings if not other.warning}
+
+        @functools.cache
+        def smallest() -> Settled:
+            """A run that starts at the one package is quicker to read, if it still shows the finding."""
+            if not finding.package:
+                return settled
+            alone = replace(settled, file=as_file([finding.package]), setup=replace(settled.setup, code=()))
+            starts_there = (
+                not finding.reached_from or self._owner(settled, finding.reached_from[0]) == finding.package
+            )
+            return alone if starts_there or finding.id in found_in(alone) else settled
+
+        def is_rid(release: str) -> bool:
+            site = settled.site
+            assert site
+            others = [files for files in site.sources if files.name != package]
+            sources = [pins.opened(package, release), *others]
+            swapped = SitePackages(sources, python=site.python, arch=site.arch, unread=site.unread)
+            return found_in(replace(smallest(), site=swapped)).isdisjoint(other.id for other in related)
+
+        return is_rid
+
+    def _owner(self, settled: Settled, place: str) -> str | None:
+        """The distribution that holds the file of a FILE:LINE."""
+        path = place.rpartition(":")[0]
+        sources = settled.site.sources if settled.site else []
+        return next((files.name for files in sources if files.has(path)), None)
+
+    def _with_missing_package(self, trial: Trial, finding: Finding, name: SideName) -> Moves | None:
+        """A pin for what a package imports without requiring it. Its name is never guessed."""
+        pins, top = self.pins[name], finding.symbol.partition(".")[0]
+        before = pins.start.site and pins.start.site.find_module(top)
+        if before and before.distribution.name:
+            package, version = before.distribution.name, before.distribution.version
+        else:
+            key = package_key(finding.package or "")
+            release = api_index.releases(key).get(_version(trial, (name, key)) or "")
+            package = top.replace("_", "-")
+            if not release or package not in release.undeclared or not pins.releases(package):
+                return None
+            version = pins.releases(package)[-1]
+        slot = (name, package_key(package))
+        if slot in trial.moves or not pins.is_open(package):
+            return None
+        return {**trial.moves, slot: pins.move(package, version, finding.detail)}
+
+    def _without_unneeded(self, trial: Trial, finding: Finding, slot: Slot) -> Moves | None:
+        """Of two wheels that write the same file, leave out the one that nothing requires any longer."""
+        resolution = _settled(trial, slot[0]).resolution
+        resolved = resolution and resolution.packages.get(distribution(slot[1]))
+        if not resolved or resolved.required_by:
+            return None
+        return {**trial.moves, slot: Move(version=None, reason=finding.detail)}
+
+    def _side(self, name: SideName, versions: Mapping[str, str]) -> Side:
+        return side_of(name, versions, self.pins[name].accelerator)
+
+
+def _of_side(moves: Moves, name: SideName) -> dict[str, Move]:
+    return {distribution(key): move for (side, key), move in moves.items() if side == name}
+
+
+def _settled(trial: Trial, name: SideName) -> Settled:
+    assert trial.outcome
+    return next(settled for settled in trial.outcome.sides if settled.name == name)
+
+
+def _version(trial: Trial, slot: Slot) -> str | None:
+    if slot in trial.moves:
+        return trial.moves[slot].version
+    return _settled(trial, slot[0]).versions.get(slot[1])
