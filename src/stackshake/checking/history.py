@@ -1,7 +1,7 @@
 """The nearest releases of a package that have a name which the given release lacks."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from stackshake.analysis.run import offers
@@ -15,6 +15,7 @@ from stackshake.locking.index_client import IndexClient
 from stackshake.locking.lockfile import Target
 from stackshake.results.versions import package_key
 from stackshake.util.progress import Progress
+from stackshake.util.versions import first_passing
 
 _MOST_NAMES = 8  # each takes a look into about ten releases
 
@@ -43,8 +44,8 @@ def with_history(
             provider, test = finding.provider or "", functools.partial(has_name, finding)
             try:
                 older, newer = _neighbours(client, provider, settled.versions[package_key(provider)], target)
-                last = _nearest(older, test)
-                first = "" if last else _nearest(newer, test)
+                last = first_passing(older, test)
+                first = "" if last else first_passing(newer, test)
             except RunnerError:
                 continue  # the break stands without its history
             if last or first:
@@ -76,20 +77,3 @@ def _neighbours(client: IndexClient, name: str, version: str, target: Target) ->
         if (file := release.file_for(target)) and not file.is_source
     ]
     return [str(one) for one in reversed(usable) if one < given], [str(one) for one in usable if one > given]
-
-
-def _nearest(releases: Sequence[str], has_name: Callable[[str], bool]) -> str:
-    """The first of these releases that has the name. It looks ever further away, and then bisects."""
-    lacking, step = -1, 1
-    while lacking < len(releases) - 1:
-        having = min(lacking + step, len(releases) - 1)
-        if has_name(releases[having]):
-            while having - lacking > 1:
-                middle = (lacking + having) // 2
-                if has_name(releases[middle]):
-                    having = middle
-                else:
-                    lacking = middle
-            return releases[having]
-        lacking, step = having, step * 2
-    return ""

@@ -12,7 +12,7 @@ from stackshake.checking.releases import Side
 from stackshake.checking.run import CheckOptions, Outcome
 from stackshake.checking.search.model import Goal, Trial, are_alike
 from stackshake.checking.search.run import search
-from stackshake.checking.search.shipped import ShippedSource
+from stackshake.checking.search.shipped import ShippedSource, distance
 from stackshake.checking.verdict import check_sides, sides_of
 from stackshake.errors import RunnerError
 
@@ -67,6 +67,7 @@ def nearest(
     if server is not None and not found:  # as where the sides have different frameworks
         alike = (sides_of(side.given, side.given, side.accelerator) for side in start)
         found = [sides for sides in alike if check_sides(sides, records).answer == "no-known-problem"]
+    found.sort(key=lambda sides: _distance(start, sides))
     return [_unresolved(start, sides) for sides in found[:limit]]
 
 
@@ -110,6 +111,11 @@ def _of_trial(trial: Trial) -> Nearest:
         changes.setdefault(name, {})[key] = move.version or ""
     first, *server = ({**side.given, **changes.get(side.name, {})} for side in trial.sides)
     return Nearest(versions=first, server=server[0] if server else None, changes=changes, resolved=True)
+
+
+def _distance(start: tuple[Side, ...], sides: tuple[Side, ...]) -> tuple[int, float]:
+    of_sides = [distance(old.given, new.given) for old, new in zip(start, sides, strict=True)]
+    return sum(packages for packages, _ in of_sides), sum(steps for _, steps in of_sides)
 
 
 def _unresolved(start: tuple[Side, ...], sides: tuple[Side, ...]) -> Nearest:

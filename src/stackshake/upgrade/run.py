@@ -53,7 +53,7 @@ def propose(
     )
     notes = []
     if base is not None:
-        before = check_base(base, arguments, options)
+        before = check_base(base, arguments, replace(options, history=False))
         options = replace(options, accepted=options.accepted | before.breaks)
         held |= _changed_since(before.outcome, setup) - {target.key for target in targets}
         if before.adds_sources(question):

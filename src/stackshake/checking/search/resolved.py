@@ -39,7 +39,7 @@ class ResolvedSource:
         on_status: Callable[[str], object],
     ) -> None:
         self._question = question
-        self._options = replace(options, progress=Progress(silent=True))
+        self._options = replace(options, history=False, progress=Progress(silent=True))
         self._on_status = on_status
         self.pins = {settled.name: Pins(settled) for settled in start}
 
