@@ -70,6 +70,10 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
     pid = os.getpid()
     try:
         inventory.load(rank, spec["imports"], spec.get("frameworks"))
+        if spec["probe"] == "resident" and rank.arguments.get("engine"):
+            importlib.import_module("inside.stand_ins.platform").preload()
+            channel.send("resident", data={})
+            _serve_forks(channel)
         if spec["probe"] == "resident":
             channel.send(
                 "resident", data=inventory.take(rank.arguments.get("packages"), spec.get("frameworks"))
@@ -106,8 +110,8 @@ def _take_device(rank: Rank) -> str | None:
             problem = rank.accelerator.network_problem(indexes[rank.rank])
         if problem:
             rank.skip(f"two hosts talk through the cards' own network, and {problem}")
-    if rank.rank == 0 and rank.arguments.get("engine"):
-        # The engine's own processes open the card, and in an exclusive compute mode only one process may.
+    if rank.rank < rank.arguments.get("ranks_without_card", 0):
+        # The programs that it starts open the card, and in an exclusive compute mode only one process may.
         return rank.accelerator.identify(rank.card)
     identity = rank.claim_device()
     if allowance := rank.arguments.get("memory_allowance"):

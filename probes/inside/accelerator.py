@@ -20,6 +20,7 @@ class Accelerator:
     plugins: tuple[str, ...] = ()  # the modules that teach torch and vLLM about it
     # The compiled libraries that `abi` binds besides torch's: patterns, by package.
     libraries: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    visible_variable = ""  # that lists the cards which a process sees
     vllm_package = "vllm"  # the one that holds its code for sending weights
     vllm_communicator = ("pynccl", "PyNcclCommunicator")  # the module and the class
     connect_hang: str | None = None  # the failure that a hang is, while a communicator is made

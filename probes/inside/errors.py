@@ -4,9 +4,9 @@ from __future__ import annotations
 
 
 class ProbeFailure(Exception):
-    """A fault that the probe itself can name, by its id in the catalogue."""
+    """A fault that the probe itself can describe, with its id in the catalogue if it knows that."""
 
-    def __init__(self, failure: str, detail: str) -> None:
+    def __init__(self, failure: str | None, detail: str) -> None:
         super().__init__(detail)
         self.failure = failure
 

@@ -33,8 +33,18 @@ def folder_of(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def has_module(module: str) -> bool:
+    """Whether a module is installed. It goes by files, since the import system would import its parents."""
+    top, *rest = module.split(".")
+    spec = importlib.util.find_spec(top)
+    if not spec:
+        return False
+    stems = [os.path.join(folder, *rest) for folder in spec.submodule_search_locations or ()]
+    return any(os.path.exists(stem + end) for stem in stems for end in (".py", "/__init__.py"))
+
+
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """A tenth of a large import goes to searching its new objects for garbage."""
     gc.disable()
     try:
@@ -57,7 +67,7 @@ def load(rank: Rank, packages: Sequence[str], frameworks: Mapping[str, str] | No
     for package in packages:
         if package in sys.modules or (package in modules and not folder_of(package)):
             continue
-        with rank.phase(f"import {package}", "import-error", package=package), _without_collections():
+        with rank.phase(f"import {package}", "import-error", package=package), without_collections():
             importlib.import_module(package)
             if package == "torch":
                 importlib.import_module("torch.distributed")
@@ -70,7 +80,7 @@ def imports(rank: Rank) -> Message:
     plugins = rank.accelerator.import_plugins(rank)
     # vLLM's engine does not import before a plugin has patched it, which takes a card.
     if plugins is None and "vllm" in sys.modules:
-        with rank.phase("from vllm import LLM", "import-error"), _without_collections():
+        with rank.phase("from vllm import LLM", "import-error"), without_collections():
             from vllm import LLM  # noqa: F401
     return {"detail": ", ".join(name for name in ("torch", "vllm") if name in sys.modules) + (plugins or "")}
 

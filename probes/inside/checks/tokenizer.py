@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import sys
 
+from inside import tiny_model
 from inside.checks import import_errors
 from inside.distributions import owner, source_of
-from inside.engine import write_model
 from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
@@ -31,7 +31,7 @@ def probe(rank: Rank) -> Message:
 
     with rank.phase(f"{name} of {owner(module)}, with {owner('transformers')}"):
         try:
-            tokenizer = loader(write_model(1))
+            tokenizer = loader(tiny_model.write())
             tokens = list(tokenizer.encode("t3 t4 t5", add_special_tokens=False))
             text = tokenizer.decode(tokens)
         except Exception as error:

@@ -26,6 +26,7 @@ class Ascend(Accelerator):
     """Ascend's NPUs, through torch_npu."""
 
     device_type = "npu"
+    visible_variable = "ASCEND_RT_VISIBLE_DEVICES"
     plugins = ("torch_npu", "vllm_ascend")
     # vLLM's own libraries are CUDA's, and nothing loads them here.
     libraries = MappingProxyType(

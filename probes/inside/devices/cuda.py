@@ -26,6 +26,7 @@ class Cuda(Accelerator):
     """NVIDIA's GPUs, through torch.cuda and the driver."""
 
     device_type = "cuda"
+    visible_variable = "CUDA_VISIBLE_DEVICES"
     libraries = MappingProxyType({"vllm": ("*.so", "vllm_flash_attn/*.so")})
     connect_patience = 3
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import inspect
 import re
 from pathlib import Path
 from typing import Any
 
-from inside import system
+from inside import inventory, system, tiny_model
 from inside.errors import ProbeFailure
 from inside.protocol import model, sequence, server
 from inside.protocol.calls import call_with
 from inside.protocol.trainer import Trainer
 from inside.rank import Rank
+from inside.rollout import training
+from inside.rollout.supervisor import Supervisor
 from inside.wire import Message
 
 PACKAGES = ("trl", "vllm")
+_CLIENTS = ("trl.generation.vllm_client", "trl.extras.vllm_client")
 
 
 def serve(rank: Rank) -> Message:
@@ -24,12 +28,72 @@ def serve(rank: Rank) -> Message:
     script = side.load("trl.scripts.vllm_serve")
     with side.judging(starting=True):
         taken = {field.name for field in dataclasses.fields(script.ScriptArguments)}
-    flags = [f"--{name}={value}" for name, value in side.settings.items() if name in taken]
-    return side.run(script.__name__, [f"--model={side.model}", *flags])
+
+    def command(settings: Message) -> list[str]:
+        flags = [f"--{name}={value}" for name, value in settings.items() if name in taken]
+        return [script.__name__, f"--model={side.model}", *flags]
+
+    return side.run(command)
+
+
+def grpo(rank: Rank) -> Message:
+    """The trainer's side of `rollout`."""
+    side = Supervisor(rank, PACKAGES)
+    side.load("trl.trainer.grpo_trainer")
+    config = side.load("trl.trainer.grpo_config").GRPOConfig
+    return side.run(__name__, colocates=hasattr(config, "vllm_mode"))
+
+
+def fit(job: training.Training) -> None:
+    """Run GRPOTrainer, as a user's script does."""
+    import datasets
+    from trl import GRPOConfig, GRPOTrainer
+
+    settings = {
+        **training.SETTINGS,
+        "output_dir": job.folder,
+        "use_cpu": job.on_cpu,
+        "vllm_mode": job.mode,
+        "vllm_server_host": job.host,
+        "vllm_server_port": job.port,
+        "vllm_gpu_memory_utilization": 0.3,
+        "vllm_max_model_length": tiny_model.MAX_LENGTH,
+        "max_prompt_length": tiny_model.MAX_LENGTH // 2,
+    }
+    adapter = None
+    if job.lora:
+        from peft import LoraConfig
+
+        adapter = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=training.LORA_RANK,
+            lora_alpha=training.LORA_ALPHA,
+            target_modules="all-linear",
+        )
+    _prepare_client(job)
+    GRPOTrainer(
+        model=job.model,
+        args=call_with(GRPOConfig, **settings),
+        reward_funcs=job.rewards,
+        train_dataset=datasets.Dataset.from_dict({"prompt": [training.PROMPT] * 8}),
+        peft_config=adapter,
+    ).train()
+
+
+def _prepare_client(job: training.Training) -> None:
+    """Give the client and the colocated engine the settings that GRPOConfig does not pass on."""
+    from vllm import LLM
+
+    client = importlib.import_module(next(filter(inventory.has_module, _CLIENTS))).VLLMClient
+    client.__init__ = training.with_keywords(client.__init__, group_port=job.group_port)
+    LLM.__init__ = training.with_keywords(LLM.__init__, enforce_eager=True)
+    if job.on_cpu and hasattr(client, "update_named_params"):  # these releases refuse any other device
+        join = client.init_communicator
+        client.init_communicator = lambda self, device=0: join(self, "cuda")
 
 
 def train(rank: Rank) -> Message:
-    side = Trainer(rank, PACKAGES, "trl.generation.vllm_client", "trl.extras.vllm_client")
+    side = Trainer(rank, PACKAGES, *_CLIENTS)
     with side.judging(starting=True):
         client = _Client(side)
     return sequence.run(side, client)

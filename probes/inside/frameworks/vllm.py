@@ -21,6 +21,7 @@ def features() -> list[str]:
         "stateless-group": "StatelessProcessGroup" in system.read(vllm / "distributed/utils.py"),
         "weight-sync": "def broadcast(" in communicator,
         "weight-transfer": (distributed / "weight_transfer").is_dir(),
+        "engine": (vllm / "entrypoints/openai").is_dir(),
     }
     return [name for name in found if found[name]]
 

@@ -31,6 +31,63 @@ _UNFORESEEN = (
     "TypeError",
 )
 _IMPORT = re.compile(r"^(ImportError|ModuleNotFoundError)|\bpip install\b")
+_NO_COMPILER = re.compile(r"\bnvcc\b|CUDA_HOME|find (a )?C compiler|Python\.h|\bninja\b", re.I)
+NEEDS_TOOLKIT = "it compiles kernels, and needs a `base` image with a CUDA toolkit"
+_KERNELS = re.compile(r"vllm\._\w*C\w*|flash_attn|flashinfer|libcudart|deep_gemm")
+# The code of a real engine that works on the card, and so on the stand-ins for it.
+_DRIVES_THE_CARD = re.compile(
+    r"/vllm/(v1/(worker|attention|sample|executor)/|v1/kv_cache|v1/core/kv_cache_utils|worker/|attention/|platforms/"
+    r"|compilation/|kernels/|ir/|triton_utils/|device_allocator/|_custom_ops|utils/(mem|torch|platform|cpu)_"
+    r"|distributed/device_communicators/|model_executor/(custom_op|warmup/|layers/(attention|utils)))"
+)
+_ABOUT_THE_CARD = re.compile(
+    r"platform|device|\bcpu\b|gpu|cuda|triton|backend|\bV[01]\b|compil|swap space|bf16|float(16|32)", re.I
+)
+_OF_TRANSFORMERS = re.compile(r"'(Llama|PreTrained|Tokenizers)\w*' object has no attribute", re.I)
+
+
+def is_probes_own(error: Error, on_cpu: bool, starting: bool) -> bool:
+    """Whether an error of a real engine or trainer may come of the probe, and not of the stack.
+
+    Once the engine has generated, and is no longer `starting`, the stand-ins are known to fit it.
+    """
+    if _is_verdict(error) or _is_message_refused(error):
+        return False
+    # An error within torch or the standard library is its caller's.
+    callers = [
+        file for file, _ in error.frames if re.search(r"-packages/(?!torch/)", file) or file.startswith(_OURS)
+    ]
+    place = callers[-1] if callers else ""
+    # A server may have taken the port that was free a moment ago.
+    if "address already in use" in error.text.lower():
+        return True
+    if not on_cpu:
+        return place.startswith(_OURS)
+    if _NO_CARD.search(error.text) or _KERNELS.search(error.text):
+        return True
+    if _is_gloos(error):
+        return False
+    if place.startswith(_OURS):
+        return True
+    if _IMPORT.search(error.text) or _PASSED_ON.search(error.text) or _OF_TRANSFORMERS.search(error.text):
+        return False
+    if "/triton/" in place:
+        return True
+    if not starting:
+        return False
+    if not error.frames:  # it died without a word
+        return True
+    return bool(_DRIVES_THE_CARD.search(place) or _ABOUT_THE_CARD.search(error.text))
+
+
+def needs_compiler(error: Error) -> bool:
+    """Whether a kernel was to be compiled where there is no compiler or CUDA toolkit."""
+    return bool(_NO_COMPILER.search(error.text)) or any("cuda_home" in name for _, name in error.frames)
+
+
+def _is_gloos(error: Error) -> bool:
+    """Whether the workers could not form or use a group on gloo, as they do beside a card too."""
+    return bool(re.search(r"Dist(Network|Store)Error|third_party/gloo|Socket Timeout", error.text))
 
 
 def is_stand_ins(error: Error, starting: bool) -> bool:

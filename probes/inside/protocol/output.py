@@ -11,7 +11,11 @@ from typing import Any
 MARK = "-- stackshake "
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # vLLM's process name and log header, and the bar of an exception group.
-_PREFIX = re.compile(r"(?:\([\w ]+ pid=\d+\) )*(?:(?P<level>[A-Z]+) [\d: .-]+ \[[^]]*\] ?)?(?: +\| )?")
+_PREFIX = re.compile(
+    r"(?:\[rank\d+\]: )?(?:\([\w =]+ pid=\d+\) )*(?:(?P<level>[A-Z]+) [\d: .-]+ \[[^]]*\] ?)?(?: +\| )?"
+)
+# What multiprocessing and vLLM print before the traceback that ends a process.
+_LAST_WORDS = re.compile(r"Process \S+:|\w+ (failed to start|encountered a fatal error)\.")
 _FRAME = re.compile(r' +File "(.+)", line \d+, in (.+)')
 
 
@@ -21,6 +25,14 @@ def tell(what: str, value: Any) -> None:
 
 def line(what: str, value: Any) -> bytes:
     return f"\n{MARK}{json.dumps([what, value], default=str)}\n".encode()
+
+
+def told(text: str) -> tuple[str, Any] | None:
+    """What a line says, if it is one of `tell`'s."""
+    if not text.startswith(MARK):
+        return None
+    what, value = json.loads(text[len(MARK) :])
+    return what, value
 
 
 @dataclass
@@ -51,7 +63,7 @@ class Tracebacks:
         before, self._before, error = self._before, text, self._error
         if text == "Traceback (most recent call last):":
             if not before.startswith(("During handling", "The above exception")):
-                self._fatal = bool(re.fullmatch(r"Process \S+:", before))
+                self._fatal = bool(_LAST_WORDS.fullmatch(before))
             self._error = Error(fatal=self._fatal, replaces=before.startswith("During handling"))
         elif error and (frame := _FRAME.fullmatch(text)):
             error.frames.append((frame[1], frame[2]))

@@ -2,99 +2,105 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import runpy
-import shutil
-import subprocess
-import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from inside import system
+from inside import programs, system, tiny_model
 from inside.protocol import layouts, model, output
 from inside.protocol.sides import Side
 from inside.rank import Rank
+from inside.rollout import observer, supervisor
 from inside.stand_ins import engine as vllm_engine
+from inside.stand_ins import platform
 from inside.wire import Message
 
-# As small an engine as the `engine` probe's.
-MAX_MODEL_LEN = 256
-GPU_MEMORY_UTILIZATION = 0.3
+
+def small_engine(host: str, port: int) -> Message:
+    """The settings of a small server, by vLLM's names, which the frameworks' servers have taken over."""
+    return {
+        "host": host,
+        "port": port,
+        "dtype": "float16",  # which every card has; the platform on CPU makes it float32
+        "max_model_len": tiny_model.MAX_LENGTH,
+        "gpu_memory_utilization": 0.3,
+        "enforce_eager": True,
+    }
 
 
 class Server(Side):
-    """Rank 0. `engine` is the module that stands in for the cards, with `choose_platform` and `install`."""
+    """Rank 0. Against a real trainer it runs the real engine.
+
+    Against a client alone, `engine` stands in for it: a module with `choose_platform` and `install`.
+    """
 
     def __init__(self, rank: Rank, packages: tuple[str, ...], engine: Any = vllm_engine) -> None:
         super().__init__(rank, packages)
-        self._engine = engine
+        self._stand_in = supervisor.install_in_engine if self.training else engine.install
         with rank.phase("write the model", patience=10), self.judging(starting=True):
             if self.on_cpu:
-                engine.choose_platform()
-            self.model = model.write()
-        self._group_port = rank.keep(system.reserve_port()).getsockname()[1]
-        with system.reserve_port() as holder:  # ms-swift moves on from a port that is held
-            self.port: int = holder.getsockname()[1]
-        # By vLLM's names, which the frameworks' servers have taken over.
-        self.settings = {
-            "host": self.address,
-            "port": self.port,
-            "max_model_len": MAX_MODEL_LEN,
-            "gpu_memory_utilization": GPU_MEMORY_UTILIZATION,
-            "enforce_eager": True,
-        }
-        self._sending = threading.Lock()
+                (platform.preload if self.training else engine.choose_platform)()
+            weights = tiny_model.random_weights() if self.training else model.weights(model.FIRST_TOKEN)
+            self.model = tiny_model.write(weights=weights)
+        self._sending = threading.RLock()
+        self._program: programs.Program | None = None
 
-    def run(self, module: str, arguments: Sequence[object], env: Mapping[str, str] | None = None) -> Message:
-        """Serve as `python -m module arguments` does, until the trainer is done."""
-        command = [module, *map(str, arguments)]
-        os.environ.update(env or {})
-        _offer_uv()
-        reading, writing = os.pipe()
-        wait = _fork(command, writing, self._engine.install) if self.on_cpu else _spawn(command, writing)
-        self._send("started", port=self.port, group_port=self._group_port)  # before any of its output
-        threading.Thread(target=self._relay, args=(reading,), daemon=True).start()
-        threading.Thread(target=lambda: os.write(writing, output.line("exit", wait())), daemon=True).start()
+    def run(
+        self, command: Callable[[Message], Sequence[object]], env: Mapping[str, str] | None = None
+    ) -> Message:
+        """Obey the trainer until it is done. `command` gives a module and its arguments for the settings."""
         while True:
             order = self.peer.receive()
-            if order["event"] == "enter":
+            if order["event"] == "start":
+                self._start(command, dict(env or {}))
+            elif order["event"] == "enter":
                 self.enter(order["name"], order["hang"], order["patience"])
             elif order["event"] == "unpack":
                 with self.judging():
                     layouts.unpack(order["packed"])
-            elif order["event"] == "flush":  # the answer follows all that the server has printed so far
-                os.write(writing, output.line("flushed", None))
+            elif order["event"] == "flush":
+                self._flush()
+            elif order["event"] == "stop":
+                self._stop()
             else:
                 data: Message = order["data"]
                 return data
 
-    def _relay(self, reading: int) -> None:
-        for line in os.fdopen(reading, errors="replace"):
-            if line.strip():
-                if not line.startswith(output.MARK):
-                    print(line, end="")
-                self._send("output", line=line)
+    def _start(self, command: Callable[[Message], Sequence[object]], env: dict[str, str]) -> None:
+        group_port = self.rank.keep(system.reserve_port()).getsockname()[1]
+        port = programs.free_port()
+        if self.training and not self.on_cpu:
+            env |= observer.plugin_variables()
+        self._send("started", port=port, group_port=group_port)
+        self._program = programs.Program(
+            command(small_engine(self.address, port)),
+            lambda line: self._send("output", line=line),
+            self._prepare_fork if self.on_cpu else None,
+            env,
+        )
+
+    def _prepare_fork(self) -> None:
+        self._stand_in()
+        print_what_routes_raise()
+
+    def _flush(self) -> None:
+        if self._program:
+            self._program.flush()
+        else:
+            self._send("output", line=output.line("flushed", None).decode().strip())
+
+    def _stop(self) -> None:
+        if self._program:
+            self._program.stop()
+        self._program = None
 
     def _send(self, event: str, **fields: object) -> None:
         with self._sending:
             self.peer.send(event, **fields)
 
 
-def _offer_uv() -> None:
-    """vLLM's /server_info fails in a venv of uv's unless the user's shell has uv on its PATH."""
-    if not shutil.which("uv"):
-        script = Path(tempfile.mkdtemp(dir=os.environ.get("STACKSHAKE_SCRATCH")), "uv")
-        script.write_text("#!/bin/sh\n")
-        script.chmod(0o755)
-        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{script.parent}"
-
-
-def _print_what_routes_raise() -> None:
+def print_what_routes_raise() -> None:
     """`vllm serve` answers with an exception's text alone, and only its frames tell whose fault it is."""
     from fastapi import routing
 
@@ -109,44 +115,3 @@ def _print_what_routes_raise() -> None:
             raise
 
     routing.run_endpoint_function = run_and_print
-
-
-def _spawn(command: list[str], log: int) -> Callable[[], int]:
-    """The rank has opened its card, and so must not fork."""
-    env = {**os.environ, "PYTHONUNBUFFERED": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
-    return subprocess.Popen([sys.executable, "-m", *command], stdout=log, stderr=log, env=env).wait
-
-
-def _fork(command: list[str], log: int, stand_in: Callable[[], None]) -> Callable[[], int]:
-    pid = os.fork()
-    if pid:
-        return lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    try:
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        multiprocessing.set_start_method("fork", force=True)  # so that workers inherit the stand-ins
-        os.execve = _execve  # type: ignore[assignment]
-        stand_in()
-        _print_what_routes_raise()
-        _run_module(command)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-def _execve(_: Any, command: list[str], env: Mapping[str, str]) -> NoReturn:
-    """`trl vllm-serve` becomes `vllm serve` in this way, and a new interpreter would have no stand-ins."""
-    os.environ.update(env)
-    _run_module(command[command.index("-m") + 1 :])
-
-
-def _run_module(command: list[str]) -> NoReturn:
-    try:
-        sys.argv = list(command)
-        runpy.run_module(command[0], run_name="__main__")
-    except SystemExit:
-        pass
-    except BaseException:
-        traceback.print_exc()
-    os._exit(1)

@@ -3,45 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.metadata
-import importlib.util
 import os
 import socket
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from inside import inventory
+from inside import inventory, programs
 from inside.errors import ProbeFailure, Skipped
 from inside.protocol import blame, output
 from inside.rank import Rank
 from inside.stand_ins import cuda
+from inside.watch import Watch
 from inside.wire import Channel
 
 STARTING = "start the server"
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "no_proxy": "*", "NO_PROXY": "*"}
 
 
 class Side:
     """One of the two ranks, with its connection to the other."""
 
-    def __init__(self, rank: Rank, packages: tuple[str, ...]) -> None:
-        """`packages` are those whose versions decide how this side talks."""
+    def __init__(self, rank: Rank, packages: tuple[str, ...], trains: bool = False) -> None:
+        """`packages` are those whose versions decide how this side talks. `trains`: it is a real trainer."""
         self.rank = rank
         self.on_cpu = not rank.on_cards
-        if rank.on_cards and rank.arguments["cards"] < 2:
-            raise Skipped("it needs two cards, as a server refuses a trainer on its own")
         self._phase = contextlib.ExitStack()
-        os.environ.update(_OFFLINE)
+        os.environ.update(programs.OFFLINE)
         with rank.phase("rendezvous", "rendezvous-timeout"):
             connection = _connect(rank)
             self.address: str = connection.getsockname()[0]
             # Kept, or one rank's verdict would close it, and the other would report that as an error.
             self.peer: Channel = rank.keep(Channel(connection.detach()))
             mine = ", ".join(filter(None, map(_version, packages)))
-            self.peer.send("hello", versions=mine)
+            self.peer.send("hello", versions=mine, trains=trains)
             theirs = self.peer.receive()
+        self.training: bool = trains or theirs["trains"]
         self.role = "trainer" if rank.rank else "server"
         self.versions = {"trainer": theirs["versions"], "server": theirs["versions"], self.role: mine}
         # Left to itself, vLLM takes the address of the default route, which a private network lacks.
@@ -67,7 +64,7 @@ class Side:
     def load(self, *places: str) -> Any:
         """The first of these modules that this release has."""
         for place in places:
-            if _exists(place):
+            if inventory.has_module(place):
                 with self.judging(starting=True):
                     return self.rank.load(place)
         raise Skipped(f"this release has no {' or '.join(places)} ({self.versions[self.role]})")
@@ -84,19 +81,24 @@ class Side:
 
     def verdict(self, error: output.Error, context: str = "", starting: bool = False) -> Exception:
         said = f"{context}{blame.describe(error)}"
+        if self.training:
+            return Watch(self.on_cpu, self.named_versions).verdict(self.role, error)
         if self.on_cpu and blame.is_stand_ins(error, starting):
-            return Skipped(f"this may come only of the missing card: {said} {self._named()}")
+            return Skipped(f"this may come only of the missing card: {said} ({self.named_versions})")
+        if not self.on_cpu and blame.needs_compiler(error):
+            return Skipped(f"{blame.NEEDS_TOOLKIT}: {said}")
         failure = blame.failure(error, starting)
         if not self.on_cpu and failure == "protocol-mismatch":
             failure = None  # the messages have passed on CPU, so the catalogue is to look for the cause
         return self.failure(failure, said)
 
     def failure(self, failure: str | None, detail: str) -> Exception:
-        text = f"{detail} {self._named()}"
+        text = f"{detail} ({self.named_versions})"
         return ProbeFailure(failure, text) if failure else RuntimeError(text)
 
-    def _named(self) -> str:
-        return f"(trainer: {self.versions['trainer']}; server: {self.versions['server']})"
+    @property
+    def named_versions(self) -> str:
+        return f"trainer: {self.versions['trainer']}; server: {self.versions['server']}"
 
 
 def _connect(rank: Rank) -> socket.socket:
@@ -113,11 +115,3 @@ def _version(package: str) -> str:
         return f"{package} {importlib.metadata.version(package)}"
     except importlib.metadata.PackageNotFoundError:
         return ""
-
-
-def _exists(module: str) -> bool:
-    """By its file, since to ask the import system would import its parents."""
-    top, *rest = module.split(".")
-    spec = importlib.util.find_spec(top)
-    stems = [os.path.join(folder, *rest) for folder in (spec and spec.submodule_search_locations) or ()]
-    return any(os.path.exists(stem + end) for stem in stems for end in (".py", "/__init__.py"))

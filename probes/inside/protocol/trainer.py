@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import json
 import queue
 import re
 import signal
-import socket
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any, Optional, TypeVar
 
+from inside import programs
 from inside.errors import RunnerFault
 from inside.protocol import blame, output, requests_log
 from inside.protocol.requests_log import Call
@@ -66,10 +65,11 @@ class Trainer(Side):
         if self.on_cpu:
             with self.rank.phase("put the stand-ins in place", patience=10), self.judging(starting=True):
                 self.stand_in()
+        self.peer.send("start")
         started = self.peer.receive()
         self.port, self.group_port = started["port"], started["group_port"]
         threading.Thread(target=self._listen, daemon=True).start()
-        self.step(STARTING, self._until_listening, None, patience=10)
+        self.step(STARTING, lambda: programs.wait_for_listener(self.rank.host, self.port), None, patience=10)
         self.forgive()
 
     def step(
@@ -198,15 +198,7 @@ class Trainer(Side):
         tracebacks = output.Tracebacks()
         while True:
             line = self.peer.receive()["line"]
-            if line.startswith(output.MARK):
-                what, value = json.loads(line[len(output.MARK) :])
-                self._events.put((what, value))
+            if told := output.told(line):
+                self._events.put(told)
             elif error := tracebacks.feed(line):
                 self._events.put(("error", error))
-
-    def _until_listening(self) -> None:
-        while True:
-            try:
-                return socket.create_connection((self.rank.host, self.port)).close()
-            except ConnectionRefusedError:
-                time.sleep(0.1)

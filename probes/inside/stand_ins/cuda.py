@@ -26,17 +26,20 @@ def install() -> None:
     """
     import torch
 
-    card = types.SimpleNamespace(uuid=uuid.uuid4())
+    card = types.SimpleNamespace(uuid=uuid.uuid4(), multi_processor_count=1)
     answers = {
         "current_device": 0,
         "current_device_index": 0,
         "current_stream": StandInStream(),
+        "default_stream": StandInStream(),
         "device_count": 1,
+        "device_index": contextlib.nullcontext(),
         "empty_cache": None,
         "get_device_properties": card,
         "is_available": False,
         "set_device": None,
         "set_device_index": None,
+        "set_stream": None,
         "stream": contextlib.nullcontext(),
         "synchronize": None,
     }

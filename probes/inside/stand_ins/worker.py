@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from inside import tiny_model
 from inside.protocol import model, output
 from inside.protocol.calls import call_with
 from inside.stand_ins.cuda import always
@@ -22,7 +23,7 @@ class StandInModel(torch.nn.Module):  # type: ignore[misc]
         from safetensors.torch import load_file
 
         super().__init__()
-        self._weights = load_file(os.path.join(vllm_config.model_config.model, model.WEIGHTS_FILE))
+        self._weights = load_file(os.path.join(vllm_config.model_config.model, tiny_model.WEIGHTS_FILE))
 
     def load_weights(self, weights: Iterable[tuple[str, Any]]) -> set[str]:
         loaded = {name: tensor.clone() for name, tensor in weights}
@@ -31,7 +32,7 @@ class StandInModel(torch.nn.Module):  # type: ignore[misc]
         return set(loaded)
 
     def next_token(self) -> int:
-        return int(self._weights[model.HEAD].float().sum(dim=1).argmax())
+        return int(self._weights[tiny_model.HEAD].float().sum(dim=1).argmax())
 
     def forward(self, input_ids: Any, positions: Any) -> Any:
         """vLLM knows a model that generates text by the names here."""

@@ -51,13 +51,15 @@ class ProbeSpec:
     weight_sync: bool = False  # a way in which its server takes weights; no pair passes without one
     # A client against a server, whose `roles` frameworks/protocol.py chooses for each cell. Rank 0 serves.
     client_server: bool = False
+    # It runs vLLM's real engine, on CPU under stand-ins. With `client_server`, a real trainer drives that.
+    real_engine: bool = False
 
     def of_rank(self, role: Role, rank: int) -> RoleSpec:
         """What one rank runs. Within one stack, a client and a server are two ranks of the same role."""
         return self.of_role(("trainer" if rank else "server") if self.client_server else role)
 
     def of_role(self, role: Role) -> RoleSpec:
-        return self.roles.get(role) or RoleSpec(code=self.code, packages=("vllm",) * self.vllm)
+        return self.roles.get(role) or RoleSpec(code=self.code, packages=("vllm",) if self.vllm else ())
 
 
 # The checks of one stack that need no second rank. probing/static_checks.py runs them.

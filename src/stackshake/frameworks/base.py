@@ -43,6 +43,7 @@ class Framework:
     # What each side runs in `protocol` and `rollout`.
     client: RoleSpec | None = None
     server: RoleSpec | None = None
+    trainer: RoleSpec | None = None  # for `rollout`; without one, the client runs, and only on cards
     any_trainer: RoleSpec | None = None  # the client, for a server that trainers drive by their own code
     since: str = "0"  # its first release with that client and server
     # For the index that `check` reads: the client's methods that a step of training calls, where a release

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 from stackshake.catalogue.probes import ProbeSpec, RoleSpec
 from stackshake.frameworks.base import Framework
-from stackshake.frameworks.vllm import ENGINE_ENV
 from stackshake.util.versions import predates
 
 # Each cell gets its own `roles` from `endpoints`, so `vllm` only has the fork server import it, where it is.
@@ -21,14 +20,22 @@ PROBES = (
     ProbeSpec(
         name="rollout",
         code="",
-        runs_on="cards",
+        runs_on="either",
         # Between unequal NCCLs a root may zero many GB, and an engine's memory cannot be bounded.
-        needs=("protocol", "device", "weight-sync", "weight-transfer", "weight-update"),
-        kinds=("pair",),
+        needs=(
+            "framework",
+            "protocol",
+            "engine",
+            "device",
+            "weight-sync",
+            "weight-transfer",
+            "weight-update",
+        ),
+        ranks=2,
+        vllm=True,
         deadline=120,
-        on_request=True,
-        env=ENGINE_ENV,
         client_server=True,
+        real_engine=True,
     ),
 )
 
@@ -51,6 +58,11 @@ def endpoints(
     return next(
         ((each.any_trainer, each.server) for each in servers if each.any_trainer and each.server), None
     )
+
+
+def trainer_of(frameworks: Iterable[Framework], client: RoleSpec) -> RoleSpec | None:
+    """The real trainer of the framework that has this client."""
+    return next((framework.trainer for framework in frameworks if framework.client == client), None)
 
 
 def _runs(framework: Framework, code: RoleSpec | None, versions: Mapping[str, str]) -> bool:

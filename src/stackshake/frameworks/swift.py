@@ -55,6 +55,7 @@ SWIFT = Framework(
     component=COMPONENTS["ms_swift"],
     builds_on=("trl", "vllm"),
     client=RoleSpec(code="frameworks.swift:train", packages=("ms_swift", "vllm")),
+    trainer=RoleSpec(code="frameworks.swift:grpo", packages=("ms_swift", "vllm")),
     server=RoleSpec(code="frameworks.swift:serve", packages=("ms_swift", "vllm")),
     since="3.4",
     entry_points=_ENTRY_POINTS,

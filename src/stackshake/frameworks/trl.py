@@ -48,6 +48,7 @@ TRL = Framework(
     component=COMPONENTS["trl"],
     builds_on=("vllm",),
     client=RoleSpec(code="frameworks.trl:train", packages=("trl", "vllm")),
+    trainer=RoleSpec(code="frameworks.trl:grpo", packages=("trl", "vllm")),
     server=RoleSpec(code="frameworks.trl:serve", packages=("trl", "vllm")),
     since="0.16",
     entry_points=_ENTRY_POINTS,

@@ -5,11 +5,6 @@ from stackshake.catalogue.probes import ProbeSpec, RoleSpec
 from stackshake.frameworks.base import Framework
 
 _TRANSFER = "vllm.distributed.weight_transfer"
-ENGINE_ENV = {
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork of the rank would inherit what it has imported
-}
 
 
 def _probes(library: str) -> tuple[ProbeSpec, ...]:
@@ -50,15 +45,17 @@ def _probes(library: str) -> tuple[ProbeSpec, ...]:
         ProbeSpec(
             name="engine",
             code="engine:probe",
-            runs_on="cards",
-            needs=("imports", "abi", "device", library),
+            runs_on="either",
+            needs=("imports", "abi", "tokenizer", "device", library),
             kinds=("stack",),
             ranks=1,
             vllm=True,
-            deadline=600,
-            on_request=True,
+            feature=True,
+            since={"vllm": "0.2"},
+            deadline=120,
             cards="all",
-            env=ENGINE_ENV,
+            env={},
+            real_engine=True,
         ),
     )
 

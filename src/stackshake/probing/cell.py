@@ -1,11 +1,13 @@
 """Running one cell's probes in order: those on CPU, then those on the cards that it can lease."""
 
 import contextlib
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stackshake.accelerators.pool import DeviceLease
+from stackshake.catalogue.components import distribution
 from stackshake.catalogue.probes import ProbeSpec, Role, Topology, roles_of
 from stackshake.errors import RunnerError
 from stackshake.probing.connection import AgentConnection
@@ -21,6 +23,7 @@ from stackshake.util.versions import agree
 
 # Seconds in which no rank on CPU enters or leaves a phase.
 GLOO_DEADLINE = 6.0
+_GPU_UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,16 +71,29 @@ class CellProbeRun:
             if probe.runs_on == "cpu":
                 self.results[probe.name] = self._obstacle(probe) or self._on_cpu(probe)
         for probe in self._with_cards([probe for probe in probes if probe.runs_on != "cpu"]):
-            result = self._obstacle(replace(probe, needs=("gloo",))) or self._on_cpu(probe)
-            if result.status == "pass":
-                result = replace(result, detail=", ".join(filter(None, ["on CPU only", result.detail])))
-            self.results[probe.name] = result
-            self.crossed = False  # what applies to the cards was not all run on them
+            self.results[probe.name] = self._instead_of_cards(probe)
         if self.topology and not self._injection:
             self.notes += notes_on_other_topology(self._sides, list(self.results), self.topology)
 
+    def _instead_of_cards(self, probe: ProbeSpec) -> ProbeResult:
+        """The result on CPU of a probe that had too few cards, or whose engine could not start on them."""
+        on_cards = self.results.get(probe.name)
+        if not on_cards or probe.name in self._context.options.requested:
+            self.crossed = False  # what applies to the cards was not all run on them
+        if probe.real_engine and self._accelerator.vllm_plugin:
+            plugin, card = distribution(self._accelerator.vllm_plugin), self._accelerator.card
+            detail = f"the engine is that of {plugin}, which runs only on an {card}"
+            return on_cards or ProbeResult(name=probe.name, status="untested", detail=detail)
+        needs = ("gloo", *probe.needs) if probe.real_engine else ("gloo",)
+        result = self._obstacle(replace(probe, needs=needs)) or self._on_cpu(probe)
+        if result.status == "pass":
+            result = replace(result, detail=", ".join(filter(None, ["on CPU only", result.detail])))
+        if on_cards:
+            self.notes.append(f"{probe.name} ran on CPU, as it could not on the cards: {on_cards.detail}")
+        return result
+
     def _with_cards(self, probes: Sequence[ProbeSpec]) -> list[ProbeSpec]:
-        """Run these under one lease. Returns those that lacked cards and can run on CPU instead."""
+        """Run these under one lease. Returns those that are to run on CPU instead."""
         placement, for_cpu = self._placement, []
         wanted = max((placement.world(probe) for probe in probes if not self._obstacle(probe)), default=0)
         one_card = bool(self._injection and self._injection.one_card)
@@ -98,11 +114,13 @@ class CellProbeRun:
                         self.results[probe.name] = self._no_engine(probe) or self._on_cards(
                             probe, placement.granted(lease, links), links
                         )
+                        if probe.real_engine and self.results[probe.name].status == "untested":
+                            for_cpu.append(probe)  # as in an image that has no compiler for its kernels
                 elif probe.runs_on == "either":
                     for_cpu.append(probe)
                 else:
                     self.results[probe.name] = ProbeResult(
-                        name=probe.name, status="untested", detail=lease.shortage
+                        name=probe.name, status="untested", detail=lease.shortage or "it needs two cards"
                     )
             if links and lease.shared:
                 self.notes.append(
@@ -175,7 +193,15 @@ class CellProbeRun:
         return attempt
 
     def _on_cpu(self, probe: ProbeSpec) -> ProbeResult:
-        result, _ = self._attempt(probe.name, self._job(probe, self._placement.on_cpu(probe), on_cards=False))
+        result, seen = self._attempt(
+            probe.name, self._job(probe, self._placement.on_cpu(probe), on_cards=False)
+        )
+        if probe.real_engine and seen.waited and (seen.crowded or not result.failure):
+            # A hang while the engine starts has no id.
+            cause = "a busy machine" if seen.crowded else "the stand-ins for the card"
+            detail = f"this may come only of {cause}: {result.detail}"
+            result = replace(result, status="untested", failure=None, detail=detail)
+            self.reusable = False
         if result.status == "fail" and "stack" not in self._sides and not probe.client_server:
             key = next(iter(probe.of_role("server").packages), "torch")
             trainer, server = (self._sides[role].versions.get(key) for role in roles_of(2))
@@ -205,9 +231,11 @@ class CellProbeRun:
             raise
         if seen.twins and len(set(lease.devices)) == len(lease.devices):
             raise RunnerError(f"the sandboxes were given distinct cards, but {result.detail}")
+        if stray := _stray_card(seen, lease):
+            raise RunnerError(stray)
         cards = {"backend": job.backend, "devices": [card.identity for card in lease.devices]}
         result = replace(result, data={**result.data, **cards})
-        if len(job.seats) == 1 or probe.cards == "each" or result.status == "untested":
+        if probe.real_engine or len(job.seats) == 1 or probe.cards == "each" or result.status == "untested":
             return result
         result = self._with_transport(result, seen, lease)
         if result.status == "pass" and probe.name == self._accelerator.library and not lease.shared:
@@ -239,3 +267,17 @@ class CellProbeRun:
             return result
         apart = job.cards_may_repeat or self.topology == "two-hosts"
         return with_workaround(result, job, self._sides, run, apart)
+
+
+def _stray_card(seen: Observation, lease: DeviceLease) -> str:
+    """Which rank opened a card that was not leased, or nothing. CUDA may number cards unlike nvidia-smi."""
+    leased = [card.identity for card in lease.devices]
+    if not all(map(_GPU_UUID.fullmatch, leased)):
+        return ""  # an NPU is leased by its bus id, which a rank cannot tell
+    for trace in seen.ranks:
+        if trace.card and trace.card not in leased:
+            return (
+                f"rank {trace.rank} opened {trace.card}, and was given {', '.join(leased)}:"
+                " CUDA numbers this machine's cards unlike nvidia-smi"
+            )
+    return ""

@@ -1,7 +1,8 @@
 """A stack's sandbox for CPU probes: it sees no card, imports once, and forks each rank."""
 
+import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from stackshake.accelerators import DEFAULT, implied_by
 from stackshake.catalogue import components
@@ -11,7 +12,7 @@ from stackshake.errors import RunnerError
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing.connection import AgentConnection
 from stackshake.probing.context import ProbeContext
-from stackshake.probing.job import Job, RankPlacement
+from stackshake.probing.job import Job, RankPlacement, run_job
 from stackshake.probing.messages import Inventory
 from stackshake.probing.values import InstalledStack
 from stackshake.results.model import ProbeResult
@@ -19,6 +20,15 @@ from stackshake.runtimes.sandbox import Placement
 
 # One thread each, as torchrun sets it. torch looks up its peers' names, which must not take long to fail.
 CPU_DEFAULTS = {"OMP_NUM_THREADS": "1", "RES_OPTIONS": "timeout:1 attempts:1"}
+
+
+@dataclass
+class EngineImports:
+    """A fork of the fork server that has also imported vLLM's engine, for all the probes that start one."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    tried: bool = False
+    worker: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +42,7 @@ class ForkServer:
     broken: Mapping[str, ProbeResult]  # why a component cannot be used, by its key
     loading: ProbeResult
     inventory: Inventory
+    engine_imports: EngineImports = field(default_factory=EngineImports)
 
     @property
     def alive(self) -> bool:
@@ -62,6 +73,26 @@ class ForkServer:
         return RankPlacement(
             link=self.link, role=role, parent=parent, imports=modules(keys), defaults=CPU_DEFAULTS
         )
+
+    def place_beside_engine(self, context: ProbeContext, rank: RankPlacement) -> RankPlacement:
+        """The rank as a fork of a process that has imported vLLM's engine.
+
+        Where that import fails the rank stays as it is, and meets the error itself.
+        """
+        imports = self.engine_imports
+        with imports.lock:
+            if not imports.tried or (imports.worker and not self.link.is_running(imports.worker)):
+                job = Job(
+                    probe="resident",
+                    seats=[self.place("stack", ["vllm"])],
+                    deadline=context.options.import_deadline,
+                    import_deadline=context.options.import_deadline,
+                    arguments={"engine": True},
+                )
+                with context.importing:
+                    (trace,) = run_job(job).ranks
+                imports.tried, imports.worker = True, trace.worker if trace.event == "resident" else None
+            return replace(rank, parent=imports.worker or rank.parent)
 
 
 def preloaded(packages: Iterable[str]) -> tuple[str, ...]:

@@ -3,7 +3,9 @@
 import contextlib
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from stackshake.accelerators import ACCELERATORS
 from stackshake.accelerators.pool import DeviceLease, LeaseRequest, lease_from_each
@@ -49,11 +51,18 @@ class CellPlacement:
 
     def on_cpu(self, probe: ProbeSpec) -> list[RankPlacement]:
         """A probe's ranks, as forks of each side's fork server."""
-        return [
-            replace(self._sides[role].place(role, needs.packages), code=needs.code)
-            for rank, role in enumerate(self._roles(probe, self.world(probe)))
-            for needs in [probe.of_rank(role, rank)]
-        ]
+        roles = self._roles(probe, self.world(probe))
+        with ThreadPoolExecutor(2) as pool:  # so that the sides of a pair import at the same time
+            return list(pool.map(partial(self._rank_on_cpu, probe), roles, range(len(roles))))
+
+    def _rank_on_cpu(self, probe: ProbeSpec, role: Role, rank: int) -> RankPlacement:
+        side, needs = self._sides[role], probe.of_rank(role, rank)
+        placed = replace(side.place(role, needs.packages), code=needs.code)
+        # `engine` alone would import it for no later probe.
+        shares = probe.client_server or (probe.real_engine and side.engine_imports.tried)
+        if shares and side.forks and "vllm" in needs.packages and not self.accelerator.vllm_plugin:
+            return side.place_beside_engine(self._context, placed)
+        return placed
 
     @contextlib.contextmanager
     def lease(self, count: int, one_card: bool = False) -> Iterator[DeviceLease]:
@@ -65,6 +74,7 @@ class CellPlacement:
         request = LeaseRequest(
             count=1 if one_card else count,
             sides=len(self._sides),
+            one_host=self.topology == "one-host",
             named=context.options.devices,
             stopped=context.stopped,
         )
@@ -89,6 +99,8 @@ class CellPlacement:
         """Whether the lease has enough cards for a probe."""
         if probe.cards != "rank":
             return bool(lease.devices)
+        if probe.client_server:  # a server refuses a trainer on its own card
+            return len(lease.devices) >= 2 and not lease.shared
         # More than two ranks on one card would only take turns, and might not fit.
         return len(lease.devices) >= self.world(probe) or (lease.shared and self.world(probe) == 2)
 
@@ -128,7 +140,7 @@ class CellPlacement:
         """What all ranks of a probe on cards are told. probes/worker.py acts on all but the first."""
         arguments: dict[str, object] = {"cards": len(lease.devices)}
         if starts_engine(probe):
-            arguments["engine"] = True
+            arguments["ranks_without_card"] = 2 if probe.real_engine else 1
         elif self._pair and libraries_differ(self._sides, probe.name):
             arguments["memory_allowance"] = MIXED_VERSIONS_MEMORY
         if self.topology == "two-hosts" and self.accelerator.hosts_by_address:

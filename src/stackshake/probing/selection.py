@@ -6,7 +6,7 @@ from dataclasses import replace
 from stackshake.catalogue import components
 from stackshake.catalogue.probes import ProbeSpec, RoleSpec
 from stackshake.frameworks import FRAMEWORKS
-from stackshake.frameworks.protocol import endpoints
+from stackshake.frameworks.protocol import endpoints, trainer_of
 from stackshake.probing.fork_server import ForkServer, Sides
 from stackshake.results.model import ProbeResult
 from stackshake.util.versions import predates
@@ -66,8 +66,14 @@ def _with_endpoints(probe: ProbeSpec, sides: Sides) -> ProbeSpec | None:
     )
     if not (found := endpoints(FRAMEWORKS.values(), trainer, server)):
         return None
-    both = RoleSpec(code="", packages=tuple(dict.fromkeys(key for each in found for key in each.packages)))
-    return replace(probe, roles={"trainer": found[0], "server": found[1], "stack": both})
+    client, app = found
+    if probe.real_engine:
+        if real_trainer := trainer_of(FRAMEWORKS.values(), client):
+            client = real_trainer
+        else:
+            probe = replace(probe, runs_on="cards", real_engine=False)
+    both = RoleSpec(code="", packages=tuple(dict.fromkeys((*client.packages, *app.packages))))
+    return replace(probe, roles={"trainer": client, "server": app, "stack": both})
 
 
 def _described(side: ForkServer, keys: Sequence[str]) -> str:

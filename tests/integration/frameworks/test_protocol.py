@@ -1,4 +1,4 @@
-"""`protocol` and `rollout` on real wheels of TRL and vLLM."""
+"""`protocol` on real wheels of TRL and vLLM."""
 
 import os
 import subprocess
@@ -15,38 +15,6 @@ from stand_ins import write
 pytestmark = [pytest.mark.torch, pytest.mark.xdist_group("protocol")]
 
 ACCELERATE = "accelerate==1.8.1"  # of TRL's requirements, its client and server import only this
-
-# `rollout`'s own lines, with no card: the server is a new interpreter, and only its answers are judged.
-REHEARSAL = """
-    import os
-    from inside.frameworks import trl
-    from inside.stand_ins import communicator, cuda
-
-    NEEDS_VLLM = True
-    DEADLINE = 60
-
-    def run(rank):
-        rank.on_cards, rank.arguments["cards"] = True, 2
-        os.environ["PYTHONPATH"] = os.path.dirname(__file__) + ":{probes}"
-        os.environ["STAND_IN"] = "{model}"
-        if rank.rank == 0:
-            return trl.serve(rank)
-        communicator.install()
-        cuda.install()
-        return trl.train(rank)
-"""
-SITECUSTOMIZE = """
-    import os
-
-    if model := os.environ.pop("STAND_IN", None):
-        from inside.stand_ins import cuda, engine, worker
-
-        cuda.hide_libraries_that_need_the_driver()
-        engine.choose_platform()
-        engine.install()
-        if model == "keeps its weights":
-            worker.StandInModel.load_weights = lambda self, weights: None
-"""
 
 # Each end of a packed transfer that pads every tensor to a multiple of `align` bytes.
 LAYOUTS = """
@@ -85,9 +53,10 @@ for trainer in ({}, {"align": 16}, {"default": 2048}, {"backwards": True}):
 MODEL = """
 import torch
 from transformers import LlamaForCausalLM
+from inside import tiny_model
 from inside.protocol import model
 
-llama = LlamaForCausalLM.from_pretrained(model.write())
+llama = LlamaForCausalLM.from_pretrained(tiny_model.write(weights=model.weights(10)))
 for _ in range(2):
     print(llama.generate(torch.tensor([[3, 4, 5]]), max_new_tokens=3)[0, 3:].tolist())
     llama.load_state_dict(model.weights(11))
@@ -139,20 +108,6 @@ def test_a_release_whose_code_has_moved_is_untested(prober, stack_with, tmp_path
     (result,) = prober.stack(InstalledStack("moved", "cuda", environment)).probes
     assert result.status == "untested", result.detail
     assert "this release has no trl." in result.detail
-
-
-def test_the_lines_that_rollout_runs_see_whether_the_weights_changed(trl, tmp_path):
-    write(tmp_path / "sitecustomize.py", SITECUSTOMIZE)
-    files = tuple(
-        write(tmp_path / f"{name}.py", REHEARSAL.format(probes=PROBES, model=model))
-        for name, model in {"healthy": "takes weights", "stale": "keeps its weights"}.items()
-    )
-    with Prober(Hardware(), ProbeOptions(probe_files=files, only=("healthy", "stale"))) as prober:
-        healthy, stale = prober.stack(trl["0.18.2"]).probes
-    assert healthy.status == "pass", healthy.detail + healthy.log
-    assert "stood in" not in healthy.detail
-    assert stale.failure == "weights-mismatch", stale.detail + stale.log
-    assert "the server gave [10, 10, 10]" in stale.detail
 
 
 def test_a_real_llama_tells_which_weights_it_holds(stack_python, tmp_path):

@@ -59,13 +59,6 @@ CHANGED = """
         real, calls = torch.Tensor.__matmul__, iter(range(9))
         torch.Tensor.__matmul__ = lambda a, b: real(a, b) + next(calls)
 
-    def model_loads(rank):
-        from inside import engine
-        from transformers import AutoConfig, AutoTokenizer
-        folder = engine.write_model(3)
-        rank.check(AutoTokenizer.from_pretrained(folder).encode("t3 t4") == [3, 4], "tokenizer")
-        rank.check(AutoConfig.from_pretrained(folder).num_attention_heads % 3 == 0, "heads")
-
     def run(rank):
         eval(os.environ["CHANGE"])
         module, name = os.environ["PROBE"].split(":")
@@ -117,11 +110,14 @@ def test_a_healthy_stack_without_a_gpu_is_partial(prober, subject):
         "stateless-group",
         "collectives",
         "subgroups",
+        "engine",
     }
     probes = by_name(outcome)
     assert {probes[name].detail for name in ("device", "nccl", "weight-sync")} == {"no GPU on this runner"}
     assert probes["collectives"].detail.startswith("on CPU only")
     assert probes["collectives"].data["bus_bandwidth_gb_s"]["all_reduce"] > 0
+    assert probes["engine"].detail.startswith("on CPU only, tensor parallel size 2")
+    assert "stood in for" in probes["engine"].detail
     assert outcome.versions["stack"].keys() >= {"python", "torch", "vllm", "nccl", "cuda"}
 
 
@@ -166,7 +162,6 @@ def test_wrong_values_are_caught(run, code, change):
         ("collectives:probe", "None", 3),
         ("devices:probe", "None", 1),
         ("weights:weight_sync", "communicator(sends=True)", 2),
-        ("devices:probe", "model_loads(rank)", 1),
     ],
 )
 def test_the_lines_that_cards_run_hold_on_cpu(run, code, change, ranks):
@@ -182,12 +177,6 @@ def test_a_barrier_in_which_one_rank_hangs_fails_though_the_other_returns(run):
     result = run("weights:stateless_group", "another_barrier(rank)", deadline=4)
     assert result.failure == "barrier-mismatch"
     assert "hung in barrier #1" in result.detail
-
-
-def test_an_engine_with_no_card_to_start_on_fails(run):
-    result = run("engine:probe", ranks=1, deadline=120)
-    assert result.status == "fail"
-    assert result.detail.startswith("start the engine")
 
 
 def test_every_drill_is_named(cli, stack_python):

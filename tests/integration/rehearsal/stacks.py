@@ -10,6 +10,7 @@ from integration.probing.test_signatures import source
 from stackshake.probing.prober import Prober
 from stackshake.probing.values import InstalledStack, ProbeOptions
 from stackshake.runtimes.host import HostEnvironment, basic_variables
+from stackshake.util.resources import PROBES
 from stand_ins import DRIVER, compile_library, write
 
 DEVICE_LAYER = Path(__file__).with_name("device_layer")
@@ -32,6 +33,14 @@ TRIMMED = {
         "distributed/weight_transfer/__init__.py": "",
     },
 }
+SITECUSTOMIZE = f"""
+    import sys
+
+    if " ".join(sys.orig_argv[1:3]).startswith(("-m vllm.", "-m trl.", "-m inside.")):
+        import torch, stand_in_card
+
+        stand_in_card.install_engine({str(PROBES)!r})
+"""
 
 
 class Stacks:
@@ -43,11 +52,11 @@ class Stacks:
         self._library = _collectives_library(folder / "ascend/lib/libhccl.so")
         compile_library(folder / "ascend/lib/libascendcl.so", "")
         compile_library(folder / "cuda/lib/libcuda.so.1", DRIVER)
-        engine = "[vllm.general_plugins]\nengine = stand_in_card:install_engine\n"
-        gpu = "[torch.backends]\ngpu = stand_in_card:install_gpu\n"
-        for kind, entry_points in (("cuda", engine + gpu), ("ascend", engine)):
+        for kind in ("cuda", "ascend"):
             shutil.copy(DEVICE_LAYER / "stand_in_card.py", folder / kind)
-            write(_declare(folder / kind, "stand_in_card", "1") / "entry_points.txt", entry_points)
+            write(folder / kind / "sitecustomize.py", SITECUSTOMIZE)
+        gpu = "[torch.backends]\ngpu = stand_in_card:install_gpu\n"
+        write(_declare(folder / "cuda", "stand_in_card", "1") / "entry_points.txt", gpu)
         shutil.copytree(DEVICE_LAYER / "torch_npu", folder / "ascend/torch_npu")
         _declare(folder / "ascend", "torch_npu", "2.6.0")
         write(folder / "ascend/ascend_toolkit_install.info", "version=8.2.RC1\n")
@@ -55,6 +64,11 @@ class Stacks:
     def cuda(self, vllm, **env):
         """`vllm` is "installed" for the whole vLLM of `stack_python`, a later release, or None."""
         return self._stack("cuda", vllm, [], {"VLLM_NCCL_SO_PATH": str(self._library), **env})
+
+    def cuda_with(self, python):
+        """A stack of this Python, which has more packages over those of `stack_python`."""
+        variables = basic_variables() | self.variables("cuda") | {"VLLM_NCCL_SO_PATH": str(self._library)}
+        return InstalledStack("cuda-with-more", "cuda", HostEnvironment(python, variables))
 
     def ascend(self, vllm, uuid, **env):
         plugin = [self._release("vllm-ascend", VLLM_ASCEND)] if vllm else []

@@ -13,7 +13,7 @@ WEIGHTS = ["weight-sync", "weight-transfer"]
 
 @pytest.mark.slow
 def test_a_stack_passes(stacks, npus):
-    with prober_of(npus, requested=("engine",)) as prober:
+    with prober_of(npus) as prober:
         outcome = prober.stack(stacks.ascend("installed", uuid="None"))
     assert passed(outcome) == ["device", "hccl", "collectives", "subgroups", *WEIGHTS, "engine"]
     assert by_name(outcome)["imports"].detail.startswith("torch, vllm, torch_npu, vllm_ascend")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from integration.frameworks.test_stack_checks import HEALTHY as TRL_PINS
 from integration.rehearsal.stacks import NEW_LAYOUT, OLD_LAYOUT, failures, passed, prober_of
 from stand_ins import by_name
 
@@ -9,13 +10,23 @@ pytestmark = pytest.mark.torch
 
 
 def test_a_stack_passes(stacks, gpus):
-    with prober_of(gpus, requested=("engine",)) as prober:
+    with prober_of(gpus) as prober:
         alone = prober.stack(stacks.cuda("installed"))
     assert passed(alone) == ["device", "nccl", "collectives", "subgroups", "weight-sync", "engine"]
     probes = by_name(alone)
     assert probes["collectives"].data["left_out"] == []
     assert probes["engine"].data["tensor_parallel_size"] == 2
     assert probes["nccl"].data["devices"] == ["GPU-0abc", "GPU-1abc"]
+
+
+@pytest.mark.slow
+def test_a_trainer_and_its_server_are_new_interpreters_on_cards(stacks, gpus, stack_with):
+    stack = stacks.cuda_with(stack_with(*TRL_PINS.split()))
+    with prober_of(gpus, only=("rollout",)) as prober:
+        outcome = prober.pair(stack, stack)
+    (result,) = outcome.probes
+    assert (result.status, result.data.get("backend")) == ("pass", "nccl"), [result.detail, *outcome.notes]
+    assert "stood in" not in result.detail
 
 
 def test_a_pair_passes_with_the_packed_transfer(stacks, gpus):
@@ -46,7 +57,7 @@ def test_a_trainer_without_vllm_is_no_pass(stacks, gpus):
         (None, "architecture", {"device": "unsupported-gpu-arch"}),
         (None, "link", dict.fromkeys(["collectives", "subgroups"], "wrong-values")),
         (NEW_LAYOUT, "link", dict.fromkeys(["nccl", "weight-sync", "weight-transfer"], "wrong-values")),
-        ("installed", "kernel", {"engine": "wrong-values"}),
+        pytest.param("installed", "kernel", {"engine": "wrong-values"}, marks=pytest.mark.slow),
     ],
 )
 def test_each_probe_fails_on_a_faulty_card(stacks, gpus, vllm, fault, expected):

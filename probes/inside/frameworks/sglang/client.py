@@ -50,7 +50,7 @@ class _Trainer(Trainer):
             "/torch/distributed/" in file or "process_group" in name for file, name in error.frames
         )
         if self.on_cpu and not starting and error in self._errors and error.frames and not in_group:
-            said = f"{context}{blame.describe(error)} {self._named()}"
+            said = f"{context}{blame.describe(error)} ({self.named_versions})"
             return Skipped(f"this cannot be shown without a card: {said}")
         return super().verdict(error, context, starting)
 

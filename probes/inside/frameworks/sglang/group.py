@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from inside import weights
-from inside.frameworks.sglang import without_card
+from inside.frameworks.sglang.no_card import offer_a_toolkit, without_card
 from inside.rank import LIBRARY_TIMEOUT, Rank
 from inside.wire import Message
 
@@ -24,7 +24,9 @@ _TRAINER_SETTINGS = {"NCCL_CUMEM_ENABLE": "0"}
 def probe(rank: Rank) -> Message:
     """The tensors of `weight-sync`, sent as SGLang takes them: all broadcasts begin before one is awaited."""
     apply_settings(serving=rank.rank > 0)
-    if not rank.on_cards:
+    if rank.on_cards:
+        offer_a_toolkit()
+    else:
         without_card()
     if rank.rank:
         rank.load("sglang.srt.model_executor.model_runner")  # with its kernels, as a server has by now

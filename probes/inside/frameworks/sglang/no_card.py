@@ -38,7 +38,7 @@ def without_card() -> None:
     for name, answer in _ANSWERS.items():
         setattr(torch.cuda, name, _for_sglang(getattr(torch.cuda, name), answer))
     _leave_out_kernels_that_need_the_driver()
-    _offer_a_toolkit(os.path.dirname(torch.__file__))
+    offer_a_toolkit()
 
 
 def _for_sglang(real: Any, answer: Any) -> Any:
@@ -77,8 +77,10 @@ def _leave_out_kernels_that_need_the_driver() -> None:
     loader.create_module = create_module
 
 
-def _offer_a_toolkit(folder_with_lib: str) -> None:
-    """Some sgl_kernel releases import only if a toolkit's `lib` folder exists. They need nothing in it."""
+def offer_a_toolkit() -> None:
+    """Some of SGLang's kernel packages import only if a toolkit's folder exists. They need nothing in it."""
+    import torch
+
     named = {"CUDA_HOME", "CUDA_PATH"} & set(os.environ)
     if not (named or shutil.which("nvcc") or os.path.isdir("/usr/local/cuda")):
-        os.environ["CUDA_HOME"] = folder_with_lib
+        os.environ["CUDA_HOME"] = os.path.dirname(torch.__file__)

@@ -18,12 +18,16 @@ def serve(rank: Rank) -> Message:
             side.load(module)
     key = os.environ[stand_in.ADMIN_KEY] = secrets.token_hex()
     side.peer.send("requests", schema=messages.schema_of(side.load(messages.MODULE)), key=key)
-    address = [f"--host={side.address}", f"--port={side.port}"]
+    return side.run(lambda settings: _command(side, settings))
+
+
+def _command(side: server.Server, settings: Message) -> list[str]:
+    address = [f"--host={settings['host']}", f"--port={settings['port']}"]
     if side.on_cpu:  # the app alone: its launcher and its lifespan start and warm the engine
-        return side.run("uvicorn", [f"{stand_in.HTTP_SERVER}:app", *address, "--lifespan=off"])
+        return ["uvicorn", f"{stand_in.HTTP_SERVER}:app", *address, "--lifespan=off"]
     small = [
-        f"--context-length={server.MAX_MODEL_LEN}",
-        f"--mem-fraction-static={server.GPU_MEMORY_UTILIZATION}",
+        f"--context-length={settings['max_model_len']}",
+        f"--mem-fraction-static={settings['gpu_memory_utilization']}",
         "--disable-cuda-graph",
     ]
-    return side.run("sglang.launch_server", [f"--model-path={side.model}", *address, *small])
+    return ["sglang.launch_server", f"--model-path={side.model}", *address, *small]

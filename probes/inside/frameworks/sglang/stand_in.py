@@ -16,6 +16,7 @@ import types
 from collections.abc import AsyncIterator
 from typing import Any
 
+from inside import tiny_model
 from inside.frameworks.sglang import group, without_card
 from inside.protocol import model, output
 from inside.stand_ins.cuda import always
@@ -64,7 +65,7 @@ class StandInModel:
         output.tell("loaded", {name: model.digest(tensor) for name, tensor in loaded.items()})
 
     def next_token(self) -> int:
-        return int(self._weights[model.HEAD].float().sum(dim=1).argmax())
+        return int(self._weights[tiny_model.HEAD].float().sum(dim=1).argmax())
 
 
 class StandInTokenizerManager:

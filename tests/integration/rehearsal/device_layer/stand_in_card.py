@@ -8,7 +8,6 @@ import contextlib
 import functools
 import os
 import sys
-import types
 
 import torch
 import torch.distributed as dist
@@ -160,13 +159,14 @@ def install_gpu():
     print(f"host:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via {'NET/Socket/0' if apart else 'P2P/IPC'}")
 
 
-def install_engine():
-    """vLLM calls this as it reads an engine's arguments. Its front end stays real, and its core does not."""
-    if "inside.engine" not in sys.modules or "inside.protocol.server" in sys.modules:
-        return
-    from inside.stand_ins import engine, worker
+def install_engine(probes):
+    """Make this interpreter's engine or trainer, which was started as for a card, run on the CPU."""
+    sys.path.append(probes)
+    from inside import programs
+    from inside.stand_ins import platform
 
-    model = types.SimpleNamespace(next_token=lambda: 1 << 20 if FAULT == "kernel" else 7)
-    worker.make = lambda config: types.SimpleNamespace(model_runner=types.SimpleNamespace(model=model))
-    engine.choose_platform()
-    engine.install()
+    platform.preload()
+    platform.install()
+    programs.fork_all_workers()
+    if FAULT == "kernel":
+        torch.nn.functional.silu = torch.nn.functional.relu

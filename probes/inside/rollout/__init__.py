@@ -1,0 +1,1 @@
+"""The `rollout` probe: a framework's real trainer takes GRPO steps against vLLM's real engine."""
