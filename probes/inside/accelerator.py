@@ -76,7 +76,8 @@ def load(module: str | None) -> Accelerator:
 def known() -> list[Accelerator]:
     """Every accelerator: those under devices/, and those whose source the host has sent."""
     names = {
-        f"devices.{each.name}" for each in pkgutil.iter_modules([str(Path(__file__).with_name("devices"))])
+        f"devices.{module.name}"
+        for module in pkgutil.iter_modules([str(Path(__file__).with_name("devices"))])
     }
     names |= {name[len("inside.") :] for name in sys.modules if name.startswith("inside.devices.")}
     return [load(name) for name in sorted(names)]

@@ -48,7 +48,7 @@ class Distribution:
         """What it gives to import, its main package first. In a shared namespace, only its own part."""
         # A .pth file may put one of its folders on the path, and its packages are then named from there.
         inner = [
-            f"{os.path.relpath(each, self.root)}/" for each in sys.path if each.startswith(f"{self.root}/")
+            f"{os.path.relpath(entry, self.root)}/" for entry in sys.path if entry.startswith(f"{self.root}/")
         ]
         code = [
             PurePosixPath(file.removeprefix(max(filter(file.startswith, inner), key=len, default="")))
@@ -123,7 +123,7 @@ def owner(module: str) -> str:
         return "Python {}.{}".format(*sys.version_info)
     if normalise(top) in installed():
         return str(installed()[normalise(top)])
-    for each in installed().values():
-        if any(f"{module}.".startswith(f"{own}.") for own in each.modules):
-            return str(each)
+    for found in installed().values():
+        if any(f"{module}.".startswith(f"{own}.") for own in found.modules):
+            return str(found)
     return top

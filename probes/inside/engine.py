@@ -100,6 +100,7 @@ def _samples(rank: Rank, watch: Watch, folder: str, workers: int) -> list[Messag
                 with rank.phase("form the workers' groups", "gloo-connect"):
                     wait("joined")
         watch.progress()
+        watch.engine_is_up = watch.is_asked_to_generate = True
         watch.stage = "generate"
         with rank.phase(watch.stage):
             samples: list[Message] = wait("samples")[1]

@@ -61,8 +61,9 @@ def _framework_modules(frameworks: Mapping[str, str] | None) -> dict[str, Module
 
 def load(rank: Rank, packages: Sequence[str], frameworks: Mapping[str, str] | None = None) -> None:
     """Import as much of `packages` as the probes need. In a fork, all of it is there already."""
-    for each in () if rank.on_cards else accelerator.known():
-        each.before_cpu_imports()
+    if not rank.on_cards:
+        for hardware in accelerator.known():
+            hardware.before_cpu_imports()
     modules = _framework_modules(frameworks)
     for package in packages:
         if package in sys.modules or (package in modules and not folder_of(package)):
@@ -99,19 +100,19 @@ def settings() -> dict[str, str]:
 def take(packages: Mapping[str, str] | None = None, frameworks: Mapping[str, str] | None = None) -> Message:
     """The stack's inventory. `packages` has the name that imports each component, by its key."""
     packages = packages or {"torch": "torch", "vllm": "vllm"}
-    installed = {name: each.version for name, each in distributions.installed().items()}
+    installed = {name: found.version for name, found in distributions.installed().items()}
     present = [key for key, module in packages.items() if folder_of(module)]
     versions = {"python": platform.python_version()}
     for key, module in packages.items():
         name = key.replace("_", "-")
         if name not in installed and key in present:  # an egg
-            installed.update((name, each.version) for each in metadata.distributions(name=name))
+            installed.update((name, egg.version) for egg in metadata.distributions(name=name))
         loaded = module in sys.modules and str(getattr(sys.modules[module], "__version__", "unknown"))
         versions[key] = installed.get(name) or loaded or ""
     versions["torch"] = torch_attribute("__version__") or versions["torch"]
     found: Message = {}
-    for each in accelerator.known():
-        found |= each.inventory()
+    for hardware in accelerator.known():
+        found |= hardware.inventory()
         versions |= found.pop("versions", {})
     return found | {
         "versions": {key: version for key, version in versions.items() if version},

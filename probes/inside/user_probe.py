@@ -27,7 +27,7 @@ def load(path: str, channel: Channel) -> Callable[[Rank], Any]:
         if inspect.isgenerator(answer) or inspect.isawaitable(answer) or inspect.isasyncgen(answer):
             rank.skip(f"`run` gave a {type(answer).__name__}, so its body did not run")
         truths = answer.tolist() if "bool" in str(getattr(answer, "dtype", "")) else answer
-        if truths is False or (isinstance(truths, list) and any(each is False for each in truths)):
+        if truths is False or (isinstance(truths, list) and any(truth is False for truth in truths)):
             raise ProbeFailure("wrong-values", "`run` returned False")
         return answer
 

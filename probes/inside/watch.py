@@ -23,13 +23,20 @@ class Watch:
 
     def __init__(self, on_cpu: bool, versions: str) -> None:
         self.stage = ""
-        self.engine_works = False  # it has generated, so the stand-ins fit this release
+        self.engine_is_up = False
+        self.has_generated = False
+        self.is_asked_to_generate = False
         self._on_cpu = on_cpu
         self._versions = versions
         self._events: queue.SimpleQueue[tuple[str, str, Any]] = queue.SimpleQueue()
         self._load = system.LoadMeter()
         self._told: list[tuple[str, Any]] = []
         self._errors: dict[str, list[output.Error]] = {"server": [], "trainer": []}
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether the engine is at work that the stand-ins are not yet known to fit."""
+        return not self.has_generated and (self.is_asked_to_generate or not self.engine_is_up)
 
     def reader(self, side: str) -> Callable[[str], None]:
         """A function that takes the lines of one side's output. Any thread may call it."""
@@ -84,13 +91,13 @@ class Watch:
         if not errors:
             return None
         raised = [error for error in errors if error.frames] or errors
-        if side == "trainer" or not self.engine_works:  # imports log errors that are dealt with
+        if side == "trainer" or not self.engine_is_up:  # imports log errors that are dealt with
             raised = [error for error in raised if error.fatal] or raised[-1:]
         return self.verdict(side, raised[0])
 
     def verdict(self, side: str, error: output.Error) -> Exception:
         said = f"the {side} failed: {blame.describe(error)}"
-        starting = not self.engine_works
+        starting = self.is_starting or (side == "trainer" and not self.has_generated)
         if not self._on_cpu and blame.needs_compiler(error):
             return Skipped(f"{blame.NEEDS_TOOLKIT}: {said}")
         if blame.is_probes_own(error, self._on_cpu, starting):
@@ -107,7 +114,7 @@ class Watch:
     def _patience(self) -> float:
         if any(error.fatal for errors in self._errors.values() for error in errors):
             return 1  # for the rest of a chain of exceptions
-        return GRACE if self._errors["server"] and self.engine_works else float("inf")
+        return GRACE if self._errors["server"] and self.engine_is_up else float("inf")
 
     def _take(self) -> tuple[str, Any]:
         try:
@@ -126,5 +133,6 @@ class Watch:
             text = f"its {value['name']} died" if what == "died" else f"it exited with status {value}"
             errors.append(output.Error(text, fatal=True))
         else:
+            self.is_asked_to_generate |= what == "weights"
             self._told.append((what, value))
         return what, value

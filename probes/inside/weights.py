@@ -104,7 +104,9 @@ def _packed_broadcast(rank: Rank, communicator: Any) -> None:
         )
     with rank.collective("packed broadcast"):
         received = _run_packed(rank, module, communicator, weights)
-    for name, _, expected in weights if rank.rank else ():
+    if rank.rank == 0:  # the sender
+        return
+    for name, _, expected in weights:
         rank.check(name in received, f"the packed broadcast did not deliver {name}")
         rank.check_equal(received[name].cpu(), expected, f"{name}, packed")
 

@@ -52,7 +52,13 @@ def grpo(rank: Rank) -> Message:
     side = Supervisor(rank, PACKAGES)
     side.load(*_PIPELINES)
     side.load("swift.rlhf_trainers.grpo_trainer", "swift.trainers.rlhf_trainer.grpo_trainer")
-    return side.run(__name__, colocates=False)
+    ways = [("server", ""), ("server", training.LORA)]
+    if (
+        hasattr(side.load(*_CLIENTS).VLLMClient, "update_adapter_flattened_param")
+        and side.rank.role == "stack"
+    ):
+        ways.append(("server", training.ADAPTER))
+    return side.run(__name__, ways)
 
 
 def fit(job: training.Training) -> None:

@@ -21,6 +21,12 @@ from inside.wire import Message
 
 PACKAGES = ("trl", "vllm")
 _CLIENTS = ("trl.generation.vllm_client", "trl.extras.vllm_client")
+_ZERO_3 = {
+    "zero_optimization": {"stage": 3, "stage3_param_persistence_threshold": 0, "reduce_bucket_size": 1 << 20},
+    "train_batch_size": "auto",
+    "train_micro_batch_size_per_gpu": "auto",
+    "gradient_accumulation_steps": "auto",
+}
 
 
 def serve(rank: Rank) -> Message:
@@ -41,7 +47,10 @@ def grpo(rank: Rank) -> Message:
     side = Supervisor(rank, PACKAGES)
     side.load("trl.trainer.grpo_trainer")
     config = side.load("trl.trainer.grpo_config").GRPOConfig
-    return side.run(__name__, colocates=hasattr(config, "vllm_mode"))
+    ways = [("server", ""), ("server", training.LORA)]
+    if hasattr(config, "vllm_mode"):
+        ways += [("colocate", ""), ("colocate", training.LORA)]
+    return side.run(__name__, [*ways, ("server", training.LIGER), ("server", training.ZERO_3)])
 
 
 def fit(job: training.Training) -> None:
@@ -60,6 +69,11 @@ def fit(job: training.Training) -> None:
         "vllm_max_model_length": tiny_model.MAX_LENGTH,
         "max_prompt_length": tiny_model.MAX_LENGTH // 2,
     }
+    if job.variant == training.LIGER:
+        has_own_switch = GRPOConfig.__dataclass_fields__.get("use_liger_loss")
+        settings["use_liger_loss" if has_own_switch else "use_liger_kernel"] = True
+    if job.variant == training.ZERO_3:
+        settings |= {"deepspeed": _ZERO_3, "use_cpu": False}  # with which accelerate leaves DeepSpeed out
     adapter = None
     if job.lora:
         from peft import LoraConfig
@@ -145,7 +159,7 @@ class _Client:
             answers.append(self._client.chat([[{"role": "user", "content": model.PROMPT}]], n=2, **keywords))
         takes_tokens = "list[int]" in str(self._taken["prompts"].annotation) and not self._chats
         answers.append(self._client.generate([[3, 4, 5] if takes_tokens else model.PROMPT], n=2, **keywords))
-        answers = [each if isinstance(each, dict) else {"completion_ids": each} for each in answers]
+        answers = [answer if isinstance(answer, dict) else {"completion_ids": answer} for answer in answers]
         if fault := misshapen(answers[-1], self._own_server):
             raise ProbeFailure("protocol-mismatch", fault)
         return [tokens for answer in answers for tokens in answer["completion_ids"]]

@@ -13,8 +13,10 @@ def features() -> list[str]:
     vllm = inventory.folder_of("vllm")
     if not vllm:
         return []
-    plugged_in = (each for each in accelerator.known() if each.vllm_package in each.plugins)
-    own = next((each for each in plugged_in if inventory.folder_of(each.vllm_package)), Accelerator())
+    plugged_in = (hardware for hardware in accelerator.known() if hardware.vllm_package in hardware.plugins)
+    own = next(
+        (hardware for hardware in plugged_in if inventory.folder_of(hardware.vllm_package)), Accelerator()
+    )
     distributed = (inventory.folder_of(own.vllm_package) or vllm) / "distributed"
     communicator = system.read(distributed / f"device_communicators/{own.vllm_communicator[0]}.py")
     found = {

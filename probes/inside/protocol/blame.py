@@ -49,7 +49,7 @@ _OF_TRANSFORMERS = re.compile(r"'(Llama|PreTrained|Tokenizers)\w*' object has no
 def is_probes_own(error: Error, on_cpu: bool, starting: bool) -> bool:
     """Whether an error of a real engine or trainer may come of the probe, and not of the stack.
 
-    Once the engine has generated, and is no longer `starting`, the stand-ins are known to fit it.
+    `starting`: the engine was at work that the stand-ins are not yet known to fit.
     """
     if _is_verdict(error) or _is_message_refused(error):
         return False

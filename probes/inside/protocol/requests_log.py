@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 
 @dataclass
-class Call:
+class HttpCall:
     """One HTTP request and its answer."""
 
     method: str
@@ -41,13 +41,13 @@ class Call:
         return next((str(held) for name, held in _fields(answer) if name.endswith("message")), self.answer)
 
 
-def watch(sent: Callable[[Call], None], answered: Callable[[Call], None]) -> None:
+def watch(sent: Callable[[HttpCall], None], answered: Callable[[HttpCall], None]) -> None:
     from requests.adapters import HTTPAdapter
 
     send, no_retries = HTTPAdapter.send, HTTPAdapter().max_retries
 
     def watched(adapter: Any, request: Any, **keywords: Any) -> Any:
-        call = Call(request.method, urlsplit(request.url).path, _parsed(request.body))
+        call = HttpCall(request.method, urlsplit(request.url).path, _parsed(request.body))
         sent(call)
         adapter.max_retries = no_retries  # TRL's would hide the first answer, which has the cause
         response = send(adapter, request, **keywords)
@@ -79,6 +79,8 @@ def _parsed(text: Any) -> Any:
 
 
 def _fields(value: Any, above: str = "") -> Iterator[tuple[str, Any]]:
-    for name, held in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for name, held in value.items():
         yield above + name, held
         yield from _fields(held, f"{above}{name}.")

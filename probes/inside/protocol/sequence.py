@@ -86,7 +86,7 @@ def _update(trainer: Trainer, client: Client, token: int, before: list[list[int]
     wrong = [name for name in weights if trainer.on_cpu and loaded.get(name) != model.digest(weights[name])]
     if wrong:
         fault = f"{len(wrong)} of {len(weights)} tensors did not reach the model as sent, first {wrong[0]}"
-    elif any(each != token for completion in after for each in completion):
+    elif any(given != token for completion in after for given in completion):
         fault = f"the new weights give only token {token}, but the server gave {after[0]}, after {before[0]}"
     else:
         return
@@ -107,7 +107,7 @@ def _check_arrival(trainer: Trainer, first: int, settings: Message) -> None:
         raise Skipped("the stand-in engine did not see the request, which this vLLM passes in a new way")
     call = trainer.calls[-1]
     for name, value in settings.items():
-        if any(each.get(name) != value for each in arrived) and (field := call.field_with(value)):
+        if any(request.get(name) != value for request in arrived) and (field := call.field_with(value)):
             raise trainer.failure(
                 "protocol-mismatch", f"the server silently drops the field {field!r} of {call}"
             )

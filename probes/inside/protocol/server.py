@@ -9,7 +9,7 @@ from typing import Any
 
 from inside import programs, system, tiny_model
 from inside.protocol import layouts, model, output
-from inside.protocol.sides import Side
+from inside.protocol.sides import Endpoint
 from inside.rank import Rank
 from inside.rollout import observer, supervisor
 from inside.stand_ins import engine as vllm_engine
@@ -29,7 +29,7 @@ def small_engine(host: str, port: int) -> Message:
     }
 
 
-class Server(Side):
+class Server(Endpoint):
     """Rank 0. Against a real trainer it runs the real engine.
 
     Against a client alone, `engine` stands in for it: a module with `choose_platform` and `install`.
@@ -53,7 +53,7 @@ class Server(Side):
         while True:
             order = self.peer.receive()
             if order["event"] == "start":
-                self._start(command, dict(env or {}))
+                self._start(command, order.get("settings", {}), dict(env or {}))
             elif order["event"] == "enter":
                 self.enter(order["name"], order["hang"], order["patience"])
             elif order["event"] == "unpack":
@@ -67,14 +67,16 @@ class Server(Side):
                 data: Message = order["data"]
                 return data
 
-    def _start(self, command: Callable[[Message], Sequence[object]], env: dict[str, str]) -> None:
+    def _start(
+        self, command: Callable[[Message], Sequence[object]], settings: Message, env: dict[str, str]
+    ) -> None:
         group_port = self.rank.keep(system.reserve_port()).getsockname()[1]
         port = programs.free_port()
         if self.training and not self.on_cpu:
             env |= observer.plugin_variables()
         self._send("started", port=port, group_port=group_port)
         self._program = programs.Program(
-            command(small_engine(self.address, port)),
+            command(small_engine(self.address, port) | settings),
             lambda line: self._send("output", line=line),
             self._prepare_fork if self.on_cpu else None,
             env,

@@ -21,7 +21,7 @@ from inside.wire import Channel
 STARTING = "start the server"
 
 
-class Side:
+class Endpoint:
     """One of the two ranks, with its connection to the other."""
 
     def __init__(self, rank: Rank, packages: tuple[str, ...], trains: bool = False) -> None:

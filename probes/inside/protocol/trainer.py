@@ -15,8 +15,8 @@ from typing import Any, Optional, TypeVar
 from inside import programs
 from inside.errors import RunnerFault
 from inside.protocol import blame, output, requests_log
-from inside.protocol.requests_log import Call
-from inside.protocol.sides import STARTING, Side
+from inside.protocol.requests_log import HttpCall
+from inside.protocol.sides import STARTING, Endpoint
 from inside.rank import Rank
 from inside.stand_ins import communicator, cuda
 
@@ -27,7 +27,7 @@ _Phase = tuple[str, Optional[str], float]  # its name, the failure that a hang i
 CPU_GRACE, CARD_GRACE = 10.0, 30.0
 
 
-class Trainer(Side):
+class Trainer(Endpoint):
     """Rank 1, whose client is in the first of `client_places` that exists."""
 
     STOOD_IN = "engine and communicator stood in for"
@@ -35,7 +35,7 @@ class Trainer(Side):
 
     def __init__(self, rank: Rank, packages: tuple[str, ...], *client_places: str) -> None:
         super().__init__(rank, packages)
-        self.calls: list[Call] = []
+        self.calls: list[HttpCall] = []
         self.told: list[tuple[str, Any]] = []  # by the server's stand-ins
         self._events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._errors: list[output.Error] = []  # the server's, since it last proved to be well
@@ -54,11 +54,11 @@ class Trainer(Side):
         communicator.watch_barriers(lambda waits: self._events.put(("barrier", ("trainer", waits))))
         cuda.install()
 
-    def sent(self, call: Call) -> None:
+    def sent(self, call: HttpCall) -> None:
         self.calls.append(call)
         self._events.put(("sent", call))
 
-    def answered(self, call: Call) -> None:
+    def answered(self, call: HttpCall) -> None:
         self._events.put(("answered", call))
 
     def wait_for_server(self) -> None:
@@ -139,7 +139,9 @@ class Trainer(Side):
         elif kind in ("loaded", "sampling"):
             self.told.append((kind, value))
         elif kind in ("sent", "barrier"):
-            self._in_barrier.update([value] if kind == "barrier" else [])
+            if kind == "barrier":
+                role, waits = value
+                self._in_barrier[role] = waits
             self._say_where()
         return kind, value
 
@@ -152,7 +154,7 @@ class Trainer(Side):
         if place != self._place:
             self.enter(*place)
 
-    def _explain(self, calls: list[Call], raised: BaseException | None) -> Exception:
+    def _explain(self, calls: list[HttpCall], raised: BaseException | None) -> Exception:
         """The cause comes before its effects: a refusal or the server's error, then the client's."""
         refusal = next((call for call in calls if call.refused), None)
         last = refusal or next(reversed(self.calls), None)
@@ -174,12 +176,14 @@ class Trainer(Side):
             return self.failure("protocol-mismatch", detail)
         return self.verdict(error, f"the client failed after {last}: " if calls else "the client failed: ")
 
-    def _no_such_route(self, call: Call) -> str:
+    def _no_such_route(self, call: HttpCall) -> str:
         url = f"http://{self.rank.host}:{self.port}"
         lacking = requests_log.routes_lacking(url, inspect.getsource(self.module) if self.module else "")
         others = [route for route in lacking if route != call.route]
         more = f", and also lacks {', '.join(others[:5])}" if others else ""
-        return f"the server answers {call} with {call.status}{more}{' and more' * (len(others) > 5)}"
+        if len(others) > 5:
+            more += " and more"
+        return f"the server answers {call} with {call.status}{more}"
 
     def _run(self, call: Callable[[], Any]) -> None:
         try:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from inside import inventory, programs, tiny_model
-from inside.errors import Skipped
-from inside.protocol.sides import Side
+from inside.errors import ProbeFailure, Skipped
+from inside.protocol.sides import Endpoint
 from inside.rank import Rank
 from inside.rollout import observer, training
 from inside.stand_ins import platform
@@ -19,9 +19,12 @@ from inside.watch import Watch
 from inside.wire import Message, encode
 
 _NAMES_SHOWN = 4
+# On CPU these run code that a card would not, so only failures that no device changes count.
+_MADE_FOR_CARDS = (training.ADAPTER, training.LIGER, training.ZERO_3)
+_ON_ANY_DEVICE = ("api-mismatch", "import-error", "weights-mismatch")
 
 
-class Supervisor(Side):
+class Supervisor(Endpoint):
     """Rank 1 of `rollout`."""
 
     def __init__(self, rank: Rank, packages: tuple[str, ...]) -> None:
@@ -34,43 +37,60 @@ class Supervisor(Side):
         self._read_server = self._watch.reader("server")
         self._differences: list[float] = []
 
-    def run(self, framework: str, colocates: bool) -> Message:
-        """Train by the `fit` of the module `framework`. `colocates`: it can hold an engine of its own."""
+    def run(self, framework: str, ways: Sequence[tuple[str, str]]) -> Message:
+        """Train by the `fit` of the module `framework`, in each mode and variant that the stack allows.
+
+        The first of `ways` decides whether the probe ran. A later one that cannot be judged is left out.
+        """
         threading.Thread(target=self._listen, daemon=True).start()
-        modes = ["server", "colocate"] if colocates and self.rank.role == "stack" else ["server"]
-        trained, left_out = [], {}
-        for mode in modes:
-            for lora in (False, True) if inventory.folder_of("peft") else (False,):
-                name = f"{mode} with LoRA" if lora else mode
-                try:
-                    self._train(name, framework, mode, lora)
-                    trained.append(name)
-                except Skipped as reason:
-                    if not trained:
-                        raise
-                    left_out[name] = str(reason)
-        if left_out:
-            name, why = next(iter(left_out.items()))
-            raise Skipped(f"it trained as {', '.join(trained)}, and not as {name}: {why}")
+        trained: list[str] = []
+        left_out: dict[str, str] = {}
+        for mode, variant in filter(self._applies, ways):
+            name = f"{mode} with {variant}" if variant else mode
+            try:
+                self._train(name, framework, mode, variant)
+                trained.append(name)
+            except Skipped as reason:
+                if not trained:
+                    raise
+                left_out[name] = str(reason)
+            except ProbeFailure as fault:
+                if not trained:
+                    raise
+                if not (self.on_cpu and variant in _MADE_FOR_CARDS and fault.failure not in _ON_ANY_DEVICE):
+                    raise ProbeFailure(
+                        fault.failure, f"{fault}; it did train as {', '.join(trained)}"
+                    ) from None
+                left_out[name] = f"this may come only of the missing card: {fault}"
         difference = max(self._differences)
-        detail = f"trained as {', '.join(trained)}; log-probs within {difference:.0e} after each sync"
+        parts = [f"trained as {', '.join(trained)}", f"log-probs within {difference:.0e} after each sync"]
+        if self.on_cpu:
+            parts.append(platform.STOOD_IN)
+        parts += (f"not tested as {name}: {reason}" for name, reason in left_out.items())
         data = {
-            "detail": f"{detail}; {platform.STOOD_IN}" if self.on_cpu else detail,
+            "detail": "; ".join(parts),
             "modes": trained,
+            "left_out": left_out,
             "log_prob_difference": difference,
         }
         self.peer.send("done", data=data)
         return data
 
-    def _train(self, name: str, framework: str, mode: str, lora: bool) -> None:
+    def _applies(self, way: tuple[str, str]) -> bool:
+        mode, variant = way
+        if mode == "colocate" and self.rank.role != "stack":  # it says nothing of a pair
+            return False
+        return not variant or bool(inventory.folder_of(training.VARIANTS[variant]))
+
+    def _train(self, name: str, framework: str, mode: str, variant: str) -> None:
         watch = self._watch = Watch(self.on_cpu, self.named_versions)
         self._read_server = watch.reader("server")
         try:
-            ports = self._start_server(name) if mode == "server" else {"port": 0, "group_port": 0}
+            ports = self._start_server(name, variant) if mode == "server" else {"port": 0, "group_port": 0}
             job = training.Training(
                 framework=framework,
                 mode=mode,
-                lora=lora,
+                variant=variant,
                 on_cpu=self.on_cpu,
                 model=self._model,
                 folder=str(programs.scratch_folder()),
@@ -87,10 +107,10 @@ class Supervisor(Side):
             self.peer.send("stop")
             watch.flush(lambda: self.peer.send("flush"))
 
-    def _start_server(self, name: str) -> Message:
+    def _start_server(self, name: str, variant: str) -> Message:
         watch = self._watch
         self._stage(f"{name}: start the server", None, patience=3)
-        self.peer.send("start")
+        self.peer.send("start", settings={"enable_lora": True} if variant == training.ADAPTER else {})
         ports: Message = self._wait("started")
 
         def tell_when_listening() -> None:
@@ -99,12 +119,14 @@ class Supervisor(Side):
 
         threading.Thread(target=tell_when_listening, daemon=True).start()
         self._wait("listening")
+        watch.engine_is_up = True
         watch.progress()
         return ports
 
     def _start_trainer(self, job: training.Training) -> programs.Program:
         # As a launcher would set them for one process.
         env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(programs.free_port())}
+        env |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
         stand_in: Callable[[], None] | None = install_in_engine
         if not self.on_cpu:
             env |= observer.plugin_variables() | self._own_card_only()
@@ -122,6 +144,7 @@ class Supervisor(Side):
     def _follow(self, name: str, trainer: programs.Program, job: training.Training) -> None:
         watch = self._watch
         self._wait("training")
+        watch.engine_is_up = True
         for step in range(1, training.STEPS + 1):
             stage = f"step {step - 1} and its sync" if step > 1 else "the first sync"
             self._stage(f"{name}: {stage}", "collective-timeout")
@@ -130,10 +153,12 @@ class Supervisor(Side):
             samples, weights = watch.collect("sample"), watch.collect("weights")
             if not samples or not weights:
                 raise watch.first_error() or self._unobserved()
-            watch.engine_works = True
+            watch.has_generated = True
             trainer.write(encode({"samples": samples, "weights": weights[-1]}))
             comparison = self._wait("compared")
-            if fault := fault_in(comparison, job.lora, is_first=step == 1):
+            if job.variant == training.ADAPTER and step > 1:
+                comparison |= {"compared": 0, "wrong": []}  # the engine's own tensors stay those of the base
+            if fault := fault_in(comparison, is_first=step == 1):
                 raise watch.first_error() or watch.failure(*fault)
             self._differences.append(comparison["difference"])
             watch.progress()
@@ -144,7 +169,7 @@ class Supervisor(Side):
             raise watch.failure("protocol-mismatch", detail)
 
     def _unobserved(self) -> Exception:
-        if self._watch.engine_works:
+        if self._watch.has_generated:
             return self._watch.failure(
                 "protocol-mismatch", "the trainer has samples that the engine never made"
             )
@@ -185,16 +210,15 @@ def tolerance(dtype: str) -> float:
     return tiny_model.FLOAT16_TOLERANCE * (4 if dtype == "bfloat16" else 1)
 
 
-def fault_in(comparison: Message, lora: bool, is_first: bool) -> tuple[str, str] | None:
+def fault_in(comparison: Message, is_first: bool) -> tuple[str, str] | None:
     """The failure's id and its description, if one step's comparison shows one."""
     allowed, moved, wrong = tolerance(comparison["dtype"]), comparison["moved"], comparison["wrong"]
     if moved is not None and not moved > 2 * allowed:
         return "wrong-values", f"a step of training changed the trainer's own log-probs by {moved:.1e}"
     said = f"the engine's log-probs are {comparison['difference']:.1e} from the trainer's"
     differs = comparison["difference"] > allowed
-    # A tensor may be stale and hardly show in these few samples. An engine that takes an adapter keeps
-    # its base weights, so with LoRA only the log-probs can tell.
-    if wrong and (differs or (comparison["stale"] and not lora)):
+    # A tensor may be stale and hardly show in these few samples.
+    if wrong and (differs or comparison["stale"]):
         state = "as before the sync" if comparison["stale"] == len(wrong) else "wrong"
         count = f"{len(wrong)} of {comparison['compared']} tensors are {state}"
         return "weights-mismatch", f"{count}: {_listed(wrong)}; {said}"

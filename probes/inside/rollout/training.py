@@ -6,6 +6,7 @@ that should have generated, so that is when the engine's samples and weights are
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -45,6 +46,10 @@ SETTINGS = {
     "use_vllm": True,
 }
 LORA_RANK, LORA_ALPHA = 8, 64
+# With LORA the trainer merges its adapter before it sends. With ADAPTER, the server takes the adapter itself.
+LORA, ADAPTER, LIGER, ZERO_3 = "LoRA", "a LoRA adapter", "Liger", "ZeRO-3"
+# The package that each needs.
+VARIANTS = {LORA: "peft", ADAPTER: "peft", LIGER: "liger_kernel", ZERO_3: "deepspeed"}
 
 
 @dataclasses.dataclass
@@ -53,7 +58,7 @@ class Training:
 
     framework: str  # the module whose `fit` runs the trainer
     mode: str  # "server" or "colocate"
-    lora: bool
+    variant: str  # one of VARIANTS, or nothing for plain training of all weights
     on_cpu: bool
     model: str  # a folder
     folder: str  # for its output
@@ -66,7 +71,13 @@ class Training:
         self._last_log_probs: Any = None
         self._history: list[fingerprints.Fingerprints] = []  # the trainer's, at each step
 
+    @property
+    def lora(self) -> bool:
+        return self.variant in (LORA, ADAPTER)
+
     def run(self) -> None:
+        if self.variant == ZERO_3 and self.on_cpu:
+            _deepspeed_on_cpu()
         self._keep_the_trainer()
         importlib.import_module(self.framework).fit(self)
         # TRL measures this itself, on the log-probs that came over the wire.
@@ -89,7 +100,8 @@ class Training:
         moved = (
             None if self._last_log_probs is None else float((log_probs - self._last_log_probs).abs().max())
         )
-        own = fingerprints.of_trainer(model, dtype)
+        with self._gathered(model):
+            own = fingerprints.of_trainer(model, dtype)
         wrong = fingerprints.differing(own, engine["tensors"], dtype)
         stale = {
             name
@@ -107,6 +119,12 @@ class Training:
             "stale": len(stale),
         }
 
+    def _gathered(self, model: Any) -> Any:
+        """A context in which the model holds its whole tensors, which ZeRO-3 otherwise keeps elsewhere."""
+        if self.variant != ZERO_3:
+            return contextlib.nullcontext()
+        return importlib.import_module("deepspeed").zero.GatheredParameters(list(model.parameters()))
+
     def _keep_the_trainer(self) -> None:
         """Every framework's trainer is transformers', but not every framework hands it out."""
         from transformers import Trainer
@@ -120,6 +138,13 @@ class Training:
             return train(trainer, *arguments, **keywords)
 
         Trainer.train = kept
+
+
+def _deepspeed_on_cpu() -> None:
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    backend: Any = importlib.import_module("deepspeed.comm.torch")
+    backend.build_shm_op = lambda: None  # which needs a compiler; gloo serves in its place
+    importlib.import_module("deepspeed").init_distributed("gloo")
 
 
 def with_keywords(function: Any, **fixed: Any) -> Any:

@@ -179,7 +179,9 @@ def only_for(accelerator: str) -> tuple[str, ...]:
 
 def foreign_to(accelerator: str) -> tuple[str, ...]:
     """The keys that only other accelerators have."""
-    return tuple(key for key, each in COMPONENTS.items() if each.accelerator not in (None, accelerator))
+    return tuple(
+        key for key, component in COMPONENTS.items() if component.accelerator not in (None, accelerator)
+    )
 
 
 def version_string(accelerator: str, arch: str, versions: Mapping[str, str]) -> str:

@@ -63,7 +63,7 @@ class Session:
         return list(self._threads.map(lambda drill: self._drill(subject, drill), drills))
 
     def _drill(self, subject: InstalledStack, drill: Drill) -> Cell:
-        fault = replace(drill.sabotage, ranks=max(drill.sabotage.ranks, self._options.ranks or 2))
+        fault = replace(drill.injection, ranks=max(drill.injection.ranks, self._options.ranks or 2))
 
         def probe() -> Outcome:
             outcome = self._prober.drill(subject, drill.probe, fault)

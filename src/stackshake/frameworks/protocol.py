@@ -48,15 +48,20 @@ def endpoints(
     A client gets its own framework's server where that is installed, and else the one that is there.
     """
     known = list(frameworks)
-    clients = _outermost([each for each in known if _runs(each, each.client, trainer)])
-    servers = [each for each in known if _runs(each, each.server, server)]
+    clients = _outermost([framework for framework in known if _runs(framework, framework.client, trainer)])
+    servers = [framework for framework in known if _runs(framework, framework.server, server)]
     for own in clients:
-        others = (each for each in _outermost(servers) if not each.any_trainer)
+        others = (framework for framework in _outermost(servers) if not framework.any_trainer)
         chosen = own if own in servers else next(others, None)
         if own.client and chosen and chosen.server:
             return own.client, chosen.server
     return next(
-        ((each.any_trainer, each.server) for each in servers if each.any_trainer and each.server), None
+        (
+            (framework.any_trainer, framework.server)
+            for framework in servers
+            if framework.any_trainer and framework.server
+        ),
+        None,
     )
 
 
@@ -72,4 +77,4 @@ def _runs(framework: Framework, code: RoleSpec | None, versions: Mapping[str, st
 
 def _outermost(frameworks: list[Framework]) -> list[Framework]:
     """Those that no other of them builds on."""
-    return [each for each in frameworks if not any(each.key in other.builds_on for other in frameworks)]
+    return [inner for inner in frameworks if not any(inner.key in other.builds_on for other in frameworks)]

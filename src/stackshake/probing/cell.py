@@ -19,6 +19,7 @@ from stackshake.probing.predictions import notes_on_other_topology, with_known_d
 from stackshake.probing.selection import obstacle
 from stackshake.probing.workarounds import with_workaround
 from stackshake.results.model import ProbeResult
+from stackshake.util.limits import too_tight
 from stackshake.util.versions import agree
 
 # Seconds in which no rank on CPU enters or leaves a phase.
@@ -84,6 +85,11 @@ class CellProbeRun:
             plugin, card = distribution(self._accelerator.vllm_plugin), self._accelerator.card
             detail = f"the engine is that of {plugin}, which runs only on an {card}"
             return on_cards or ProbeResult(name=probe.name, status="untested", detail=detail)
+        limits = (too_tight(side.link.limits) for side in self._sides.values())
+        if probe.real_engine and (tight := next(filter(None, limits), "")):
+            detail = f"only {tight} are allowed, and an engine may need more"
+            self.reusable = False
+            return ProbeResult(name=probe.name, status="untested", detail=detail)
         needs = ("gloo", *probe.needs) if probe.real_engine else ("gloo",)
         result = self._obstacle(replace(probe, needs=needs)) or self._on_cpu(probe)
         if result.status == "pass":
@@ -131,8 +137,9 @@ class CellProbeRun:
                 self._reserve(
                     f"{placement.stated_topology} was asked for, and this runtime gave {self.topology}"
                 )
-            for side in self._sides.values() if links else ():
-                self._check_toolkit(side)
+            if links:
+                for side in self._sides.values():
+                    self._check_toolkit(side)
         return for_cpu
 
     def _reserve(self, reason: str) -> None:
@@ -231,9 +238,10 @@ class CellProbeRun:
             raise
         if seen.twins and len(set(lease.devices)) == len(lease.devices):
             raise RunnerError(f"the sandboxes were given distinct cards, but {result.detail}")
-        if stray := _stray_card(seen, lease):
+        leased = [card.identity for card in lease.devices]
+        if stray := stray_card([trace.card for trace in seen.ranks], leased):
             raise RunnerError(stray)
-        cards = {"backend": job.backend, "devices": [card.identity for card in lease.devices]}
+        cards = {"backend": job.backend, "devices": leased}
         result = replace(result, data={**result.data, **cards})
         if probe.real_engine or len(job.seats) == 1 or probe.cards == "each" or result.status == "untested":
             return result
@@ -269,15 +277,14 @@ class CellProbeRun:
         return with_workaround(result, job, self._sides, run, apart)
 
 
-def _stray_card(seen: Observation, lease: DeviceLease) -> str:
+def stray_card(opened: Sequence[str | None], leased: Sequence[str]) -> str:
     """Which rank opened a card that was not leased, or nothing. CUDA may number cards unlike nvidia-smi."""
-    leased = [card.identity for card in lease.devices]
     if not all(map(_GPU_UUID.fullmatch, leased)):
         return ""  # an NPU is leased by its bus id, which a rank cannot tell
-    for trace in seen.ranks:
-        if trace.card and trace.card not in leased:
+    for rank, card in enumerate(opened):
+        if card and card not in leased:
             return (
-                f"rank {trace.rank} opened {trace.card}, and was given {', '.join(leased)}:"
+                f"rank {rank} opened {card}, and was given {', '.join(leased)}:"
                 " CUDA numbers this machine's cards unlike nvidia-smi"
             )
     return ""

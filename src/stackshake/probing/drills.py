@@ -13,7 +13,7 @@ class Drill:
 
     name: str  # the failure id that the probes must arrive at; they are never told it
     probe: str
-    sabotage: FaultInjection
+    injection: FaultInjection
     story: str
 
     def named(self, probes: Sequence[ProbeResult]) -> bool:

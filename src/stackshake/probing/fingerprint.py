@@ -44,6 +44,6 @@ def code_fingerprint() -> str:
 
 def extension_sources() -> dict[str, str]:
     """The source of each registered accelerator's and framework's inside half, by its module's name."""
-    halves = [(each.inside, each.source) for each in ACCELERATORS.values()]
-    others = [(each.inside, each.source) for each in FRAMEWORKS.values()]
+    halves = [(accelerator.inside, accelerator.source) for accelerator in ACCELERATORS.values()]
+    others = [(framework.inside, framework.source) for framework in FRAMEWORKS.values()]
     return {name: path.read_text(encoding="utf-8") for name, path in (*halves, *others) if name and path}

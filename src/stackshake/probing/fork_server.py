@@ -98,7 +98,7 @@ class ForkServer:
 def preloaded(packages: Iterable[str]) -> tuple[str, ...]:
     """torch, then those of these components that are imported before a probe's clock starts."""
     wanted = set(packages)
-    return ("torch", *(key for key, each in FRAMEWORKS.items() if each.preloaded and key in wanted))
+    return ("torch", *(key for key, framework in FRAMEWORKS.items() if framework.preloaded and key in wanted))
 
 
 def modules(keys: Iterable[str]) -> tuple[str, ...]:

@@ -167,13 +167,15 @@ class _JobRun:
 
     def _start(self, rank: int, seat: RankPlacement) -> None:
         job = self._job
-        by_backend = (each for each in ACCELERATORS.values() if each.torch_backend == job.backend)
+        by_backend = (kind for kind in ACCELERATORS.values() if kind.torch_backend == job.backend)
         accelerator = ACCELERATORS.get(job.accelerator or "") or next(by_backend, None)
         spec: RankSpec = {
             "probe": seat.code or job.probe,
             "accelerator": accelerator.inside if accelerator else None,
             "frameworks": {
-                each.component.module or key: each.inside for key, each in FRAMEWORKS.items() if each.inside
+                framework.component.module or key: framework.inside
+                for key, framework in FRAMEWORKS.items()
+                if framework.inside
             },
             "modules": extension_sources(),
             "rank": rank,

@@ -113,39 +113,41 @@ class Prober:
             if result := side.broken.get("torch"):
                 detail = f"the {role}, {side.subject.id}, is broken by itself: {result.detail}"
                 return replace(self._outcome(run, sides), verdict="untested", detail=detail)
-        probes, left_out = self._probes(sides), {each.name for each in earlier}
+        probes, left_out = self._probes(sides), {result.name for result in earlier}
         run.run([probe for probe in probes if probe.name not in left_out], earlier)
         for name in left_out - {probe.name for probe in probes}:
             del run.results[name]
         unreachable = unreachable_syncs(ACCELERATORS[first.accelerator].library, sides)
-        run.results.update((each.name, each) for each in unreachable if self._wanted(each.name))
+        run.results.update((result.name, result) for result in unreachable if self._wanted(result.name))
         outcome, by_rule = self._outcome(run, sides), {rule.failure for rule in PAIR_RULES}
         unsettled = [
-            each.name for each in outcome.probes if each.status == "untested" or each.failure in by_rule
+            result.name
+            for result in outcome.probes
+            if result.status == "untested" or result.failure in by_rule
         ]
         predictions = predict(sides["trainer"], sides["server"], unsettled, run.topology)
         # Where the failure was measured, only the fix is worth saying.
-        measured = [each for each in predictions if run.results[each.probe].status == "fail"]
-        fixes = dict.fromkeys(f"to align the two sides: {each.fix}" for each in measured if each.fix)
-        unmeasured = tuple(each for each in predictions if each not in measured)
+        measured = [rule for rule in predictions if run.results[rule.probe].status == "fail"]
+        fixes = dict.fromkeys(f"to align the two sides: {rule.fix}" for rule in measured if rule.fix)
+        unmeasured = tuple(rule for rule in predictions if rule not in measured)
         return replace(outcome, notes=(*outcome.notes, *fixes), predictions=unmeasured)
 
-    def drill(self, subject: InstalledStack, probe: str, sabotage: FaultInjection) -> Outcome:
+    def drill(self, subject: InstalledStack, probe: str, injection: FaultInjection) -> Outcome:
         """Run one ordinary probe with a fault put into it. Any accelerator's own probe means the stack's."""
         side = self._fork_server(subject)
         if "torch" in side.broken:
             raise InputError(f"a drill needs a Python with a working torch: {side.broken['torch'].detail}")
-        sides: Sides = {"server": side, "trainer": side} if sabotage.one_card else {"stack": side}
-        run, library = CellProbeRun(self._context, sides, sabotage), ACCELERATORS[side.accelerator].library
-        name = library if any(probe == each.library for each in ACCELERATORS.values()) else probe
+        sides: Sides = {"server": side, "trainer": side} if injection.one_card else {"stack": side}
+        run, library = CellProbeRun(self._context, sides, injection), ACCELERATORS[side.accelerator].library
+        name = library if any(probe == kind.library for kind in ACCELERATORS.values()) else probe
         spec = next(spec for spec in built_in(library) if spec.name == name)
-        run.run([spec if sabotage.one_card else replace(spec, runs_on="cpu")])
+        run.run([spec if injection.one_card else replace(spec, runs_on="cpu")])
         return self._outcome(run, sides)
 
     def _wanted(self, name: str) -> bool:
         if self._options.only:
             return name in self._options.only
-        return name in self._options.requested or not any(each.on_request for each in self._named({name}))
+        return name in self._options.requested or not any(probe.on_request for probe in self._named({name}))
 
     def _named(self, names: Collection[str]) -> list[ProbeSpec]:
         return [probe for probe in (*built_in(DEFAULT.library), *self._users_own) if probe.name in names]
@@ -161,9 +163,9 @@ class Prober:
         if not any(subject.is_placed_for_each_cell for subject in subjects):
             # Even a stack with itself takes two sandboxes: in one, a network fault would pass.
             twin = len(subjects) == 2 and subjects[0].id == subjects[1].id
-            places = [subjects[0].id, subjects[-1].id + _TWIN * twin]
+            places = [subjects[0].id, subjects[-1].id + (_TWIN if twin else "")]
             yield _at_once(
-                [partial(self._fork_server, *each) for each in zip(subjects, places, strict=False)]
+                [partial(self._fork_server, *where) for where in zip(subjects, places, strict=False)]
             )
             return
         context, links = self._context, list[AgentConnection]()
@@ -174,7 +176,10 @@ class Prober:
                     sandboxes.callback(context.shut, links[-1])
             sides = zip(subjects, links, strict=True)
             yield _at_once(
-                [partial(start_fork_server, context, each, self._imports(), link) for each, link in sides]
+                [
+                    partial(start_fork_server, context, subject, self._imports(), link)
+                    for subject, link in sides
+                ]
             )
 
     def _fork_server(self, subject: InstalledStack, place: str | None = None) -> ForkServer:
@@ -200,7 +205,7 @@ class Prober:
         needs = (
             probe.of_role(role) for probe in self._named(only) for role in ("stack", "trainer", "server")
         )
-        return () if self._options.fresh else preloaded(key for each in needs for key in each.packages)
+        return () if self._options.fresh else preloaded(key for role in needs for key in role.packages)
 
     def _outcome(
         self, run: CellProbeRun, sides: Sides, more: Sequence[ProbeResult] = (), fault: str = ""
@@ -211,8 +216,11 @@ class Prober:
         probes = tuple(results[name] for name in self._names if name in results)
         verdict, detail = verdict_of(probes, run.crossed and not self._options.only)
         if run.reservation and verdict in ("pass", "partial"):
-            left_out = [detail] * any(probe.status == "untested" for probe in probes)
-            verdict, detail = "partial", "; ".join([run.reservation, *left_out])
+            is_any_left_out = any(probe.status == "untested" for probe in probes)
+            verdict, detail = (
+                "partial",
+                f"{run.reservation}; {detail}" if is_any_left_out else run.reservation,
+            )
         hardware = self._context.hardware
         driver = {"driver": hardware.driver} if hardware.accelerator == first.accelerator else {}
         on_cpu = {node_of(side.link.sandbox) for side in sides.values()}

@@ -81,7 +81,7 @@ def _unmet(
         return None
     name = f"{package}[{extra}]" if extra else package
     found = f"and {version} is installed" if version else "which is not installed"
-    floors = [each for each in requirement.specifier if each.operator in (">=", ">")]
+    floors = [bound for bound in requirement.specifier if bound.operator in (">=", ">")]
     return Unmet(
         package=package,
         target=target,
@@ -96,4 +96,4 @@ def _fits(version: str, specifier: Any) -> bool:
     """A vendor's or one's own build of a release, such as 2.6.0a0+git1234, stands for that release."""
     release = re.match(r"[\d.]*\d", version)
     own_build = [release[0]] if release and re.search(r"\+|dev", version) else []
-    return any(specifier.contains(each, prereleases=True) for each in (version, *own_build))
+    return any(specifier.contains(spelling, prereleases=True) for spelling in (version, *own_build))

@@ -20,8 +20,10 @@ def for_cell(probes: Iterable[ProbeSpec], sides: Sides) -> list[ProbeSpec]:
 
 def unreachable_syncs(library: str, sides: Sides) -> list[ProbeResult]:
     """An `untested` for each framework of a pair's server to which the trainer cannot send weights."""
+    if "server" not in sides:
+        return []
     found = []
-    for framework in FRAMEWORKS.values() if "server" in sides else ():
+    for framework in FRAMEWORKS.values():
         syncs = (probe for probe in framework.probes(library) if probe.weight_sync)
         offered = [probe for probe in syncs if applies(probe, {"server": sides["server"]})]
         if offered and not any(applies(probe, sides) for probe in offered):
@@ -33,6 +35,9 @@ def unreachable_syncs(library: str, sides: Sides) -> list[ProbeResult]:
 
 def applies(probe: ProbeSpec, sides: Sides) -> bool:
     """Whether the probe is for this kind of cell, and each side has the packages that its role needs."""
+    alone = sides.get("stack")
+    if probe.real_engine and alone and alone.subject.role == "trainer":
+        return False  # its vLLM only sends weights
     return ("stack" if "stack" in sides else "pair") in probe.kinds and all(
         all(map(side.has, probe.of_role(role).packages)) and not _predates(side, probe)
         for role, side in sides.items()

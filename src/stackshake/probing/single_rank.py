@@ -49,7 +49,7 @@ def side_by_side(context: ProbeContext, run: Callable[[Item], Result], items: It
 
 def combined(parts: Sequence[ProbeResult], passed: str) -> ProbeResult:
     """One probe's result from those of its processes: the worst of them. `passed` is the detail of a pass."""
-    failed, untested = ([part for part in parts if part.status == each] for each in ("fail", "untested"))
+    failed, untested = ([part for part in parts if part.status == status] for status in ("fail", "untested"))
     # A cause that has a name goes before an import that merely failed.
     worst = sorted(failed, key=lambda part: part.failure in (None, "import-error")) or untested
     data = {key: value for part in parts for key, value in part.data.items() if key == FIRST_RUN}

@@ -145,8 +145,8 @@ def test_wrong_weights_behind_a_200_are_named(stack, file, fault, said):
     [
         pytest.param(
             CLIENT,
-            sending("send(self, name.replace('down_proj', 'w2'), weights)"),
-            "the server failed: KeyError: 'layers.0.mlp.w2.weight', in vllm/model_executor/models/llama.py",
+            sending("send(self, name.replace('down_proj', 'no_proj'), weights)"),
+            "the server failed: KeyError: 'layers.0.mlp.no_proj.weight', in vllm/model_executor/models/",
             id="of an error",
         ),
         pytest.param(
@@ -171,9 +171,10 @@ def test_an_engine_that_computes_otherwise_than_transformers_fails(stack):
 
 
 def test_an_engine_that_cannot_load_its_model_fails_beside_the_stand_ins(stack):
-    fault = (
-        "import transformers; transformers.LlamaConfig.hidden_act = property(lambda self: self.gone, print)"
-    )
+    fault = """
+        from vllm.model_executor.models.llama import LlamaDecoderLayer
+        LlamaDecoderLayer.__init__ = lambda self, config, **_: config.renamed_by_transformers
+    """
     result = stack.run("engine", PLUGIN, fault)
     assert result.failure == "api-mismatch", result.detail + result.log
     assert "start the server: the server failed: AttributeError: 'LlamaConfig'" in result.detail

@@ -74,7 +74,7 @@ def test_a_trainer_and_a_server_share_one_card(one_card, stack):
 
 def test_both_sides_on_one_card_are_named(one_card, stack):
     drill = DRILLS["duplicate-device"]
-    assert drill.named(one_card.drill(stack, drill.probe, drill.sabotage).probes)
+    assert drill.named(one_card.drill(stack, drill.probe, drill.injection).probes)
 
 
 @pytest.mark.parametrize("topology", ["two-hosts", "one-host"])

@@ -17,7 +17,7 @@ with pytest.MonkeyPatch.context() as patch:
     from inside.frameworks.trl import misshapen
     from inside.protocol import blame
     from inside.protocol.output import Error, Tracebacks
-    from inside.protocol.requests_log import Call
+    from inside.protocol.requests_log import HttpCall
 
 VLLM = {"vllm": "0.11.0"}
 TRL = {**VLLM, "trl": "0.24.0"}
@@ -127,11 +127,11 @@ def test_a_weight_message_that_vllm_refuses_is_a_mismatch_though_vllm_raises_it(
     ],
 )
 def test_a_refusal_is_cut_to_its_reason(answer, reason):
-    assert reason in Call("POST", "/generate/", {}, 400, json.dumps(answer)).reason()
+    assert reason in HttpCall("POST", "/generate/", {}, 400, json.dumps(answer)).reason()
 
 
 def test_a_setting_is_found_by_its_value_whatever_the_client_calls_it():
-    call = Call("POST", "/infer/", {"stream": True, "config": {"k": 1}})
+    call = HttpCall("POST", "/infer/", {"stream": True, "config": {"k": 1}})
     assert (call.field_with(1), call.field_with(2)) == ("config.k", None)
 
 

@@ -219,7 +219,7 @@ def test_both_sides_on_one_card_are_named_before_a_communicator_starts(tmp_path,
     drill = DRILLS["duplicate-device"]
     with Prober(machine(), ProbeOptions()) as prober:
         (result,) = prober.drill(
-            small_stack(tmp_path / "stack", env=driver), drill.probe, drill.sabotage
+            small_stack(tmp_path / "stack", env=driver), drill.probe, drill.injection
         ).probes
     assert result.failure == "duplicate-device"
     assert result.detail.startswith("ranks 0 (server) and 1 (trainer) are on one card, GPU-")

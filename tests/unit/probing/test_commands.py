@@ -79,7 +79,8 @@ def test_probes_need_only_python_3_9_and_what_they_test(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 9))
     names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    under_test = {"torch", "vllm", "sglang", "fastapi", "requests", "safetensors"}  # or what those need
+    under_test = {"torch", "vllm", "sglang", "transformers", "trl", "peft"}
+    under_test |= {"datasets", "fastapi", "requests", "safetensors"}  # which those need
     assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "inside", *under_test}
 
 

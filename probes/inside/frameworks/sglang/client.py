@@ -89,7 +89,7 @@ class _Client:
     def generate(self, settings: Message) -> list[list[int]]:
         sampling = {name.replace("max_tokens", "max_new_tokens"): value for name, value in settings.items()}
         body = {"input_ids": [3, 4, 5], "sampling_params": sampling, "return_logprob": True}
-        return [[each[1] for each in self._post("/generate", body)["meta_info"]["output_token_logprobs"]]]
+        return [[entry[1] for entry in self._post("/generate", body)["meta_info"]["output_token_logprobs"]]]
 
     def update(self, weights: dict[str, Any]) -> None:
         self._if_known(messages.BEGIN)

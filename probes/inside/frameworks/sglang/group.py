@@ -73,7 +73,7 @@ def as_trainers_do(*, backend: str, init_method: str, world_size: int, rank: int
         c10d.PrefixStore(group_name, store),
     )
     group, _ = c10d._new_process_group_helper(*place, group_name=group_name, timeout=LIBRARY_TIMEOUT)
-    c10d._world.pg_group_ranks[group] = {each: each for each in range(world_size)}
+    c10d._world.pg_group_ranks[group] = {member: member for member in range(world_size)}
     return group
 
 

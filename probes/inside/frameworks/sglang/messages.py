@@ -29,10 +29,10 @@ def schema_of(module: Any) -> Schema:
 def _fields(kind: Any) -> dict[str, bool]:
     if dataclasses.is_dataclass(kind):
         return {
-            each.name: each.default is each.default_factory is dataclasses.MISSING
-            for each in dataclasses.fields(kind)
+            field.name: field.default is field.default_factory is dataclasses.MISSING
+            for field in dataclasses.fields(kind)
         }
-    return {each.name: each.required for each in importlib.import_module("msgspec.structs").fields(kind)}
+    return {field.name: field.required for field in importlib.import_module("msgspec.structs").fields(kind)}
 
 
 @dataclasses.dataclass
@@ -51,4 +51,5 @@ class Request(Call):
 
 
 def _listed(names: list[str]) -> str:
-    return f"the field{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
+    noun = "fields" if len(names) > 1 else "field"
+    return f"the {noun} {', '.join(map(repr, names))}"

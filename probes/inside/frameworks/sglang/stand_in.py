@@ -128,7 +128,8 @@ def _later(name: str) -> Any:
 
 def _bare(real: Any, **attributes: Any) -> Any:
     """An object with the methods of `real`, its fields' defaults, and these attributes."""
-    for field in dataclasses.fields(real) if dataclasses.is_dataclass(real) else ():
+    fields = dataclasses.fields(real) if dataclasses.is_dataclass(real) else ()
+    for field in fields:
         if field.default is not dataclasses.MISSING:
             attributes.setdefault(field.name, field.default)
         elif field.default_factory is not dataclasses.MISSING:

@@ -162,6 +162,7 @@ def install_gpu():
 def install_engine(probes):
     """Make this interpreter's engine or trainer, which was started as for a card, run on the CPU."""
     sys.path.append(probes)
+    sys.modules["vllm.cumem_allocator"] = None  # which needs more of a driver than there is
     from inside import programs
     from inside.stand_ins import platform
 
