@@ -131,7 +131,7 @@ def fork_all_workers() -> None:
     """Make this process's workers forks, whatever it asks for, so that they inherit its stand-ins."""
     multiprocessing.set_start_method("fork", force=True)
     forking = multiprocessing.get_context("fork")
-    multiprocessing.get_context = lambda method=None: forking  # type: ignore[assignment,misc,return-value]
+    multiprocessing.get_context = lambda method=None: forking  # type: ignore[assignment]
 
 
 def _is_alive(pid: int) -> bool:

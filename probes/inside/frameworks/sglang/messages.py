@@ -6,7 +6,7 @@ import dataclasses
 import importlib
 from typing import Any
 
-from inside.protocol.requests_log import Call
+from inside.protocol.requests_log import HttpCall
 
 MODULE = "sglang.srt.managers.io_struct"
 INIT, DESTROY = "/init_weights_update_group", "/destroy_weights_update_group"
@@ -36,7 +36,7 @@ def _fields(kind: Any) -> dict[str, bool]:
 
 
 @dataclasses.dataclass
-class Request(Call):
+class Request(HttpCall):
     """A call that can say how it differs from what the server takes. SGLang's own answer runs to pages."""
 
     taken: dict[str, bool] = dataclasses.field(default_factory=dict)
