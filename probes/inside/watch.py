@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -13,9 +14,10 @@ from inside.errors import ProbeFailure, RunnerFault, Skipped
 from inside.protocol import blame, output
 
 # A server may log an error and go on. It has not, if nothing is achieved within this many seconds of one.
-# They pass more slowly on a machine whose cores are overbooked.
 GRACE = 20.0
+_SLOWEST = 5  # on overbooked cores the grace is up to so many times as long, which is still within a deadline
 _TICK = 0.25
+_TAKES_WEIGHTS = re.compile(r"load_weights|update_\w*(param|weight)s?")
 
 
 class Watch:
@@ -62,7 +64,7 @@ class Watch:
             if what in wanted:
                 return what, value
             load = self._load.sample()
-            left -= (time.monotonic() - began) / max(1, load["runnable"] / load["cores"])
+            left -= (time.monotonic() - began) / min(max(1, load["runnable"] / load["cores"]), _SLOWEST)
             left = min(left, self._patience())
         return "broken", None
 
@@ -125,6 +127,8 @@ class Watch:
         if what == "error":
             if value.replaces:
                 del errors[-1:]
+            # No run survives this, though the server's processes may.
+            value.fatal |= any(_TAKES_WEIGHTS.fullmatch(name) for _, name in value.frames)
             errors.append(value)
         elif what in ("exit", "died"):
             killed = value["oom"] if what == "died" else value == -signal.SIGKILL

@@ -61,7 +61,7 @@ class Supervisor(Endpoint):
                     raise ProbeFailure(
                         fault.failure, f"{fault}; it did train as {', '.join(trained)}"
                     ) from None
-                left_out[name] = f"this may come only of the missing card: {fault}"
+                left_out[name] = f"it failed, which on CPU is no proof: {fault}"
         difference = max(self._differences)
         parts = [f"trained as {', '.join(trained)}", f"log-probs within {difference:.0e} after each sync"]
         if self.on_cpu:

@@ -43,6 +43,7 @@ SETTINGS = {
     "save_strategy": "no",
     "disable_tqdm": True,
     "dataloader_num_workers": 0,
+    "ddp_find_unused_parameters": False,  # as LoRA with gradient checkpointing needs
     "use_vllm": True,
 }
 LORA_RANK, LORA_ALPHA = 8, 64
