@@ -61,7 +61,7 @@ def test_one_card_runs_every_probe_and_is_never_a_pass(one_card, stack):
     outcome = one_card.stack(stack)
     ran = on_cards(outcome)
     assert set(ran) >= {"device", "nccl", "collectives", "subgroups"}, outcome.detail
-    assert ("engine" in ran) == ("vllm" in outcome.versions["stack"])
+    assert any(probe.name == "engine" for probe in outcome.probes) == ("vllm" in outcome.versions["stack"])
     assert outcome.verdict == "partial", outcome.detail
     assert ran["nccl"].data["transport"].startswith("NET")
 

@@ -9,26 +9,45 @@ from stackshake.accelerators import detect_hardware
 from stackshake.accelerators.cuda import Cuda, parse_gpus
 from stackshake.accelerators.pool import why_busy
 from stackshake.errors import RunnerError
+from stackshake.frameworks import built_in
 from stackshake.probing.prober import Prober
 from stackshake.probing.values import ProbeOptions
 from stand_in_cards import SEATED, gpu_driver, npu_machine, npu_stack, seats
-from stand_ins import DRIVER, TORCH, fake_nvidia_smi, own_prober, small_stack
+from stand_ins import DRIVER, TORCH, fake_nvidia_smi, own_prober, small_stack, write
 
 REFUSAL = "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.0"
 # An engine that is refused if its parent holds the card, as in an exclusive compute mode.
 ENGINE = {
     "torch/__init__.py": TORCH.format(cuda="12.4") + "opened = []\ncuda.set_device = opened.append\n",
-    "vllm/__init__.py": """
-        import json, os, types, torch
-        SamplingParams = dict
-        class LLM:
-            def __init__(self, **options):
-                assert not torch.opened, "CUDA-capable device(s) is/are busy or unavailable"
-                print("seat", json.dumps(os.environ.get("VLLM_USE_FLASHINFER_SAMPLER")))
-            def generate(self, *_):
-                return [types.SimpleNamespace(outputs=[types.SimpleNamespace(token_ids=[1])])]
-    """,
+    "vllm/__init__.py": "",
+    "vllm/entrypoints/openai/__init__.py": "",
 }
+STARTS_NOTHING = """
+    import json, os
+
+    def run(rank):
+        import torch
+        assert not torch.opened, "CUDA-capable device(s) is/are busy or unavailable"
+        if rank.on_cards and "NO_COMPILER" in os.environ:
+            rank.skip("it compiles kernels")
+        print("seat", json.dumps(os.environ.get("VLLM_USE_FLASHINFER_SAMPLER")))
+"""
+
+
+@pytest.fixture
+def probe_engine(tmp_path, monkeypatch):
+    """Gives a stack's outcome of `engine`, whose rank is placed as ever and runs STARTS_NOTHING."""
+    options = ProbeOptions(only=("engine",), probe_files=(write(tmp_path / "mine.py", STARTS_NOTHING),))
+    monkeypatch.setattr(
+        "stackshake.probing.prober.built_in",
+        lambda library: [replace(probe, code="file:0") for probe in built_in(library)],
+    )
+
+    def run(hardware, stack):
+        with Prober(hardware, options) as prober:
+            return prober.stack(stack)
+
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -131,20 +150,27 @@ def test_error_803_is_the_stacks_only_with_its_own_libcuda(tmp_path, gpus):
     [({}, {}, "0"), ({}, {"VLLM_USE_FLASHINFER_SAMPLER": "1"}, "1"), (None, {}, None)],
 )
 def test_the_engine_gets_an_unopened_card_and_compiles_nothing_in_a_built_stack(
-    tmp_path, gpus, driver, lock, env, sampler
+    tmp_path, gpus, driver, probe_engine, lock, env, sampler
 ):
     stack = small_stack(tmp_path / "stack", files=ENGINE, env=driver | env, packages=lock)
-    with Prober(gpus, ProbeOptions(only=("engine",))) as prober:
-        (result,) = prober.stack(stack).probes
+    (result,) = probe_engine(gpus, stack).probes
     assert (result.status, seats(result)) == ("pass", [sampler]), result.detail
 
 
+def test_an_engine_that_lacks_a_compiler_runs_on_cpu_and_says_so(tmp_path, gpus, driver, probe_engine):
+    outcome = probe_engine(
+        gpus, small_stack(tmp_path / "stack", files=ENGINE, env=driver | {"NO_COMPILER": "1"})
+    )
+    (result,) = outcome.probes
+    assert (result.status, result.detail, "devices" in result.data) == ("pass", "on CPU only", False)
+    assert outcome.notes == ("engine ran on CPU, as it could not on the cards: it compiles kernels",)
+
+
 @pytest.mark.parametrize(("triton", "status"), [({}, "untested"), ({"triton-ascend": "3.2.2"}, "pass")])
-def test_ascends_engine_is_not_judged_without_its_triton(tmp_path, monkeypatch, triton, status):
+def test_ascends_engine_is_not_judged_without_its_triton(tmp_path, monkeypatch, probe_engine, triton, status):
     hardware = npu_machine(tmp_path / "bin", monkeypatch)
     files, lock = ENGINE | {"vllm_ascend/__init__.py": ""}, {"vllm-ascend": "0.23.0", **triton}
-    with Prober(hardware, ProbeOptions(only=("engine",))) as prober:
-        (result,) = prober.stack(npu_stack(tmp_path / "stack", files=files, packages=lock)).probes
+    (result,) = probe_engine(hardware, npu_stack(tmp_path / "stack", files=files, packages=lock)).probes
     assert (result.status, "triton-ascend" in result.detail) == (status, not triton)
 
 
