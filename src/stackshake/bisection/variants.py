@@ -20,18 +20,18 @@ from stackshake.util.text import did_you_mean
 def find_cell(matrix: Matrix, name: str) -> dict[str, Stack]:
     """The stacks of the cell with this id, by role.
 
-    Its stacks by role. Any two stacks of one accelerator make a pair, listed in the file or not.
+    Any two stacks of one accelerator make a pair, listed in the file or not.
     """
     by_id = {stack.id: stack for stack in matrix.stacks}
     ids = name.split("+", 1)
-    for each in ids:
-        if each not in by_id:
+    for stack_id in ids:
+        if stack_id not in by_id:
             raise InputError(
-                f"no stack {each[:120]!r}{did_you_mean(each, by_id)}; `stackshake plan` lists the ids"
+                f"no stack {stack_id[:120]!r}{did_you_mean(stack_id, by_id)}; `stackshake plan` lists the ids"
             )
-    if len({by_id[each].accelerator for each in ids}) > 1:
+    if len({by_id[stack_id].accelerator for stack_id in ids}) > 1:
         raise InputError("the two sides of a pair must use one accelerator")
-    return {role: by_id[each] for role, each in zip(roles_of(len(ids)), ids, strict=True)}
+    return {role: by_id[stack_id] for role, stack_id in zip(roles_of(len(ids)), ids, strict=True)}
 
 
 def varied_key(text: str) -> str:
@@ -41,13 +41,16 @@ def varied_key(text: str) -> str:
         raise ValueError(f"{text[:80]!r} is not a bare name; --good and --bad give the versions")
     if name in components.axes() and name not in (*_variable_keys(), *components.add_ons()):
         raise ValueError(f"{name} is not a package on an index; make it an axis of the matrix instead")
-    key = next((key for key, each in COMPONENTS.items() if each.wheels_among([name])), name.replace("-", "_"))
+    key = next(
+        (key for key, component in COMPONENTS.items() if component.wheels_among([name])),
+        name.replace("-", "_"),
+    )
     return key if key in _variable_keys() else name
 
 
 def _variable_keys() -> tuple[str, ...]:
     """The keys of a stack that stand for a package on an index."""
-    return (*components.core(), *(key for key, each in COMPONENTS.items() if each.replaceable))
+    return (*components.core(), *(key for key, component in COMPONENTS.items() if component.replaceable))
 
 
 def check_can_vary(stack: Stack, key: str) -> None:
@@ -91,8 +94,8 @@ def with_release(stack: Stack, lock: Lock | None, key: str, release: str) -> Sta
     axis = key.replace("-", "_")
     if key in _variable_keys() or axis in versions:
         versions[axis] = release + "".join(versions.get(axis, "").partition("+")[1:])
-    own = next((each for each in packages if values.package_name(each) == key.replace("_", "-")), None)
-    packages = [each for each in packages if each != own]
+    own = next((wanted for wanted in packages if values.package_name(wanted) == key.replace("_", "-")), None)
+    packages = [wanted for wanted in packages if wanted != own]
     if axis not in versions:
         extras = ",".join(sorted(Requirement(own or key).extras))
         packages.append(f"{key}[{extras}]=={release}" if extras else f"{key}=={release}")

@@ -44,7 +44,7 @@ def bare_stack(stack: Stack) -> Stack | None:
     """The stack without what it adds. None where it adds nothing, or nothing would be left."""
     stack = axes_as_packages(stack)
     has_core = any(key in stack.versions for key in components.core())
-    kept = () if has_core else tuple(each for each in stack.packages if package_name(each) in SERVERS)
+    kept = () if has_core else tuple(wanted for wanted in stack.packages if package_name(wanted) in SERVERS)
     return replace(stack, packages=kept) if kept != stack.packages and (has_core or kept) else None
 
 
@@ -54,7 +54,7 @@ def between(bare: Mapping[str, str], whole: Mapping[str, str]) -> tuple[str, ...
     Without them, keeping one of the bare stack's pins could cost a years-old release of an added package.
     """
     ranges = {
-        name: sorted(Version(Version(each).public) for each in (version, bare.get(name, version)))
+        name: sorted(Version(Version(text).public) for text in (version, bare.get(name, version)))
         for name, version in whole.items()
     }
     return tuple(f"{name}>={low},<={high}" for name, (low, high) in ranges.items())

@@ -10,12 +10,12 @@ from stackshake.catalogue import recipes
 from stackshake.catalogue.recipes import PluginRecipe
 from stackshake.errors import Unbuildable
 from stackshake.locking.conflicts import Conflict
-from stackshake.locking.resolver import TORCH_FAMILY, Request, Resolver
+from stackshake.locking.resolver import TORCH_FAMILY, Resolver, ResolverRequest
 from stackshake.util.versions import specifier
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class AscendRecipe:
     """An Ascend stack's versions, with those filled in that it left out."""
 
     versions: Mapping[str, str]
@@ -24,7 +24,7 @@ class Recipe:
     dropped: frozenset[str] = field(default_factory=recipes.dropped_on_ascend)
 
 
-def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> Recipe:
+def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> AscendRecipe:
     """Fill in what `given` leaves out. Its vllm_ascend, if any, is an exact release."""
     versions, notes = dict(given), []
     listed = None
@@ -82,7 +82,7 @@ def ascend_recipe(given: Mapping[str, str], force: bool, resolver: Resolver) -> 
     lacking = _not_found(plugin, resolver) if plugin else frozenset()
     notes += [f"{name} is left out: the index lacks the release that vllm-ascend pins" for name in lacking]
     dropped = (recipes.dropped_on_ascend() - recipes.kept_where_found()) | lacking
-    return Recipe(versions=versions, overrides=overrides, notes=tuple(notes), dropped=dropped)
+    return AscendRecipe(versions=versions, overrides=overrides, notes=tuple(notes), dropped=dropped)
 
 
 def with_leader(given: Mapping[str, str]) -> dict[str, str]:
@@ -114,7 +114,7 @@ def _not_found(plugin: str, resolver: Resolver) -> frozenset[str]:
     optional, lacking = recipes.kept_where_found(), frozenset[str]()
     dropped = frozenset({*TORCH_FAMILY, "torch-npu", *recipes.dropped_on_ascend()}) - optional
     while True:
-        request = Request(requirements=(f"vllm-ascend=={plugin}",), dropped=dropped | lacking)
+        request = ResolverRequest(requirements=(f"vllm-ascend=={plugin}",), dropped=dropped | lacking)
         try:
             resolver.resolve(request)
         except Conflict as conflict:
@@ -126,7 +126,7 @@ def _not_found(plugin: str, resolver: Resolver) -> frozenset[str]:
 
 
 def _derived(plugin: str, resolver: Resolver) -> PluginRecipe:
-    request = Request(
+    request = ResolverRequest(
         requirements=(f"vllm-ascend=={plugin}",),
         dropped=frozenset({*TORCH_FAMILY, *recipes.dropped_on_ascend()}),
     )

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from stackshake.errors import Unbuildable
-from stackshake.locking.resolver import Release, Request, Resolver
+from stackshake.locking.resolver import ResolvedFile, Resolver, ResolverRequest
 from stackshake.matrix.values import package_name
 
 _YEAR = timedelta(days=365)
@@ -17,8 +17,8 @@ _MOST_TRIES = 4  # each is a run of the resolver
 
 
 def without_outdated(
-    resolver: Resolver, request: Request, releases: dict[str, Release], settled: Collection[str]
-) -> tuple[Request, dict[str, Release]]:
+    resolver: Resolver, request: ResolverRequest, releases: dict[str, ResolvedFile], settled: Collection[str]
+) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
     """The request and its resolution, with a lower bound on each outdated dependency that can take one.
 
     A release is outdated if a newer one was out a year before the request's date.
@@ -33,7 +33,7 @@ def without_outdated(
     if not old:
         return request, releases
     try:
-        then = resolver.resolve(Request(requirements=tuple(old), dependencies=False, cutoff=year_ago))
+        then = resolver.resolve(ResolverRequest(requirements=tuple(old), dependencies=False, cutoff=year_ago))
     except Unbuildable:
         return request, releases
     for name in [name for name in old if then[name].version > releases[name].version][:_MOST_TRIES]:
@@ -42,15 +42,15 @@ def without_outdated(
         with suppress(Unbuildable):
             found = resolver.resolve(bounded)
             if all(
-                found[each].version >= releases[each].version
-                for each in _before(year_ago, found)
-                if each in releases
+                found[package].version >= releases[package].version
+                for package in _before(year_ago, found)
+                if package in releases
             ):
                 request, releases = bounded, found
     return request, releases
 
 
-def _before(time: datetime, releases: Mapping[str, Release]) -> list[str]:
+def _before(time: datetime, releases: Mapping[str, ResolvedFile]) -> list[str]:
     """The packages whose release is older than that, the oldest first."""
-    dated = sorted((each.uploaded, name) for name, each in releases.items() if each.uploaded)
+    dated = sorted((release.uploaded, name) for name, release in releases.items() if release.uploaded)
     return [name for uploaded, name in dated if uploaded < time]

@@ -75,7 +75,7 @@ def _ask(folder: Path) -> None:
     module, _, attributes = question["backend"].partition(":")
     backend = reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     if question["hook"] == "tools":
-        tools = getattr(backend, "get_requires_for_build_wheel", list)()
+        tools: list[str] = getattr(backend, "get_requires_for_build_wheel", list)()
         (folder / "tools.json").write_text(json.dumps(tools))
     elif hasattr(backend, "prepare_metadata_for_build_wheel"):
         backend.prepare_metadata_for_build_wheel(str(folder / "out"))

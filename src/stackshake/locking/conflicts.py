@@ -35,7 +35,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
     """One package's dependency on another."""
 
     by: Wanted
@@ -43,12 +43,14 @@ class Need:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reason:
+class ConflictReason:
     """Why a request has no solution. Its text is made from its fields."""
 
     kind: Literal["not-on-index", "no-wheel", "python", "against-request", "clash", "other"]
     package: Wanted | None = None  # the one that is missing or, for "against-request", what was asked for
-    needs: tuple[Need, ...] = ()  # the dependency that leads there or, for "clash", the two that disagree
+    needs: tuple[
+        Dependency, ...
+    ] = ()  # the dependency that leads there or, for "clash", the two that disagree
     text: str = ""  # for "no-wheel", what it has none for; for "other", uv's own words
 
     @property
@@ -56,7 +58,7 @@ class Reason:
         """The packages involved, the nearest to the cause first."""
         missing = [self.package.name] if self.package and self.kind != "against-request" else []
         words = re.findall(r"[a-z0-9][a-z0-9-]*", self.text) if self.kind == "other" else []
-        return [*missing, *(each.name for need in self.needs for each in (need.by, need.of)), *words]
+        return [*missing, *(side.name for need in self.needs for side in (need.by, need.of)), *words]
 
     def __str__(self) -> str:
         needs = ", and ".join(f"{need.by} needs {need.of}" for need in self.needs)
@@ -125,33 +127,37 @@ def is_conflict(log: str) -> bool:
     return "No solution found" in log and not _INDEX_FAULT.search(log)
 
 
-def _reason(flat: str) -> Reason:
+def _reason(flat: str) -> ConflictReason:
     cause = flat.partition("cause: ")[2].partition(" hint:")[0] or flat
     asked = dict(re.findall(rf"(?<!conclude that )you require ({_NAME}){_SPEC}", cause))
     needs = [
         # uv leaves out the version of a package that has only one.
-        Need(Wanted(name, version or asked.get(name, "")), Wanted(needed, spec))
+        Dependency(Wanted(name, version or asked.get(name, "")), Wanted(needed, spec))
         for name, version, needed, spec in re.findall(
             rf"({_NAME}){_SPEC} depends? on ({_NAME}|Python){_SPEC}", cause
         )
     ]
 
-    def first_need_of(name: str) -> tuple[Need, ...]:
+    def first_need_of(name: str) -> tuple[Dependency, ...]:
         return tuple(need for need in needs if need.of.name == name)[:1]
 
     absent = re.search(rf"({_NAME})() was not found in the", cause)
     if found := absent or re.search(rf"there (?:is|are) no versions? of ({_NAME}){_SPEC}", cause):
-        return Reason(kind="not-on-index", package=Wanted(found[1], found[2]), needs=first_need_of(found[1]))
+        return ConflictReason(
+            kind="not-on-index", package=Wanted(found[1], found[2]), needs=first_need_of(found[1])
+        )
     no_wheel = rf"({_NAME}){_SPEC} ha(?:s|ve) no (?:usable )?wheels(?: with a matching (Python|platform))?"
     if found := re.search(no_wheel, cause):
         package, text = Wanted(found[1], found[2]), f"this {found[3]}" if found[3] else ""
-        return Reason(kind="no-wheel", package=package, needs=first_need_of(found[1]), text=text)
+        return ConflictReason(kind="no-wheel", package=package, needs=first_need_of(found[1]), text=text)
     for need in needs:
         if need.of.name == "Python":
-            return Reason(kind="python", needs=(need,))
+            return ConflictReason(kind="python", needs=(need,))
         if spec := asked.get(need.of.name):
-            return Reason(kind="against-request", package=Wanted(need.of.name, spec), needs=(need,))
+            return ConflictReason(kind="against-request", package=Wanted(need.of.name, spec), needs=(need,))
     for one, other in itertools.combinations(needs, 2):
         if one.of.name == other.of.name and one.by.name != other.by.name:
-            return Reason(kind="clash", needs=(one, other))
-    return Reason(kind="other", text=cause.partition(", we can conclude")[0].removeprefix("Because ")[:300])
+            return ConflictReason(kind="clash", needs=(one, other))
+    return ConflictReason(
+        kind="other", text=cause.partition(", we can conclude")[0].removeprefix("Because ")[:300]
+    )

@@ -21,7 +21,7 @@ from stackshake.inputs.model import (
 )
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin
-from stackshake.locking.resolver import Release
+from stackshake.locking.resolver import ResolvedFile
 from stackshake.util.files import link_or_copy
 from stackshake.util.redact import redact
 
@@ -53,7 +53,7 @@ def pin_directly(listed: RequirementLine, tools: "LockTools", folder: Path) -> P
         filename = unquote(urlsplit(url).path.rpartition("/")[2])
     sha256 = file_hash(listed.path) if listed.path else ""
     unknown = Pin(name="", version="", sha256=sha256, filename=filename, size=0)
-    path = tools.wheels.fetch(Release(pin=unknown, url=url, uploaded=None))
+    path = tools.wheels.fetch(ResolvedFile(pin=unknown, url=url, uploaded=None))
     if listed.hashes and path.name not in listed.hashes:
         raise Unbuildable(f"{listed.place}: {filename} does not have the hash that the file gives")
     if filename.endswith(".whl"):
@@ -75,7 +75,7 @@ def locate_directly(pin: Pin, file: EnvironmentFile | None, indexes: Indexes, sc
     """The URL of a pin's file. Only the requirements file says where to look; the lock adds the commit."""
     place, _, commit = pin.origin.partition("@")
     everything = (*file.overrides, *file.constraints, *file.requirements) if file else ()
-    listed = next((each for each in everything if each.is_direct and _origin(each) == place), None)
+    listed = next((line for line in everything if line.is_direct and _origin(line) == place), None)
     if not listed:
         raise RunnerError(
             f"{pin.filename} comes from {place}, which no requirements file of this stack names"

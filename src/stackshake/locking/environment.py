@@ -16,7 +16,7 @@ from stackshake.locking.conflicts import Conflict, DownloadFailed, NoWheel
 from stackshake.locking.indexes import Indexes, user_indexes, without_login
 from stackshake.locking.lockfile import Target
 from stackshake.locking.resolution import Resolution, ResolvedPackage, Unmet
-from stackshake.locking.resolver import Release, Request, Resolver
+from stackshake.locking.resolver import ResolvedFile, Resolver, ResolverRequest
 from stackshake.locking.sources import declared_requirements
 from stackshake.util.progress import Progress
 
@@ -168,7 +168,7 @@ class _Attempt:
                 return self._described(releases, self._resolver.dependents(request, releases))
         raise RunnerError(f"the resolver found no answer in {_MOST_RUNS} runs")
 
-    def _request(self) -> Request:
+    def _request(self) -> ResolverRequest:
         file, lines = self._file, self._lines
         limits = [*file.constraints, *file.overrides]
         limits = [line for line in limits if line.applies(*self._where) and line.likely_name not in lines]
@@ -178,7 +178,7 @@ class _Attempt:
         overrides += [lines[name] for name in sorted(self._forced & lines.keys())]
         no_sources = ":all:" in file.only_binary
         exact = frozenset(name for name, line in lines.items() if line.exact)
-        return Request(
+        return ResolverRequest(
             requirements=tuple(map(_text, lines.values())),
             overrides=tuple(map(_text, overrides)),
             constraints=tuple(_text(replace(line, extras=())) for line in constraints),
@@ -317,7 +317,7 @@ class _Attempt:
             self._resolver = replace(self._resolver, patient=True)
 
     def _described(
-        self, releases: dict[str, Release], dependents: dict[str, tuple[str, ...]]
+        self, releases: dict[str, ResolvedFile], dependents: dict[str, tuple[str, ...]]
     ) -> dict[str, ResolvedPackage]:
         packages = {}
         for name, release in sorted(releases.items()):
@@ -351,7 +351,7 @@ def _text(line: RequirementLine) -> str:
     return line.with_extras + line.specifier
 
 
-def _as_question(request: Request) -> dict[str, object]:
+def _as_question(request: ResolverRequest) -> dict[str, object]:
     """A request's fields, in a form that is the same in every process."""
     fields = vars(request).items()
     return {key: sorted(value) if isinstance(value, frozenset) else value for key, value in fields}

@@ -18,7 +18,7 @@ from stackshake.locking.conflicts import Conflict, MissingBuild
 from stackshake.locking.direct_files import pin_directly
 from stackshake.locking.environment import newest_allowed
 from stackshake.locking.lockfile import OWN_INDEX, Lock, Pin
-from stackshake.locking.resolver import TORCH_FAMILY, Request
+from stackshake.locking.resolver import TORCH_FAMILY, ResolverRequest
 from stackshake.locking.tools import LockTools
 from stackshake.matrix.model import Stack
 from stackshake.matrix.values import package_name
@@ -26,7 +26,7 @@ from stackshake.util import owners
 from stackshake.util.versions import agree
 
 # Solves a stack, given the terms that a file adds to the request, and whether it may share a bare stack.
-Solve = Callable[[Stack, Request, bool], Lock]
+Solve = Callable[[Stack, ResolverRequest, bool], Lock]
 # They belong to one release and build of torch.
 _WITH_TORCH = re.compile(r"nvidia-.*|cuda-.*|triton|torchvision|torchaudio")
 
@@ -54,10 +54,10 @@ class _FileLock:
 
     def lock(self, solve: Solve) -> Lock:
         known = set(map(distribution, components.packages())) - self._own - _names(self._requirements)
-        for each in self._file.left_out:
-            if each.name in known and each.applies(self._resolver.target.python, self._resolver.target.arch):
+        for line in self._file.left_out:
+            if line.name in known and line.applies(self._resolver.target.python, self._resolver.target.arch):
                 raise Untestable(
-                    f"{each.place}: {each.name} cannot be installed as the file has it, and the stack"
+                    f"{line.place}: {line.name} cannot be installed as the file has it, and the stack"
                     " needs it; name a release, a wheel or a git commit"
                 )
         stack, terms = self._as_written()
@@ -73,9 +73,9 @@ class _FileLock:
             lock = self._solve(solve, stack, replace(terms, torch_build=None))
         except Conflict as conflict:
             involved = [
-                each for name in conflict.reason.names for each in self._listed() if each.name == name
+                line for name in conflict.reason.names for line in self._listed() if line.name == name
             ]
-            places = dict.fromkeys(str(each.place) for each in involved)
+            places = dict.fromkeys(str(line.place) for line in involved)
             conflict.args = (f"{conflict} ({'; '.join(list(places)[:2]) or self._file.name})",)
             raise
         direct = {pin.sha256: pin for pin in self._direct.values()}
@@ -83,7 +83,7 @@ class _FileLock:
         self._check_hashes(lock)
         return replace(lock, notes=(*lock.notes, *self._file.notes, *self._notes, *self._not_kept(lock)))
 
-    def _solve(self, solve: Solve, stack: Stack, terms: Request) -> Lock:
+    def _solve(self, solve: Solve, stack: Stack, terms: ResolverRequest) -> Lock:
         # A bare stack is resolved without the file's rules, so it is shared only where there are none.
         has_rules = terms.cutoff or terms.never_built or terms.torch_build or self._resolver.indexes.pinned
         try:
@@ -105,19 +105,19 @@ class _FileLock:
     def _here(self, group: Iterable[RequirementLine]) -> list[RequirementLine]:
         """Those for this target, each with its name. A file or commit is fetched on the way."""
         found, target = [], self._resolver.target
-        for each in group:
-            if not each.applies(target.python, target.arch):
+        for line in group:
+            if not line.applies(target.python, target.arch):
                 continue
-            if each.is_direct and each.likely_name not in self._own:
-                if not each.wheel_version and self._stack.wheels_only:
-                    raise Unbuildable(f"{each.place}: {each} is not a wheel, and the stack has wheels_only")
-                if not each.wheel_version and not self._file.may_build(each.likely_name):
-                    raise Unbuildable(f"{each.place}: {each} is not a wheel, and the file forbids builds")
-                pin = pin_directly(each, self._tools, self._folder)
+            if line.is_direct and line.likely_name not in self._own:
+                if not line.wheel_version and self._stack.wheels_only:
+                    raise Unbuildable(f"{line.place}: {line} is not a wheel, and the stack has wheels_only")
+                if not line.wheel_version and not self._file.may_build(line.likely_name):
+                    raise Unbuildable(f"{line.place}: {line} is not a wheel, and the file forbids builds")
+                pin = pin_directly(line, self._tools, self._folder)
                 if self._direct.setdefault(pin.name, pin).sha256 != pin.sha256:
-                    raise Unbuildable(f"{each.place}: {pin.name} is given twice, as different files")
-                each = replace(each, name=pin.name)
-            found.append(replace(each, name=each.likely_name))
+                    raise Unbuildable(f"{line.place}: {pin.name} is given twice, as different files")
+                line = replace(line, name=pin.name)
+            found.append(replace(line, name=line.likely_name))
         return found
 
     def _listed(self) -> list[RequirementLine]:
@@ -130,46 +130,46 @@ class _FileLock:
             return listed.with_extras + re.sub(r"\+[\w.]+", "", listed.specifier)
         return listed.with_extras + listed.specifier
 
-    def _as_written(self) -> tuple[Stack, Request]:
+    def _as_written(self) -> tuple[Stack, ResolverRequest]:
         """The stack as if its keys said what the file does. A key that it has wins over the file."""
         stack, file = self._stack, self._file
         overridden = _names(self._overrides)
         required = {"torch", *_names(self._requirements)}
-        wanted = [*self._requirements, *(each for each in self._constraints if each.name in required)]
+        wanted = [*self._requirements, *(line for line in self._constraints if line.name in required)]
         versions, packages = dict(stack.versions), list(stack.packages)
-        for each in wanted:
-            key = each.name.replace("-", "_")
-            if self._gives_way(each):
-                if each.extras:
-                    packages.append(each.with_extras)
+        for line in wanted:
+            key = line.name.replace("-", "_")
+            if self._gives_way(line):
+                if line.extras:
+                    packages.append(line.with_extras)
                 continue
             core = key in components.core() and key not in components.foreign_to(stack.accelerator)
-            if each.name in overridden:
-                packages.append(each.with_extras)
+            if line.name in overridden:
+                packages.append(line.with_extras)
             elif (
                 core
-                and each.exact
+                and line.exact
                 and key not in versions
-                and ("+" not in each.exact or _is_build(each.exact))
+                and ("+" not in line.exact or _is_build(line.exact))
             ):
-                versions[key] = _three_parts(each.exact)
-                if each.extras:
-                    packages.append(each.with_extras)
+                versions[key] = _three_parts(line.exact)
+                if line.extras:
+                    packages.append(line.with_extras)
             else:
-                packages.append(self._text(each))
-        constraints = [each for each in self._constraints if not self._gives_way(each)]
-        preferred = {each.name: each.exact for each in file.preferences if each.exact}
+                packages.append(self._text(line))
+        constraints = [line for line in self._constraints if not self._gives_way(line)]
+        preferred = {line.name: line.exact for line in file.preferences if line.exact}
         sources = {name for name, pin in self._direct.items() if pin.is_source}
         from_source = set() if stack.wheels_only else set(file.no_binary) - {":all:", *TORCH_FAMILY}
-        terms = Request(
+        terms = ResolverRequest(
             requirements=(),
             constraints=tuple(map(self._text, constraints)),
-            overrides=tuple(self._text(each) for each in self._overrides if not self._gives_way(each)),
+            overrides=tuple(self._text(line) for line in self._overrides if not self._gives_way(line)),
             preferred=preferred,
-            exempt=frozenset({*(each.name for each in constraints if each.exact), *overridden, *preferred}),
+            exempt=frozenset({*(line.name for line in constraints if line.exact), *overridden, *preferred}),
             sources=frozenset(sources | from_source),
             wheels=None if stack.wheels_only or ":all:" in file.only_binary else frozenset(file.only_binary),
-            hashes={each.name: each.hashes for each in self._listed() if each.hashes},
+            hashes={line.name: line.hashes for line in self._listed() if line.hashes},
             prereleases=file.prereleases,
             never_built=frozenset(file.only_binary),
             dropped=frozenset(file.excluded) - self._own,
@@ -193,7 +193,7 @@ class _FileLock:
 
     def _differs(self, key: str) -> bool:
         own = self._stack.versions.get(key)
-        pins = (each.exact for each in self._listed() if each.name == distribution(key) and each.exact)
+        pins = (line.exact for line in self._listed() if line.name == distribution(key) and line.exact)
         return bool(own) and any(not agree(own or "", pin) for pin in pins)
 
     def _departs(self) -> bool:
@@ -202,9 +202,9 @@ class _FileLock:
             self._file.is_whole and bool(self._stack.packages)
         )
 
-    def _as_preferences(self, stack: Stack, terms: Request) -> tuple[Stack, Request]:
+    def _as_preferences(self, stack: Stack, terms: ResolverRequest) -> tuple[Stack, ResolverRequest]:
         """The same, with each exact pin free to move where the stack's own keys need that."""
-        pins = {each.name: each.exact for each in self._listed() if each.exact and not self._gives_way(each)}
+        pins = {line.name: line.exact for line in self._listed() if line.exact and not self._gives_way(line)}
         # Another vLLM or framework would be another stack, unless what the stack names brings it along.
         brought = {key for own in self._stack.versions for key in COMPONENTS[own].brings}
         fixed = {
@@ -213,16 +213,16 @@ class _FileLock:
         }
         pins = {name: version for name, version in pins.items() if name not in fixed}
         loose = [
-            each for each in self._requirements if each.name in pins and not _WITH_TORCH.fullmatch(each.name)
+            line for line in self._requirements if line.name in pins and not _WITH_TORCH.fullmatch(line.name)
         ]
-        loose += [each for each in self._requirements if each.name in pins and each.name in TORCH_FAMILY]
-        packages = {each for each in stack.packages if package_name(each) not in pins}
+        loose += [line for line in self._requirements if line.name in pins and line.name in TORCH_FAMILY]
+        packages = {wanted for wanted in stack.packages if package_name(wanted) not in pins}
         preferred = {name: version.partition("+")[0] for name, version in pins.items()}
         versions = {key: value for key, value in stack.versions.items() if distribution(key) not in pins}
         terms = replace(
             terms,
-            requirements=tuple(each.with_extras for each in loose),
-            constraints=tuple(each for each in terms.constraints if package_name(each) not in pins),
+            requirements=tuple(line.with_extras for line in loose),
+            constraints=tuple(wanted for wanted in terms.constraints if package_name(wanted) not in pins),
             preferred={**terms.preferred, **preferred},
             exempt=terms.exempt - pins.keys(),
         )
@@ -230,12 +230,12 @@ class _FileLock:
 
     def _check_hashes(self, lock: Lock) -> None:
         pins = {pin.name: pin for pin in lock.pins}
-        for each in self._listed():
-            pin = pins.get(each.name)
-            same_release = pin and each.exact and Version(each.exact) == Version(pin.version)
-            if pin and same_release and each.hashes and pin.sha256 not in each.hashes:
+        for line in self._listed():
+            pin = pins.get(line.name)
+            same_release = pin and line.exact and Version(line.exact) == Version(pin.version)
+            if pin and same_release and line.hashes and pin.sha256 not in line.hashes:
                 raise Unbuildable(
-                    f"{each.place}: the index's {pin.filename} has none of the hashes that the file gives"
+                    f"{line.place}: the index's {pin.filename} has none of the hashes that the file gives"
                 )
 
     def _not_kept(self, lock: Lock) -> list[str]:
@@ -246,23 +246,23 @@ class _FileLock:
             now = lock.packages.get(listed.name)
             reasons.setdefault(why, []).append(f"{listed} (now {now})" if now else str(listed))
 
-        for each in (
+        for line in (
             *self._requirements,
-            *(each for each in self._constraints if each.name in lock.packages),
+            *(line for line in self._constraints if line.name in lock.packages),
         ):
-            if not _holds(each, lock.packages) or (each.is_direct and each.name not in self._direct):
-                note(each, self._why_not(each, lock))
-        for each in self._file.preferences:
-            if each.name not in lock.packages:
-                note(each, "they are conda's, and no wheel of the stack needs them")
-            elif not _holds(each, lock.packages):
-                note(each, "they are conda's, and the stack's wheels need or have other releases")
+            if not _holds(line, lock.packages) or (line.is_direct and line.name not in self._direct):
+                note(line, self._why_not(line, lock))
+        for line in self._file.preferences:
+            if line.name not in lock.packages:
+                note(line, "they are conda's, and no wheel of the stack needs them")
+            elif not _holds(line, lock.packages):
+                note(line, "they are conda's, and the stack's wheels need or have other releases")
         target = self._resolver.target
-        for each in self._file.requirements:
-            if not each.applies(target.python, target.arch) and each.likely_name not in _names(
+        for line in self._file.requirements:
+            if not line.applies(target.python, target.arch) and line.likely_name not in _names(
                 self._requirements
             ):
-                note(each, f"their markers are not for Python {target.python} on Linux {target.arch}")
+                note(line, f"their markers are not for Python {target.python} on Linux {target.arch}")
         if ":all:" in self._file.no_binary:
             reasons["wheels are used where there are any"] = ["--no-binary :all:"]
         return [
@@ -294,7 +294,7 @@ class _FileLock:
 
 
 def _names(group: Sequence[RequirementLine]) -> set[str]:
-    return {each.name for each in group}
+    return {line.name for line in group}
 
 
 def _holds(listed: RequirementLine, locked: Mapping[str, str]) -> bool:

@@ -18,8 +18,8 @@ from stackshake.inputs.model import RequirementLine
 from stackshake.locking.conflicts import Conflict, NoWheel
 from stackshake.locking.resolver import (
     TORCH_FAMILY,
-    Release,
-    Request,
+    ResolvedFile,
+    ResolverRequest,
 )
 from stackshake.locking.sources import (
     BUILD_TOOLS,
@@ -47,7 +47,7 @@ class LenientResolver:
         self._sources = tools.sources
         self._notes = notes
 
-    def resolve(self, request: Request) -> tuple[Request, dict[str, Release]]:
+    def resolve(self, request: ResolverRequest) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
         """Resolve, loosening single packages where only the date or a missing wheel is in the way."""
         while True:
             try:
@@ -58,20 +58,20 @@ class LenientResolver:
                 request = self._with_source_read(request, error)
 
     def with_build_tools(
-        self, request: Request, releases: dict[str, Release]
-    ) -> tuple[Request, dict[str, Release]]:
-        """Sources are built against the stack itself, so what builds them is part of the lock."""
+        self, request: ResolverRequest, releases: dict[str, ResolvedFile]
+    ) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
+        """The solution with the tools that build its sources, as those are built against the stack."""
         while sources := [
-            each for each in releases.values() if each.pin.is_source and each.pin.name != "vllm"
+            release for release in releases.values() if release.pin.is_source and release.pin.name != "vllm"
         ]:
-            tools = [tool for each in sources for tool in build_requirements(self._wheels.fetch(each))]
+            tools = [tool for source in sources for tool in build_requirements(self._wheels.fetch(source))]
             new = [tool for tool in dict.fromkeys((*BUILD_TOOLS, *tools)) if tool not in request.requirements]
             if not new:
                 break
             request, releases = self.resolve(replace(request, requirements=(*request.requirements, *new)))
         return request, releases
 
-    def _with_source_read(self, request: Request, error: NoWheel) -> Request:
+    def _with_source_read(self, request: ResolverRequest, error: NoWheel) -> ResolverRequest:
         """Learn the dependencies of a source that uv would have built. Failing that, ask for a wheel."""
         name, release = error.package, f"{error.package}=={error.version}"
         if error.version and release not in self._resolver.declared:
@@ -94,9 +94,9 @@ class LenientResolver:
         return replace(request, wheels=request.wheels | {name})
 
     def _on_final_releases(
-        self, request: Request, releases: dict[str, Release]
-    ) -> tuple[Request, dict[str, Release]]:
-        """uv takes a pre-release of one loosened package sooner than step back on another. pip would not."""
+        self, request: ResolverRequest, releases: dict[str, ResolvedFile]
+    ) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
+        """The solution with final releases of the loosened packages, where uv chose pre-releases."""
         for name in sorted(request.later):
             if name in releases and (version := releases[name].version).is_prerelease:
                 final = replace(
@@ -108,7 +108,7 @@ class LenientResolver:
                         request, releases = final, found
         return request, releases
 
-    def _loosened(self, request: Request, conflict: Conflict) -> Request:
+    def _loosened(self, request: ResolverRequest, conflict: Conflict) -> ResolverRequest:
         blocked = conflict.too_new | conflict.source_only | conflict.not_on_index
         if gone := (blocked & recipes.withdrawn()) - request.dropped:
             self._notes.append(
@@ -138,11 +138,13 @@ class LenientResolver:
         self._notes.append("nothing resolves as of the stack's date, so dependencies are today's")
         return request_today
 
-    def _also_too_new(self, request: Request, today: Mapping[str, Release]) -> set[str]:
+    def _also_too_new(self, request: ResolverRequest, today: Mapping[str, ResolvedFile]) -> set[str]:
         """What a pinned framework needs and the date does not have. uv would name one in each run."""
         assert request.cutoff
-        late = {name for name, each in today.items() if each.uploaded and each.uploaded > request.cutoff}
-        pinned = {package_name(each) for each in request.requirements if re.search(r"==[^,*]+$", each)}
+        late = {
+            name for name, release in today.items() if release.uploaded and release.uploaded > request.cutoff
+        }
+        pinned = {package_name(wanted) for wanted in request.requirements if re.search(r"==[^,*]+$", wanted)}
         frameworks = late & pinned & set(map(distribution, components.add_ons()))
         open_to_date = late - request.exempt - set(map(package_name, request.overrides))
         needs = {
@@ -153,7 +155,7 @@ class LenientResolver:
         }
         blocked = set[str]()
         while names := sorted(needs.keys() - blocked):
-            by_then = Request(
+            by_then = ResolverRequest(
                 requirements=tuple(f"{name}<={today[name].version.public}" for name in names),
                 cutoff=request.cutoff,
                 dependencies=False,
@@ -171,14 +173,14 @@ class LenientResolver:
                 name
                 for name in names
                 if not all(
-                    each.contains(found[name].pin.version, True)
-                    for each in needs[name]
-                    if each.operator != "!="
+                    clause.contains(found[name].pin.version, True)
+                    for clause in needs[name]
+                    if clause.operator != "!="
                 )
             }
         return blocked
 
-    def _needs(self, release: Release) -> Iterator[tuple[str, SpecifierSet]]:
+    def _needs(self, release: ResolvedFile) -> Iterator[tuple[str, SpecifierSet]]:
         """A wheel's own dependencies on the target, without those of its extras."""
         if release.pin.is_source:
             return

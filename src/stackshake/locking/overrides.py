@@ -17,9 +17,9 @@ def overridden(stack: Stack, lock: Lock) -> tuple[str, ...]:
         names.update(stack.named)
     if file := stack.requirements:
         forced = (
-            each for each in (*file.requirements, *file.constraints) if each.specifier or each.is_direct
+            line for line in (*file.requirements, *file.constraints) if line.specifier or line.is_direct
         )
-        names.update(each.likely_name for each in (*file.overrides, *(forced if stack.force else ())))
+        names.update(line.likely_name for line in (*file.overrides, *(forced if stack.force else ())))
     if stack.accelerator == "ascend":
         recipe = recipes.plugin_recipes().get(lock.packages.get("vllm-ascend", ""))
         names.update(map(package_name, recipe.overrides if recipe else ()))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stackshake.locking.conflicts import Reason
+from stackshake.locking.conflicts import ConflictReason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class ResolvedPackage:
 class Unmet:
     """A requirement that cannot be met."""
 
-    reason: Reason  # its `needs` say who requires what
+    reason: ConflictReason  # its `needs` say who requires what
     packages: tuple[str, ...]  # those involved, the nearest to the cause first
     explanation: str  # uv's own words
     installs: bool = False  # the installer goes on regardless, as a later `pip install` does

@@ -23,7 +23,7 @@ from stackshake.errors import RunnerError
 from stackshake.locking.conflicts import Conflict, DownloadFailed, NoWheel, is_conflict
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import Pin, Target
-from stackshake.locking.uv_command import Request as Request
+from stackshake.locking.uv_command import ResolverRequest as ResolverRequest
 from stackshake.locking.uv_command import compile_command
 from stackshake.locking.uv_command import uv_program as uv_program
 from stackshake.matrix.values import package_name
@@ -50,7 +50,7 @@ _IMPATIENT = {"UV_HTTP_RETRIES": "1", "UV_HTTP_CONNECT_TIMEOUT": "4", "UV_HTTP_T
 
 
 @dataclass(frozen=True, kw_only=True)
-class Release:
+class ResolvedFile:
     """A file on an index."""
 
     pin: Pin  # its hash is empty where the index gives none
@@ -69,7 +69,7 @@ def uv_version() -> str:
 
 
 def trim_resolver_cache() -> None:
-    """uv has a cache of its own here: where an index states no hashes, it unpacks whole wheels into it."""
+    """Empty uv's cache if it is over its limit. Where an index states no hashes, whole wheels land there."""
     folder, size = cache_folder("resolver"), 0
     with suppress(OSError):  # another run is emptying it
         size = sum(path.lstat().st_size for path in folder.rglob("*"))
@@ -106,12 +106,12 @@ class Resolver:
     _answers: dict[str, list[dict[str, Any]]] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
-    _runs: list[Request] = field(default_factory=list, init=False, compare=False, repr=False)
+    _runs: list[ResolverRequest] = field(default_factory=list, init=False, compare=False, repr=False)
 
-    def resolve(self, request: Request) -> dict[str, Release]:
+    def resolve(self, request: ResolverRequest) -> dict[str, ResolvedFile]:
         """Each package's file. Raises Conflict for no solution, and RunnerError for an index's fault."""
 
-        def rank(release: Release) -> tuple[bool, tuple[int, int, str]]:
+        def rank(release: ResolvedFile) -> tuple[bool, tuple[int, int, str]]:
             return release.pin.sha256 not in request.hashes.get(release.pin.name, ()), self._rank(release.pin)
 
         # Without a date, the exceptions to it change nothing.
@@ -122,18 +122,20 @@ class Resolver:
             package["name"]: min(self._files(package, request), key=rank) for package in self._answers[key]
         }
         # The usual index may have another file of the same name.
-        return found | {name: each for name, each in self._torch_builds(request).items() if name in found}
+        return found | {
+            name: release for name, release in self._torch_builds(request).items() if name in found
+        }
 
-    def _torch_builds(self, request: Request) -> dict[str, Release]:
+    def _torch_builds(self, request: ResolverRequest) -> dict[str, ResolvedFile]:
         """The request's torch, torchvision and torchaudio. Nothing else is taken from PyTorch's index.
 
         It also holds copies of triton and others, with the usual names and other hashes.
         """
         if not request.torch_build or request.only_torch_index:
             return {}
-        named = {package_name(each): each for each in (*request.requirements, *request.overrides)}
+        named = {package_name(wanted): wanted for wanted in (*request.requirements, *request.overrides)}
         return self.resolve(
-            Request(
+            ResolverRequest(
                 requirements=tuple(named[name] for name in TORCH_FAMILY if name in named),
                 dependencies=False,
                 torch_build=request.torch_build,
@@ -141,7 +143,9 @@ class Resolver:
             )
         )
 
-    def dependents(self, request: Request, releases: Mapping[str, Release]) -> dict[str, tuple[str, ...]]:
+    def dependents(
+        self, request: ResolverRequest, releases: Mapping[str, ResolvedFile]
+    ) -> dict[str, tuple[str, ...]]:
         """For each package of a request's solution, the packages that require it."""
         versions = {name: release.pin.version for name, release in releases.items()}
         unasked = self.indexes.pinned.keys() - map(package_name, request.requirements)
@@ -154,7 +158,7 @@ class Resolver:
                 return found
         return self._dependents(request)
 
-    def _dependents(self, request: Request) -> dict[str, tuple[str, ...]]:
+    def _dependents(self, request: ResolverRequest) -> dict[str, tuple[str, ...]]:
         with self._run(request, "solution.txt", "--annotation-style=line") as output:
             lines = output.read_text(encoding="utf-8").splitlines()
         found = {}
@@ -163,18 +167,20 @@ class Resolver:
             found[package_name(line)] = tuple(name for name in reasons if re.fullmatch(r"[a-z0-9-]+", name))
         return found
 
-    def release(self, requirement: str, **options: Any) -> Release:
+    def release(self, requirement: str, **options: Any) -> ResolvedFile:
         """The newest release that fits `requirement`, whatever its dependencies."""
-        (found,) = self.resolve(Request(requirements=(requirement,), dependencies=False, **options)).values()
+        (found,) = self.resolve(
+            ResolverRequest(requirements=(requirement,), dependencies=False, **options)
+        ).values()
         return found
 
-    def source_release(self, requirement: str) -> Release:
+    def source_release(self, requirement: str) -> ResolvedFile:
         """The source archive of an exact release."""
         name = package_name(requirement)
         return self.release(requirement, sources=frozenset({name}), metadata={requirement: ()})
 
     def check_indexes(self) -> None:
-        """Among several indexes uv may pass over one that refuses, and report what it holds as missing."""
+        """Raise RunnerError if one of several indexes refuses. uv may report what that holds as missing."""
         if not self.indexes.extra or self.indexes.no_index:
             return
         for url in filter(None, (self.indexes.default, *self.indexes.extra)):
@@ -204,14 +210,14 @@ class Resolver:
         except RunnerError:
             return False
 
-    def _locate(self, pins: list[Pin], torch_build: str | None = None) -> dict[str, Release]:
+    def _locate(self, pins: list[Pin], torch_build: str | None = None) -> dict[str, ResolvedFile]:
         if not pins:
             return {}
         first = list({pin.name: pin for pin in pins}.values())
         if others := [pin for pin in pins if pin not in first]:  # uv takes one release of a name at a time
             return self._locate(first, torch_build) | self._locate(others, torch_build)
         wanted = tuple(f"{pin.name}=={pin.version}" for pin in pins)
-        request = Request(
+        request = ResolverRequest(
             requirements=wanted,
             dependencies=False,
             sources=frozenset(pin.name for pin in pins if pin.is_source),
@@ -237,7 +243,7 @@ class Resolver:
         best = min(self.target.tags.get(tag, len(self.target.tags) + 1) for tag in tags)
         return (best, -build[0] if build else 0, pin.filename)
 
-    def _files(self, package: dict[str, Any], request: Request) -> list[Release]:
+    def _files(self, package: dict[str, Any], request: ResolverRequest) -> list[ResolvedFile]:
         from_source = package["name"] in request.sources or (
             request.wheels is not None and not package.get("wheels")
         )
@@ -259,11 +265,11 @@ class Resolver:
             )
             if not re.fullmatch(r"\w[\w.+!-]*", pin.filename, re.ASCII):
                 raise RunnerError(f"the index offers a file with the odd name {pin.filename!r}")
-            releases.append(Release(pin=pin, url=url, uploaded=file.get("upload-time")))
+            releases.append(ResolvedFile(pin=pin, url=url, uploaded=file.get("upload-time")))
         return releases
 
     @contextmanager
-    def _reporting(self, request: Request) -> Iterator[None]:
+    def _reporting(self, request: ResolverRequest) -> Iterator[None]:
         """Say what is being resolved for as long as it takes; uv itself is silent."""
         self._runs.append(request)
         first, more = " ".join(map(package_name, request.requirements[:2])), len(request.requirements) - 2
@@ -285,7 +291,9 @@ class Resolver:
             ended.set()
             thread.join()
 
-    def _torch_pages(self, request: Request, builds: Mapping[str, Release], scratch: Path) -> tuple[str, ...]:
+    def _torch_pages(
+        self, request: ResolverRequest, builds: Mapping[str, ResolvedFile], scratch: Path
+    ) -> tuple[str, ...]:
         """Flat pages that offer torch's builds. As an index, its old numpy and the like would win."""
         if request.torch_build and self.indexes.torch:
             folder = f"{self.indexes.torch.rstrip('/')}/{request.torch_build}"
@@ -293,10 +301,12 @@ class Resolver:
         if not builds:
             return ()
         page = scratch / "torch.html"
-        page.write_text("".join(f'<a href="{html.escape(each.url)}"></a>\n' for each in builds.values()))
+        page.write_text(
+            "".join(f'<a href="{html.escape(release.url)}"></a>\n' for release in builds.values())
+        )
         return (page.as_uri(),)
 
-    def _compile(self, request: Request) -> list[dict[str, Any]]:
+    def _compile(self, request: ResolverRequest) -> list[dict[str, Any]]:
         # uv keeps a package to its own index only where it is asked for directly.
         unasked = self.indexes.pinned.keys() - map(package_name, (*request.requirements, *request.overrides))
         try:
@@ -319,7 +329,7 @@ class Resolver:
         return f"{re.split('[=<>!~]', override)[0]} @ {url}"
 
     @contextmanager
-    def _run(self, request: Request, filename: str, *flags: str) -> Iterator[Path]:
+    def _run(self, request: ResolverRequest, filename: str, *flags: str) -> Iterator[Path]:
         """Run uv, and give the file with its solution."""
         builds = self._torch_builds(request)
         indexes = self.indexes

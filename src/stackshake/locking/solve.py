@@ -24,9 +24,9 @@ from stackshake.locking.lenient import JUST_AFTER, LenientResolver, always_wheel
 from stackshake.locking.lockfile import BareStack, Lock
 from stackshake.locking.resolver import (
     TORCH_FAMILY,
-    Release,
-    Request,
+    ResolvedFile,
     Resolver,
+    ResolverRequest,
     trim_resolver_cache,
     uv_version,
 )
@@ -50,7 +50,7 @@ def solve(
     tools: LockTools,
     allow_substitute: bool,
     bare: BareStack | None = None,
-    terms: Request | None = None,
+    terms: ResolverRequest | None = None,
 ) -> Lock:
     """A stack's lock. Given that of its `bare` stack, as few of those pins move as can be.
 
@@ -85,7 +85,7 @@ def _has_torch(resolver: Resolver) -> bool:
     return True
 
 
-def _build_of(releases: Mapping[str, Release]) -> str | None:
+def _build_of(releases: Mapping[str, ResolvedFile]) -> str | None:
     """Which build of torch a resolution holds, as "cu128" or "cpu". None where that cannot be told."""
     if "torch" in releases and (suffix := releases["torch"].pin.version.partition("+")[2]):
         return suffix
@@ -103,7 +103,7 @@ class _Solution:
         stack: Stack,
         tools: LockTools,
         bare: BareStack | None,
-        terms: Request | None,
+        terms: ResolverRequest | None,
     ) -> None:
         self._terms = terms
         self._stack = stack
@@ -141,10 +141,10 @@ class _Solution:
             request, releases = self._lenient.with_build_tools(request, releases)
         releases = self._nearest_to_bare(request, releases)
         left_out = self._left_out(releases)
-        releases = {name: each for name, each in releases.items() if name not in left_out}
+        releases = {name: release for name, release in releases.items() if name not in left_out}
         if "nccl" in self._versions:
             releases = self._with_nccl(releases)
-        self._notes += map(toolkit_note, needing_toolkit(each.pin for each in releases.values()))
+        self._notes += map(toolkit_note, needing_toolkit(release.pin for release in releases.values()))
         return Lock(
             inputs=inputs,
             target=self._resolver.target,
@@ -159,7 +159,7 @@ class _Solution:
             notes=tuple(dict.fromkeys(self._notes)),
         )
 
-    def _left_out(self, releases: Mapping[str, Release]) -> tuple[str, ...]:
+    def _left_out(self, releases: Mapping[str, ResolvedFile]) -> tuple[str, ...]:
         """The packages that `sources: skip` does without. There is no stack without its vLLM."""
         pins = [releases[name].pin for name in sorted(releases.keys() - always_wheels())]
         pins = [pin for pin in pins if pin.is_source and self._stack.sources == "skip"]
@@ -168,12 +168,12 @@ class _Solution:
             self._notes.append(f"left out, as they have no wheel and no container builds them: {listed}")
         return tuple(pin.name for pin in pins)
 
-    def _request(self) -> Request:
+    def _request(self) -> ResolverRequest:
         stack, versions = self._stack, self._versions
         ascend = stack.accelerator == "ascend"
         if ascend:
             versions = self._versions = with_leader(versions)
-        terms, cutoff = self._terms or Request(requirements=()), self._cutoff()
+        terms, cutoff = self._terms or ResolverRequest(requirements=()), self._cutoff()
         cutoff = min(filter(None, (cutoff, terms.cutoff)), default=None)
         request = replace(terms, cutoff=cutoff, torch_build=None)
         if ascend:
@@ -256,8 +256,10 @@ class _Solution:
     def _date_of_add_ons(self, now: datetime) -> datetime | None:
         """For a stack of frameworks alone: just after the release of its server, else of the newest."""
         leaders = [*SERVERS, *map(distribution, components.core())]
-        leading = [each for name in leaders for each in self._stack.packages if package_name(each) == name]
-        leading, add_ons = [each for each in leading if "@" not in each], self._add_ons()
+        leading = [
+            wanted for name in leaders for wanted in self._stack.packages if package_name(wanted) == name
+        ]
+        leading, add_ons = [wanted for wanted in leading if "@" not in wanted], self._add_ons()
         if not add_ons and not (self._terms and leading):
             return None
         times = [self._newest(wanted).uploaded for wanted in leading[:1] or add_ons]
@@ -266,7 +268,7 @@ class _Solution:
             return None
         return min(now, max(filter(None, times)) + JUST_AFTER)
 
-    def _newest(self, wanted: str, cutoff: datetime | None = None) -> Release:
+    def _newest(self, wanted: str, cutoff: datetime | None = None) -> ResolvedFile:
         """The newest release that fits, be it a wheel or a source. No source is run."""
         name = package_name(wanted)
         wheels, unread = frozenset[str]() if self._stack.may_build(name) else None, {name: ()}
@@ -277,7 +279,9 @@ class _Solution:
                 raise
             return self._newest(wanted)
 
-    def _with_newest_add_ons(self, request: Request) -> tuple[Request, dict[str, Release]]:
+    def _with_newest_add_ons(
+        self, request: ResolverRequest
+    ) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
         """Resolve. Left alone, uv would take an older framework sooner than dependencies after the date."""
         if self._terms and self._stack.as_of == "today":  # a user's file gets what uv alone would give
             return self._lenient.resolve(request)
@@ -295,8 +299,8 @@ class _Solution:
             self._notes[:] = [*notes, f"the newest release does not fit, so an older one is used: {conflict}"]
             return self._lenient.resolve(request)
 
-    def _any_release(self, wanted: str, **options: Any) -> Release:
-        """An exact release may lack a wheel for the target; then the date is that of its source."""
+    def _any_release(self, wanted: str, **options: Any) -> ResolvedFile:
+        """The newest fitting wheel or, for an exact vLLM on Ascend that has none, its source."""
         try:
             return self._resolver.release(wanted, **options)
         except Conflict:
@@ -305,18 +309,18 @@ class _Solution:
                 raise
             return self._resolver.source_release(wanted)
 
-    def _torch_family(self, torch: str) -> dict[str, Release]:
-        """A forced torch takes along the torchvision and torchaudio that were built for it."""
+    def _torch_family(self, torch: str) -> dict[str, ResolvedFile]:
+        """A torch, with the torchvision and torchaudio that were built for it."""
         release = self._resolver.release(torch)
         alone = (f"torch=={release.pin.version}",)
         cutoff = release.uploaded and release.uploaded + JUST_AFTER
         try:
             companions = ("torchvision", f"torchaudio<={release.pin.version.partition('+')[0]}")
-            return self._resolver.resolve(Request(requirements=alone + companions, cutoff=cutoff))
+            return self._resolver.resolve(ResolverRequest(requirements=alone + companions, cutoff=cutoff))
         except Conflict:
-            return self._resolver.resolve(Request(requirements=alone))
+            return self._resolver.resolve(ResolverRequest(requirements=alone))
 
-    def _with_vllm_source(self, request: Request, wanted: str) -> Request:
+    def _with_vllm_source(self, request: ResolverRequest, wanted: str) -> ResolverRequest:
         """Where vLLM has no wheel, or `+empty` is asked for: its source, with no device's requirements."""
         if not self._stack.may_build("vllm") or wanted.endswith("*") or "==" not in wanted:
             return request
@@ -342,9 +346,11 @@ class _Solution:
             metadata={wanted: needs},
         )
 
-    def _nearest_to_bare(self, request: Request, releases: dict[str, Release]) -> dict[str, Release]:
+    def _nearest_to_bare(
+        self, request: ResolverRequest, releases: dict[str, ResolvedFile]
+    ) -> dict[str, ResolvedFile]:
         """Put back each pin of the bare stack that what was added did not have to move."""
-        whole = {name: each.pin.version for name, each in releases.items()}
+        whole = {name: release.pin.version for name, release in releases.items()}
         if self._stack.as_of == "today" or all(
             whole.get(name, own) == own for name, own in self._bare.items()
         ):
@@ -367,11 +373,12 @@ class _Solution:
             return fixed
         if cuda := self._versions.get("cuda"):
             return f"cu{cuda.replace('.', '')}"
-        return self._versions.get("torch", "").partition("+")[2] or (self._terms and self._terms.torch_build)
+        of_file = self._terms.torch_build if self._terms else None
+        return self._versions.get("torch", "").partition("+")[2] or of_file
 
     def _with_build(
-        self, request: Request, releases: Mapping[str, Release], build: str
-    ) -> tuple[Request, dict[str, Release]]:
+        self, request: ResolverRequest, releases: Mapping[str, ResolvedFile], build: str
+    ) -> tuple[ResolverRequest, dict[str, ResolvedFile]]:
         """The same releases of torch and its family, in the build that was asked for and no other."""
         family = {
             name: releases[name].pin.version.partition("+")[0] for name in TORCH_FAMILY if name in releases
@@ -393,15 +400,15 @@ class _Solution:
             raise MissingBuild(f"{missing}: {error}", is_absent=isinstance(error, Conflict)) from None
 
     def _on_own_index(self, wanted: str) -> bool:
-        """Many users have set a folder of torch's builds as an extra index."""
+        """Whether the user's own indexes have this build, as where one is a folder of PyTorch's."""
         try:
             self._resolver.release(wanted)
         except Conflict:
             return False
         return True
 
-    def _with_nccl(self, releases: dict[str, Release]) -> dict[str, Release]:
-        """NCCL is swapped after the rest is settled, so that nothing else moves."""
+    def _with_nccl(self, releases: dict[str, ResolvedFile]) -> dict[str, ResolvedFile]:
+        """The releases with the stack's own NCCL, swapped in last so that nothing else moves."""
         names = COMPONENTS["nccl"].wheels_among(releases)
         if not names:
             raise Unbuildable(

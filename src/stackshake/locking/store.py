@@ -49,7 +49,9 @@ class LockStore:
 
     def find(self, stack: Stack, arch: str) -> Lock | None:
         """The stored lock, if the stack still asks for what it was made for."""
-        for folder in self._folders if stack.is_locked else ():
+        if not stack.is_locked:
+            return None
+        for folder in self._folders:
             if (path := folder / self.path(stack, arch).name).exists():
                 lock = read_lock(path)
                 # A stack over its own base takes Python and glibc from there.
@@ -97,7 +99,7 @@ class LockStore:
         from stackshake.locking.conflicts import IncompleteIndex
         from stackshake.locking.from_file import lock_from_file
         from stackshake.locking.indexes import user_indexes
-        from stackshake.locking.resolver import Request, Resolver
+        from stackshake.locking.resolver import Resolver, ResolverRequest
         from stackshake.locking.solve import solve
         from stackshake.locking.source_metadata import MetadataReader
         from stackshake.locking.tools import LockTools
@@ -122,7 +124,7 @@ class LockStore:
                 return BareStack(inputs=asked, pins=solve(bare, asked, tools, not on_npu).pins)
             return None
 
-        def whole(stack: Stack, terms: Request | None = None, shares: bool = True) -> Lock:
+        def whole(stack: Stack, terms: ResolverRequest | None = None, shares: bool = True) -> Lock:
             bare = bare_stack(stack) if shares else None
             return solve(stack, inputs, tools, not on_npu, below(bare) if bare else None, terms)
 

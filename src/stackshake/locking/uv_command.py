@@ -22,7 +22,7 @@ _REFUSAL = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ResolverRequest:
     """What the resolver is asked to solve."""
 
     requirements: tuple[str, ...]
@@ -50,7 +50,7 @@ def uv_program() -> str:
     return uv.find_uv_bin()
 
 
-def compile_command(request: Request, indexes: Indexes, target: Target, output: Path) -> list[str]:
+def compile_command(request: ResolverRequest, indexes: Indexes, target: Target, output: Path) -> list[str]:
     """The command that writes the solution to `output`. Its input files are written beside that."""
     scratch = output.parent
 
@@ -81,7 +81,7 @@ def compile_command(request: Request, indexes: Indexes, target: Target, output: 
     return command + _flags(request, indexes)
 
 
-def _flags(request: Request, indexes: Indexes) -> list[str]:
+def _flags(request: ResolverRequest, indexes: Indexes) -> list[str]:
     wheels = [":all:"] if request.wheels is None else sorted(request.wheels - request.sources)
     flags = [f"--only-binary={name}" for name in wheels]
     flags += [f"--no-binary={name}" for name in sorted(request.sources)]
@@ -107,7 +107,7 @@ def _platform(target: Target) -> str:
     return f"{target.arch}-manylinux_2_{known_to_uv}"
 
 
-def _earlier_solution(request: Request, output: Path) -> list[str]:
+def _earlier_solution(request: ResolverRequest, output: Path) -> list[str]:
     """The preferred versions, in the output's format. uv keeps those that it finds in its output file."""
     if output.suffix == ".txt":
         return [f"{name}=={version}" for name, version in request.preferred.items()]
@@ -117,7 +117,7 @@ def _earlier_solution(request: Request, output: Path) -> list[str]:
     return ['lock-version = "1.0"', 'created-by = "stackshake"', *(packages or ["packages = []"])]
 
 
-def _metadata_tables(request: Request) -> Iterable[str]:
+def _metadata_tables(request: ResolverRequest) -> Iterable[str]:
     for release, needs in request.metadata.items():
         name, _, version = release.partition("==")
         yield f'[[dependency-metadata]]\nname = "{name}"\nrequires-dist = {json.dumps(needs)}'

@@ -22,7 +22,7 @@ from stackshake.locking.direct_files import locate_directly
 from stackshake.locking.index_session import IndexSession
 from stackshake.locking.indexes import Indexes
 from stackshake.locking.lockfile import OWN_INDEX, Lock, Pin
-from stackshake.locking.resolver import Release, Resolver
+from stackshake.locking.resolver import ResolvedFile, Resolver
 from stackshake.settings import GB, cache_folder, size_setting
 from stackshake.util import owners
 from stackshake.util.files import link_or_copy
@@ -80,13 +80,13 @@ class WheelCache:
                     dropped.append(pin.filename)
         return dropped
 
-    def described(self, release: Release) -> Pin:
+    def described(self, release: ResolvedFile) -> Pin:
         """The release's pin with its hash and size, found out where the index does not state them."""
         if release.url not in self._described:
             self._described[release.url] = self._describe(release)
         return self._described[release.url]
 
-    def _describe(self, release: Release) -> Pin:
+    def _describe(self, release: ResolvedFile) -> Pin:
         if not release.pin.sha256 or (not release.pin.size and release.url.startswith("file:")):
             path = self.fetch(release)
             return replace(release.pin, sha256=path.name, size=path.stat().st_size)
@@ -98,7 +98,7 @@ class WheelCache:
                 return replace(release.pin, size=int(reply.headers.get("Content-Length", 0)))
         return release.pin
 
-    def fetch(self, release: Release) -> Path:
+    def fetch(self, release: ResolvedFile) -> Path:
         return self._fetch(release.pin, release.url, lambda size: None)
 
     def download(self, title: str, lock: Lock, pins: Sequence[Pin], into: Path | None = None) -> None:

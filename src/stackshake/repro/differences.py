@@ -57,22 +57,22 @@ def _is_toolkit(name: str) -> bool:
 def _why(name: str, lock: Lock) -> str:
     if _is_toolkit(name):
         return "torch's build decides, and the version may be the host's toolkit"
-    for each in COMPONENTS.values():
-        if each.replaceable and (name == each.key or each.wheels_among([name])):
-            return f"a stack has one {each.key.upper()}, and only on {(each.accelerator or '').upper()}"
+    for component in COMPONENTS.values():
+        if component.replaceable and (name == component.key or component.wheels_among([name])):
+            return f"a stack has one {component.key.upper()}, and only on {(component.accelerator or '').upper()}"
     return "the recipe for this accelerator decides" if lock.cann else "the report's other versions decide"
 
 
 def _locked(lock: Lock) -> Mapping[str, str]:
     found = {**lock.packages, "python": lock.target.python} | ({"cann": lock.cann} if lock.cann else {})
-    for key, each in COMPONENTS.items():
-        if wheel := max(each.wheels_among(lock.packages), default=None):
+    for key, component in COMPONENTS.items():
+        if wheel := max(component.wheels_among(lock.packages), default=None):
             found[key] = lock.packages[wheel]
     return found
 
 
 def _is_kept(name: str, stated: str, locked: str | None) -> bool:
-    """People write torch 2.8 for any 2.8.x. A build's tag has a note of its own where it is lost."""
+    """Whether a version is the stated one. 2.8 stands for any 2.8.x, and builds do not count."""
     if locked is None or stated == "latest":
         return locked is not None
     stated, locked = stated.partition("+")[0], locked.partition("+")[0]

@@ -97,10 +97,10 @@ def pythons_to_try(versions: Mapping[str, str]) -> list[str]:
     newest = max(numbers(python)[1] for release in releases("torch").values() for python in release.pythons)
     minors = sorted({minor, *range(OLDEST_PYTHON, newest + 1)}, key=lambda other: (abs(other - minor), other))
     named = {key: versions[key] for key in components.core() if key in versions}
-    for key in (*filter(None, (each.torch_plugin for each in ACCELERATORS.values())), "torch"):
+    for key in (*filter(None, (accelerator.torch_plugin for accelerator in ACCELERATORS.values())), "torch"):
         pins = (pinned(name, version, key) for name, version in named.items())
         if key not in named and (pin := next(filter(None, pins), None)):
             named[key] = pin
     limits = [known for name, version in named.items() if (known := pythons_of(name, version))]
-    fitting = [each for each in minors if all(f"3.{each}" in known for known in limits)]
-    return [asked if each == minor else f"3.{each}" for each in fitting or minors]
+    fitting = [other for other in minors if all(f"3.{other}" in known for known in limits)]
+    return [asked if other == minor else f"3.{other}" for other in fitting or minors]

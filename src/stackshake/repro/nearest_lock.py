@@ -100,7 +100,9 @@ class _NearestLock:
         self._missing += sorted(set(lock.left_out) - set(map(values.package_name, self._missing)))
         self._notes += unexplained(self._request, lock, [*self._request.notes, *self._notes])
         # A dependency may have brought back what was left out.
-        self._missing = [each for each in self._missing if values.package_name(each) not in lock.packages]
+        self._missing = [
+            wanted for wanted in self._missing if values.package_name(wanted) not in lock.packages
+        ]
         listed = set(map(values.package_name, self._missing))
         for name, version in differing(self._request, lock).items():
             if name in lock.packages:
@@ -151,7 +153,9 @@ class _NearestLock:
                 if nearest := next(filter(None, found), None):
                     self._versions[key] = nearest + plus + tag
                     self._notes.append(f"no index has a wheel of {key} {version}; the nearest is {nearest}")
-        plugin, asked = (each.get(plugin_key, "") for each in (self._versions, self._request.versions))
+        plugin, asked = (
+            versions.get(plugin_key, "") for versions in (self._versions, self._request.versions)
+        )
         if numbers(plugin) != numbers(asked) and (vllm := self._versions.pop("vllm", None)):
             # Kept, it would make a mismatch that the reporter never had.
             self._notes.append(
@@ -161,7 +165,9 @@ class _NearestLock:
         pythons = pythons_to_try(
             {**self._versions, "python": self._request.versions.get("python", self._pythons[0])}
         )
-        python = next((each for each in pythons if not self._index(each).absent(wanted)), pythons[0])
+        python = next(
+            (candidate for candidate in pythons if not self._index(candidate).absent(wanted)), pythons[0]
+        )
         self._versions["python"] = python
         if "python" not in self._request.versions:
             self._notes.append(f"the report names no Python, so {python} is used")
@@ -214,7 +220,7 @@ class _NearestLock:
             for name, version in (core | self._packages).items()
             if version and version != "latest" and (name in core or name in known_add_ons())
         ]
-        dates = (each.uploaded for each in index.look_up(pins)[0].values())
+        dates = (release.uploaded for release in index.look_up(pins)[0].values())
         newest: datetime | None = max(filter(None, dates), default=None)
         release = index.newest(requirement, newest and newest + timedelta(days=2)) or index.newest(
             requirement

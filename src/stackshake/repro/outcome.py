@@ -101,19 +101,21 @@ class ReproCheck:
         return self.forecast() or self._without_failure(first, cells)
 
     def _is_same_name(self, probe: ProbeResult) -> bool:
-        """Many imports can fail in one stack. Where the report says what is missing, the probe must agree."""
+        """Whether a failed probe lacks the same name as the report does, where the report gives one."""
         if probe.failure not in _OF_IMPORTS:
             return True
-        said = " ".join(each.evidence for each in self.reading.failures if each.id in _OF_IMPORTS)
+        said = " ".join(failure.evidence for failure in self.reading.failures if failure.id in _OF_IMPORTS)
         names = [name.rstrip(".") for name in _MISSING_NAME.findall(said)]
         return not names or any(name in probe.detail + probe.log for name in names)
 
     def _unlike_traceback(self) -> str:
         """The first package of the report's tracebacks that is not installed as the reporter had it."""
-        for name in self.reading.traceback_packages if self.installed is not None else ():
+        if self.installed is None:
+            return ""
+        for name in self.reading.traceback_packages:
             name = _IMPORTED_AS.get(name, name)
             key = name.replace("-", "_") if name.replace("-", "_") in COMPONENTS else f"packages.{name}"
-            if name not in (self.installed or ()):
+            if name not in self.installed:
                 return f"{name}, which is not installed (see the notes, or add --set {key}=VERSION)"
             if name in self.changed or name in self.reading.skipped_packages:
                 return f"{name}, of which another release or build is installed"
@@ -134,9 +136,9 @@ class ReproCheck:
             return [*probes, "tokenizer"]
         if not re.search(r"import|No module named", failure.evidence, re.IGNORECASE):
             return None
-        trainers = {distribution(key) for key, each in FRAMEWORKS.items() if each.entry_points}
+        trainers = {distribution(key) for key, framework in FRAMEWORKS.items() if framework.entry_points}
         through = "framework" in ran or trainers & set(self.reading.traceback_packages)
-        return [*probes, *["framework"] * bool(through)]
+        return [*probes, "framework"] if through else probes
 
     def _without_failure(self, failure: NamedFailure, cells: Sequence[Cell]) -> ReproOutcome:
         if idle := next((cell for cell in cells if not cell.probes), None):

@@ -51,19 +51,19 @@ class Rebuild:
         def judged(cell: Cell) -> Cell:
             names = dict.fromkeys(name for side in cell.id.split("+") for name in skipped.get(side, ()))
             failed = [probe for probe in cell.probes if probe.status == "fail"]
-            lacking = [each for each in failed if _NOT_INSTALLED.search(f"{each.detail}\n{each.log}")]
+            lacking = [probe for probe in failed if _NOT_INSTALLED.search(f"{probe.detail}\n{probe.log}")]
             if not names or not lacking:
                 return cell
             why = (
                 f"{', '.join(names)} can be built only in a container, and {lacking[0].name} misses a package"
             )
             probes = tuple(
-                replace(each, status="untested", failure=None, detail=f"{why}: {each.detail}")
-                if each in lacking
-                else each
-                for each in cell.probes
+                replace(probe, status="untested", failure=None, detail=f"{why}: {probe.detail}")
+                if probe in lacking
+                else probe
+                for probe in cell.probes
             )
-            if other := next((each for each in failed if each not in lacking), None):
+            if other := next((probe for probe in failed if probe not in lacking), None):
                 return replace(cell, probes=probes, detail=f"{other.name}: {other.detail}")
             return replace(cell, probes=probes, verdict="untested", detail=why)
 
@@ -73,7 +73,7 @@ class Rebuild:
         """The cells as they stand when nothing is probed. Their versions are the lock's."""
         cells = []
         groups = [{"stack": side} for side in self.sides]
-        for sides in groups + [dict(each) for each in (self.reported, self.worked) if "server" in each]:
+        for sides in groups + [dict(group) for group in (self.reported, self.worked) if "server" in group]:
             obstacle = sides["stack"].obstacle or why if "stack" in sides else why
             described = {role: _side(side) for role, side in sides.items()}
             cell = replace(
@@ -108,7 +108,7 @@ def rebuild(
             if not side:
                 side = lock_nearest(single if alike else prefix + role, request, locks, progress)
                 done.append((without_notes(request), side))
-            for note in (part for each in (*request.notes, *side.notes) for part in _parts(each)):
+            for note in (part for text in (*request.notes, *side.notes) for part in _parts(text)):
                 if (text := f"{side.stack.id}: {note}") not in notes:
                     notes.append(text)
                     progress.say(f"note: {text}")
@@ -119,7 +119,7 @@ def rebuild(
     if reading.worked:
         try:
             good = requests_from_report(reading, worked=True)
-            good = {role: replace(each, sources=failing[role].sources) for role, each in good.items()}
+            good = {role: replace(request, sources=failing[role].sources) for role, request in good.items()}
         except InputError:
             good = dict(failing)
         if all(without_notes(good[role]) == without_notes(failing[role]) for role in good):

@@ -89,7 +89,9 @@ def _refuse_ties(versions: Mapping[str, Version], role: str, reading: Reading) -
                 side.get(key, version) == version for side in reading.roles.values()
             )
             name = key if shared else f"{role}.{key}"
-            asks.append(" or ".join(f"--set {name}={each}" for each in (version.value, *version.candidates)))
+            asks.append(
+                " or ".join(f"--set {name}={choice}" for choice in (version.value, *version.candidates))
+            )
     if asks:
         raise InputError(
             f"the report leaves open which version failed. Choose with {'; and with '.join(asks)}"
@@ -107,7 +109,7 @@ def _versions_of(reading: Reading, role: str) -> dict[str, Version]:
 
 
 def _is_meant(key: str, side: Mapping[str, Version], sides: Mapping[str, Mapping[str, Version]]) -> bool:
-    """What worked goes to the sides that state that package, else to those that have it, else to both."""
+    """Whether a version that worked is this side's: no other side states or has that package more firmly."""
 
     def claim(versions: Mapping[str, Version]) -> int:
         return 1 + (versions[key].origin == "stated") if key in versions else 0
@@ -116,7 +118,7 @@ def _is_meant(key: str, side: Mapping[str, Version], sides: Mapping[str, Mapping
 
 
 def _as_it_worked(versions: Mapping[str, Version], good: Mapping[str, str]) -> dict[str, Version]:
-    """Installing another vLLM brings its own torch; the machine's CANN stays."""
+    """The versions with those that worked. Another vLLM brings its own torch; a stated CANN stays."""
     gone = {follower for key in good for follower in COMPONENTS[key].brings}
     gone |= {
         key for key in components.core() if key in versions and versions[key].origin != "stated" and gone
@@ -177,7 +179,7 @@ def _request(
             del versions["vllm"]
             left_out.append(f"vllm {read['vllm'].value}")
             remarks["vllm"] = [f"{left_out[-1]} is left out: a vendor's fork that no {name} release matches"]
-    notes += (note for each in remarks.values() for note in each)
+    notes += (note for remark in remarks.values() for note in remark)
     nccl = versions.pop("nccl", None)
     nccl = nccl if nccl and read["nccl"].origin == "stated" else None
     packages = _packages(listed, nccl, reading.full_freeze, notes)
@@ -232,7 +234,7 @@ def _plugin_before(plugin: str, vllm: str) -> str | None:
 
 def _unpinned_add_ons(loose: Sequence[str], packages: Mapping[str, str], has_vllm: bool) -> set[str]:
     """The frameworks that the report installs with no one version. Most bring transformers along."""
-    names = ({Requirement(each).name for each in loose} & known_add_ons()) - set(packages)
+    names = ({Requirement(requirement).name for requirement in loose} & known_add_ons()) - set(packages)
     others = (names | (set(packages) & known_add_ons())) - {"transformers"}
     return names - {"transformers"} if has_vllm or others else names
 
@@ -254,7 +256,7 @@ def _not_taken(reading: Reading) -> Iterator[str]:
     yield from (f"left out, as {why}: {', '.join(pins)}" for why, pins in reasons.items())
     if unplaced := ", ".join(reading.unplaced_versions):
         yield f"left out, as it is not clear which package is meant (--set adds one): {unplaced}"
-    yield from (each.detail for each in reading.conflicts)
+    yield from (conflict.detail for conflict in reading.conflicts)
     yield from (note for note in reading.notes if note.startswith("The log is large"))
 
 
@@ -314,7 +316,7 @@ def _fill_in(
     if set(components.core()) & set(versions):
         return
     if not accelerator.torch_plugin and (
-        server := next((each for each in SERVERS if each in packages), None)
+        server := next((server for server in SERVERS if server in packages), None)
     ):
         notes.append(f"the report names no torch, so it is the one that {server} brings")
         return
@@ -397,6 +399,6 @@ def _settings(reading: Reading, role: str, notes: list[str]) -> Iterator[tuple[s
         )
 
 
-def without_notes(wish: StackRequest) -> StackRequest:
+def without_notes(request: StackRequest) -> StackRequest:
     """The request as it is compared: equal for two sides that need one stack."""
-    return replace(wish, notes=(), stated={}, build_by_hand=False)
+    return replace(request, notes=(), stated={}, build_by_hand=False)

@@ -19,9 +19,9 @@ def summary(
     blocks = [title + markdown(outcome.reason, 900), markdown(comparison)]
     blocks += ["\n".join(_failure(reading)), "\n".join(_versions(built, cells)), "\n".join(_results(cells))]
     predictions = [
-        f"{cell.id} is {prediction_text(each)} ({each.failure})"
+        f"{cell.id} is {prediction_text(prediction)} ({prediction.failure})"
         for cell in cells
-        for each in cell.predictions
+        for prediction in cell.predictions
     ]
     for heading, items in (("Not measured", predictions), ("Notes", built.notes)):
         if items:

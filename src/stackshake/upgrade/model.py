@@ -10,7 +10,7 @@ EXIT_CODES = {"found": 0, "none": 1, "unknown": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class PinChange:
     """One package's move."""
 
     old: str | None  # None: it was not installed, or not known
@@ -25,7 +25,7 @@ class Upgrade:
 
     answer: Literal["found", "none", "unknown"]
     python: str
-    changes: Mapping[str, Change] = field(default_factory=dict)  # by the name on an index
+    changes: Mapping[str, PinChange] = field(default_factory=dict)  # by the name on an index
     is_resolved: bool = False  # uv resolved the changed set
     code: tuple[Finding, ...] = ()  # in the user's own code
     blockers: tuple[Finding, ...] = ()

@@ -18,7 +18,7 @@ from stackshake.checking.search.shipped import ShippedSource, is_usual
 from stackshake.checking.settling import Settled, settle_offline
 from stackshake.errors import InputError, RunnerError
 from stackshake.results.versions import package_key
-from stackshake.upgrade.model import Change, Upgrade
+from stackshake.upgrade.model import PinChange, Upgrade
 from stackshake.upgrade.targets import UpgradeTarget
 from stackshake.util.progress import Progress
 from stackshake.util.text import did_you_mean
@@ -156,20 +156,16 @@ class _Planner:
         assert trial.outcome
         (settled,) = trial.outcome.sides
         changes = _changes(trial.moves, self._start)
-        if self._pins.file.is_whole and settled.resolution and changes:
-            for name, package in settled.resolution.packages.items():
-                if (
-                    name not in self._pins.lines
-                    and name not in changes
-                    and package_key(name) not in self._start.versions
-                ):
-                    reason = f"{' and '.join(package.required_by) or 'the new set'} requires it"
-                    changes[name] = Change(old=None, new=package.version, reason=reason)
+        packages = settled.resolution.packages if settled.resolution else {}
         notes = list(trial.outcome.notes)
         for name, change in changes.items():
-            package = settled.resolution.packages.get(name) if settled.resolution else None
-            if package and package.is_other_build:
+            if name in packages and packages[name].is_other_build:
                 notes.append(f"no index of yours has {name} {change.new}, so its usual build was read")
+        if self._pins.file.is_whole and changes:
+            for name in sorted(packages.keys() - self._pins.lines.keys() - changes.keys()):
+                if package_key(name) not in self._start.versions:
+                    reason = f"{' and '.join(packages[name].required_by) or 'the new set'} requires it"
+                    changes[name] = PinChange(old=None, new=packages[name].version, reason=reason)
         return Upgrade(
             answer="unknown" if trial.no_data else "found",
             python=settled.python,
@@ -214,7 +210,7 @@ def _from_shipped_facts(
     )
 
 
-def _changes(moves: Moves, start: Settled) -> dict[str, Change]:
+def _changes(moves: Moves, start: Settled) -> dict[str, PinChange]:
     changes = {}
     for (_, key), move in moves.items():
         name = distribution(key)
@@ -222,7 +218,9 @@ def _changes(moves: Moves, start: Settled) -> dict[str, Change]:
         pinned = line.exact if line else None
         if not (pinned and move.version and parsed(pinned) == parsed(move.version)):
             old = pinned or start.versions.get(key)
-            changes[name] = Change(old=old, new=move.version, reason=move.reason, is_new_pin=move.is_new_pin)
+            changes[name] = PinChange(
+                old=old, new=move.version, reason=move.reason, is_new_pin=move.is_new_pin
+            )
     return changes
 
 

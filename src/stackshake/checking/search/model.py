@@ -59,7 +59,7 @@ class Goal:
         return [finding for finding in trial.findings if self.mends_code or finding.package is not None]
 
 
-class Source(Protocol):
+class VersionSource(Protocol):
     """Where releases and verdicts come from: the shipped facts alone, or the user's package index too."""
 
     def complete(self, moves: Moves, goal: Goal) -> Moves:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stackshake.checking.model import Finding
-from stackshake.checking.search.model import Goal, Moves, Slot, Source, Trial
+from stackshake.checking.search.model import Goal, Moves, Slot, Trial, VersionSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +30,13 @@ class _Cost(NamedTuple):
     steps: float
 
 
-def search(source: Source, goal: Goal, start: Trial | None = None) -> SearchResult:
+def search(source: VersionSource, goal: Goal, start: Trial | None = None) -> SearchResult:
     """The least changes that meet a goal. `start` is the check of the goal's own moves, if that is known."""
     return _Search(source, goal).run(start)
 
 
 class _Search:
-    def __init__(self, source: Source, goal: Goal) -> None:
+    def __init__(self, source: VersionSource, goal: Goal) -> None:
         self._source = source
         self._goal = goal
         # Each entry has the least that a working set can cost that way. Its moves are found when it is due.

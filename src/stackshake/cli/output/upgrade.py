@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from stackshake.upgrade.model import Change, Upgrade
+from stackshake.upgrade.model import PinChange, Upgrade
 from stackshake.upgrade.run import Proposal
 from stackshake.util.progress import printable, wrapped
 from stackshake.util.redact import redact
@@ -92,7 +92,7 @@ def _rows(proposal: Proposal, is_written: bool) -> Iterator[tuple[str, str]]:
         yield "then run", command
 
 
-def _step(change: Change) -> str:
+def _step(change: PinChange) -> str:
     if not change.new:
         return f"{change.old} is removed"
     if not change.old:

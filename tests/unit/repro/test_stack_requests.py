@@ -7,7 +7,7 @@ from stackshake.repro.index_lookup import pythons_to_try
 from stackshake.repro.stack_requests import requests_from_report
 
 
-def wish(text, *corrections, role="stack", worked=False):
+def request_of(text, *corrections, role="stack", worked=False):
     return requests_from_report(corrected(read_text(text), corrections), worked)[role]
 
 
@@ -33,7 +33,7 @@ def wish(text, *corrections, role="stack", worked=False):
     ],
 )
 def test_versions_become_ones_that_can_be_built(text, versions, note):
-    found = wish(text)
+    found = request_of(text)
     assert found.versions.items() >= versions.items()
     assert not {"nccl", "cuda"} & set(found.versions)
     assert ("vllm" in found.versions) == ("vllm" in versions)
@@ -41,7 +41,7 @@ def test_versions_become_ones_that_can_be_built(text, versions, note):
 
 
 def test_what_follows_from_a_pin_is_left_to_the_resolver():
-    found = wish("vllm 0.11.0")
+    found = request_of("vllm 0.11.0")
     assert (found.versions, found.nccl, found.packages, found.arch) == (
         {"vllm": "0.11.0"},
         None,
@@ -52,15 +52,15 @@ def test_what_follows_from_a_pin_is_left_to_the_resolver():
 
 def test_rocm_is_refused_unless_the_caller_names_other_cards():
     with pytest.raises(InputError, match="ROCm"):
-        wish("torch==2.6.0+rocm6.2")
-    assert wish("torch==2.6.0+rocm6.2", "accelerator=cuda").left_out == ("torch 2.6.0+rocm6.2",)
+        request_of("torch==2.6.0+rocm6.2")
+    assert request_of("torch==2.6.0+rocm6.2", "accelerator=cuda").left_out == ("torch 2.6.0+rocm6.2",)
 
 
 def test_a_tie_is_for_the_caller_to_settle():
     text = "We have trl 0.18.2 and torch 2.8.0. We have trl 0.19.1."
     with pytest.raises(InputError, match=r"--set trl=0\.18\.2 or --set trl=0\.19\.1"):
-        wish(text)
-    assert wish(text, "trl=0.19.1").packages == {"trl": "0.19.1"}
+        request_of(text)
+    assert request_of(text, "trl=0.19.1").packages == {"trl": "0.19.1"}
 
 
 def test_python_gives_way_to_the_torch_that_vllm_pins():
@@ -70,17 +70,17 @@ def test_python_gives_way_to_the_torch_that_vllm_pins():
 
 def test_what_worked_brings_its_own_torch():
     text = "vllm 0.11.0, torch 2.8.0, trl 0.23.0. It worked on vllm 0.9.2."
-    good = wish(text, worked=True)
+    good = request_of(text, worked=True)
     assert (good.versions, good.packages) == ({"vllm": "0.9.2"}, {"trl": "0.23.0"})
-    assert wish(text).versions == {"vllm": "0.11.0", "torch": "2.8.0"}
+    assert request_of(text).versions == {"vllm": "0.11.0", "torch": "2.8.0"}
 
 
 def test_a_correction_takes_the_guesses_that_rested_on_the_old_value():
-    assert wish("vllm 0.11.0", "vllm=0.9.2").versions == {"vllm": "0.9.2"}
-    assert wish("vllm 0.11.0", "torch=2.7.1").versions == {"vllm": "0.11.0", "torch": "2.7.1"}
-    assert wish("torch 2.8.0+cu128", "cuda=12.6").versions == {"torch": "2.8.0", "cuda": "12.6"}
-    assert wish("vllm 0.11.0, torch 2.8.0", "vllm=").versions == {"torch": "2.8.0"}
-    assert wish("it hangs", "torch=2.8.0", "NCCL_P2P_DISABLE=1").env == {"NCCL_P2P_DISABLE": "1"}
+    assert request_of("vllm 0.11.0", "vllm=0.9.2").versions == {"vllm": "0.9.2"}
+    assert request_of("vllm 0.11.0", "torch=2.7.1").versions == {"vllm": "0.11.0", "torch": "2.7.1"}
+    assert request_of("torch 2.8.0+cu128", "cuda=12.6").versions == {"torch": "2.8.0", "cuda": "12.6"}
+    assert request_of("vllm 0.11.0, torch 2.8.0", "vllm=").versions == {"torch": "2.8.0"}
+    assert request_of("it hangs", "torch=2.8.0", "NCCL_P2P_DISABLE=1").env == {"NCCL_P2P_DISABLE": "1"}
 
 
 def test_correcting_one_side_makes_a_pair():
@@ -103,16 +103,18 @@ def test_correcting_one_side_makes_a_pair():
 )
 def test_a_bad_correction_is_named(correction, message):
     with pytest.raises(InputError, match=message):
-        wish("torch 2.8.0", correction)
+        request_of("torch 2.8.0", correction)
 
 
 def test_the_reporters_interfaces_are_kept_only_where_they_mean_the_same_here():
     settings = "export NCCL_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=ens7 NCCL_P2P_DISABLE=1\n"
-    alone = wish(f"torch 2.8.0\n{settings}")
+    alone = request_of(f"torch 2.8.0\n{settings}")
     assert alone.env == {"NCCL_SOCKET_IFNAME": "lo", "NCCL_P2P_DISABLE": "1"}
     assert "GLOO_SOCKET_IFNAME=ens7 is not set" in " ".join(alone.notes)
-    assert wish(f"torch 2.8.0\n{settings}", "server.torch=2.7.1", role="server").env == {
+    assert request_of(f"torch 2.8.0\n{settings}", "server.torch=2.7.1", role="server").env == {
         "NCCL_P2P_DISABLE": "1"
     }
-    missing = wish(f"torch 2.8.0\n{settings}RuntimeError: ifa != nullptr. Unable to find address for: ens7")
+    missing = request_of(
+        f"torch 2.8.0\n{settings}RuntimeError: ifa != nullptr. Unable to find address for: ens7"
+    )
     assert missing.env["GLOO_SOCKET_IFNAME"] == "ens7"
