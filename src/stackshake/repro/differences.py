@@ -59,7 +59,8 @@ def _why(name: str, lock: Lock) -> str:
         return "torch's build decides, and the version may be the host's toolkit"
     for component in COMPONENTS.values():
         if component.replaceable and (name == component.key or component.wheels_among([name])):
-            return f"a stack has one {component.key.upper()}, and only on {(component.accelerator or '').upper()}"
+            accelerator = (component.accelerator or "").upper()
+            return f"a stack has one {component.key.upper()}, and only on {accelerator}"
     return "the recipe for this accelerator decides" if lock.cann else "the report's other versions decide"
 
 

@@ -2,11 +2,15 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from small_stacks import add_torch
 from stackshake import cli
+from stackshake.catalogue import recipes
 
 PINS = "# ours\nengine==1.0\ntensors==1.0  # with it\ncoach==1.0\nloaders==1.0\n"
 
@@ -136,3 +140,27 @@ def test_without_an_index_the_answer_is_unknown_and_nothing_is_written(ask, inde
 )
 def test_bad_input_is_named(ask, arguments, message):
     assert message in ask(PINS, *arguments, code=2)
+
+
+def test_on_ascend_the_packages_move_together_by_their_recipe(ask, index):
+    for plugin in ("0.11.0", "0.13.0"):
+        recipe = recipes.plugin_recipes()[plugin]
+        torch = Version(recipe.torch_npu).base_version
+        index.add("vllm", recipe.vllm, ["torch==2.9.1"])
+        index.add("vllm-ascend", plugin, [f"torch=={torch}", f"torch-npu=={recipe.torch_npu}"])
+        index.add("torch-npu", recipe.torch_npu, [f"torch=={torch}"])
+        index.add("torch", torch)
+        if plugin == "0.11.0":
+            pins = f"vllm==0.11.0\nvllm-ascend==0.11.0\ntorch=={torch}\ntorch-npu=={recipe.torch_npu}\n"
+    wanted = {"vllm": "0.13.0", "vllm-ascend": "0.13.0", "torch": torch, "torch-npu": recipe.torch_npu}
+    assert moved(ask(pins, "vllm-ascend==0.13.0")) == wanted
+
+
+def test_a_set_that_the_gate_does_not_pass_is_not_written(ask, index):
+    add_torch(index, "2.8.0")
+    index.add("loaders", "5.0", files={"loaders/__init__.py": "import os\nos.stat('/no/such/data')"})
+    Path(".python-version").write_text("{}.{}".format(*sys.version_info))
+    pins = "torch==2.8.0\nloaders==1.0\n"
+    answer = ask(pins, "loaders==5.0", "--verify", "--runtime=venv", "--write", code=1)
+    assert (answer["answer"], answer["gate"]["decision"], answer["written"]) == ("found", "hold", False)
+    assert Path("requirements.txt").read_text() == pins and not Path("locks").exists()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from stackshake.accelerators import DEFAULT
-from stackshake.analysis.files import SitePackages, Unreadable
+from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
 from stackshake.analysis.run import offers
 from stackshake.catalogue import api_index
 from stackshake.catalogue.components import distribution
@@ -229,6 +229,11 @@ class ResolvedSource:
         def is_rid(release: str) -> bool:
             site = settled.site
             assert site
+            present = site.distribution(package)
+            if present and package == finding.package:
+                kept = {_has_use(present, pins.opened(package, release), other) for other in related}
+                if True in kept or kept == {False}:
+                    return kept == {False}
             others = [files for files in site.sources if files.name != package]
             sources = [pins.opened(package, release), *others]
             swapped = SitePackages(sources, python=site.python, arch=site.arch, unread=site.unread)
@@ -270,6 +275,22 @@ class ResolvedSource:
 
     def _side(self, name: SideName, versions: Mapping[str, str]) -> Side:
         return side_of(name, versions, self.pins[name].accelerator)
+
+
+def _has_use(present: DistributionFiles, other: DistributionFiles, finding: Finding) -> bool | None:
+    """Whether another release uses a missing name as the present one does. None where it takes a reading.
+
+    The text only steers the search: the set that it leads to is read in full.
+    """
+    if finding.kind not in ("import", "attribute") or not finding.line or not present.has(finding.file):
+        return None
+    name = finding.symbol.rpartition(".")[2].encode()
+    text = other.read(finding.file) if other.has(finding.file) else b""
+    if name not in text:
+        return False
+    lines = present.read(finding.file).splitlines()[finding.line - 1 : finding.line]
+    is_unconditional = bool(lines) and lines[0].startswith((b"from ", b"import "))
+    return True if is_unconditional and name in lines[0] and lines[0] in text.splitlines() else None
 
 
 def _of_side(moves: Moves, name: SideName) -> dict[str, Move]:
