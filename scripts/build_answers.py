@@ -1,30 +1,18 @@
 """Store the answers of `check` for the page, after a change to checking/, an index or docs/results."""
 
-import functools
 import gzip
 import json
-from concurrent.futures import ProcessPoolExecutor
 
 from stackshake.checking.records import Records, bundled_cells
-from stackshake.site.answers import STORED, Answer, Answers, ask
-from stackshake.site.questions import SHEETS, Point, Sheet
-
-
-@functools.cache
-def _records() -> Records:
-    return Records(bundled_cells())
-
-
-def _ask(question: tuple[Sheet, Point]) -> Answer:
-    return ask(*question, _records())
+from stackshake.site.answers import STORED, Answers, ask
+from stackshake.site.questions import GRIDS
 
 
 def main() -> None:
-    questions = [(sheet, point) for sheet in SHEETS for point in sheet.points()]
-    answers = Answers.blank(bundled_cells())
-    with ProcessPoolExecutor() as pool:
-        for question, answer in zip(questions, pool.map(_ask, questions, chunksize=500), strict=True):
-            answers.put(*question, answer)
+    answers, records = Answers.blank(bundled_cells()), Records(bundled_cells())
+    questions = [(grid, point) for grid in GRIDS for point in grid.points()]
+    for grid, point in questions:
+        answers.put(grid, point, ask(grid, point, records))
     text = json.dumps(answers.data, ensure_ascii=False, separators=(",", ":")).encode()
     STORED.write_bytes(gzip.compress(text, mtime=0))
     print(f"{STORED}: {len(questions)} answers, {len(text) // 1024} KiB in a page")

@@ -1,6 +1,6 @@
 """The answers of `stackshake check` that the page holds, since a browser cannot run it.
 
-Asking them all takes minutes, so scripts/build_answers.py stores them beside this module.
+Asking them all takes about half a minute, so scripts/build_answers.py stores them beside this module.
 `publish` asks again only where its results bear on an answer.
 """
 
@@ -21,13 +21,14 @@ from stackshake.checking.releases import release_meant
 from stackshake.checking.verdict import check
 from stackshake.results import facts
 from stackshake.results.model import MEASURED, Cell
-from stackshake.site.questions import GRIDS, SHEETS, Point, Sheet
+from stackshake.results.versions import cell_versions
+from stackshake.site.questions import GRIDS, TRAINERS, Point, VersionGrid
 from stackshake.util.files import digest
 from stackshake.util.text import line
 
 STORED = Path(__file__).with_name("answers.json.gz")
 # How an answer is drawn: its symbol and its words. Only the first three were measured.
-LOOKS = {
+STATUSES = {
     "pass": (facts.VERDICTS["pass"][0], "measured: pass"),
     "partial": (facts.VERDICTS["partial"][0], "measured: partial"),
     "fail": (facts.VERDICTS["fail"][0], "measured: breaks"),
@@ -42,30 +43,30 @@ _MOST_REASONS = 3
 _SLOTS = "①②"
 
 
-class Reason(NamedTuple):
+class AnswerLine(NamedTuple):
     """A finding, a warning or a measurement."""
 
     label: str  # as in the terminal: a finding's basis, "warning" or "measured"
     text: str
     failure: str = ""
-    probe: str = ""
+    finding: str = ""  # its id
 
 
-class Answer(NamedTuple):
+class StoredAnswer(NamedTuple):
     """What `check` says of one set of versions."""
 
-    look: str
-    reasons: tuple[Reason, ...]
+    status: str
+    reasons: tuple[AnswerLine, ...]
     more: int  # further findings and warnings
     nearest: tuple[str, ...]
 
 
 class Answers:
-    """An answer for each point of each sheet. `data` is what the file and the page hold:
+    """An answer for each point of each grid. `data` is what the file and the page hold:
 
     cells    a hash of each recorded cell that the answers draw on
-    sheets   by name: `axes`, and for each point in order its place in `answers`
-    answers  each `Answer` once, with its reasons and nearest sets as places in `texts`
+    grids    by name: `axes`, and for each point in order its place in `answers`
+    answers  each `StoredAnswer` once, with its reasons and nearest sets as places in `texts`
     """
 
     def __init__(self, data: dict[str, Any]) -> None:
@@ -74,43 +75,44 @@ class Answers:
 
     @classmethod
     def blank(cls, cells: Iterable[Cell]) -> "Answers":
-        """With room for an answer at each point."""
-        sheets = {
-            each.name: {"axes": each.axes(), "points": [None for _ in each.points()]} for each in SHEETS
-        }
-        return cls({"cells": hashes(cells), "sheets": sheets, "answers": [], "texts": []})
+        """Answers with an empty place at each point."""
+        grids = {grid.name: {"axes": grid.axes(), "points": [None for _ in grid.points()]} for grid in GRIDS}
+        return cls({"cells": hashes(cells), "grids": grids, "answers": [], "texts": []})
 
-    def axes(self, sheet: Sheet) -> list[list[str]]:
-        return list(self.data["sheets"][sheet.name]["axes"])
+    def has(self, grid: VersionGrid) -> bool:
+        return grid.name in self.data["grids"]
 
-    def look(self, sheet: Sheet, point: Point) -> str:
-        return str(self._packed(sheet, point)[0])
+    def axes(self, grid: VersionGrid) -> list[list[str]]:
+        return list(self.data["grids"][grid.name]["axes"])
 
-    def looks(self, sheet: Sheet, row: str) -> list[str]:
-        """Those of one row, of a sheet with two axes."""
-        columns = self.axes(sheet)[1]
-        start = self._place(sheet, (row, columns[0]))
-        points = self.data["sheets"][sheet.name]["points"][start : start + len(columns)]
-        return [self.data["answers"][each][0] for each in points]
+    def status(self, grid: VersionGrid, point: Point) -> str:
+        return str(self._packed(grid, point)[0])
 
-    def get(self, sheet: Sheet, point: Point) -> Answer:
-        look, reasons, more, near = self._packed(sheet, point)
+    def statuses(self, grid: VersionGrid, row: str) -> list[str]:
+        """The statuses of one row, of a grid with two axes."""
+        columns = self.axes(grid)[1]
+        start = self._place(grid, (row, columns[0]))
+        points = self.data["grids"][grid.name]["points"][start : start + len(columns)]
+        return [self.data["answers"][number][0] for number in points]
+
+    def get(self, grid: VersionGrid, point: Point) -> StoredAnswer:
+        status, reasons, more, near = self._packed(grid, point)
         filled = dict(zip(map(ord, _SLOTS), point, strict=False))
-        texts = [Reason(*self.data["texts"][number]) for number in reasons]
-        return Answer(
-            look,
-            tuple(each._replace(text=each.text.translate(filled)) for each in texts),
+        texts = [AnswerLine(*self.data["texts"][number]) for number in reasons]
+        return StoredAnswer(
+            status,
+            tuple(reason._replace(text=reason.text.translate(filled)) for reason in texts),
             more,
             tuple(self.data["texts"][number] for number in near),
         )
 
-    def put(self, sheet: Sheet, point: Point, answer: Answer) -> None:
-        reasons = (each._replace(text=_with_slots(each.text, point)) for each in answer.reasons)
+    def put(self, grid: VersionGrid, point: Point, answer: StoredAnswer) -> None:
+        reasons = (reason._replace(text=_with_slots(reason.text, point)) for reason in answer.reasons)
         packed = answer._replace(
-            reasons=tuple(self._keep("texts", each) for each in reasons),
-            nearest=tuple(self._keep("texts", each) for each in answer.nearest),
+            reasons=tuple(self._keep("texts", reason) for reason in reasons),
+            nearest=tuple(self._keep("texts", option) for option in answer.nearest),
         )
-        self.data["sheets"][sheet.name]["points"][self._place(sheet, point)] = self._keep("answers", packed)
+        self.data["grids"][grid.name]["points"][self._place(grid, point)] = self._keep("answers", packed)
 
     def _keep(self, kind: str, value: object) -> Any:
         if value not in self._places[kind]:
@@ -118,29 +120,36 @@ class Answers:
             self.data[kind].append(value)
         return self._places[kind][value]
 
-    def _packed(self, sheet: Sheet, point: Point) -> Any:
-        return self.data["answers"][self.data["sheets"][sheet.name]["points"][self._place(sheet, point)]]
+    def _packed(self, grid: VersionGrid, point: Point) -> Any:
+        return self.data["answers"][self.data["grids"][grid.name]["points"][self._place(grid, point)]]
 
-    def _place(self, sheet: Sheet, point: Point) -> int:
+    def _place(self, grid: VersionGrid, point: Point) -> int:
         place = 0
-        for axis, version in zip(self.axes(sheet), point, strict=True):
+        for axis, version in zip(self.axes(grid), point, strict=True):
             place = place * len(axis) + axis.index(version)
         return place
 
 
-def ask(sheet: Sheet, point: Point, records: Records) -> Answer:
-    found = check(*sheet.sides(point), records=records)
-    runs = [each for each in found.measured if _covers(each, sheet)]
+def ask(grid: VersionGrid, point: Point, records: Records) -> StoredAnswer:
+    found = check(*grid.sides(point), records=records)
+    runs = [run for run in found.measured if _covers(run, grid)]
     problems = [
-        Reason("warning" if each.warning else each.basis, line(each.detail, 400), each.failure, each.probe)
-        for each in (*found.findings, *found.warnings)
+        AnswerLine(
+            "warning" if problem.warning else problem.basis,
+            line(problem.detail, 400),
+            problem.failure,
+            problem.id,
+        )
+        for problem in (*found.findings, *found.warnings)
     ]
     reasons = problems[:_MOST_REASONS]
     if not found.findings:
-        reasons += (Reason("measured", _told(each)) for each in runs if each.verdict in facts.WORKING)
-    reasons += (Reason("no data", f"{distribution(each.package)} {each.version}") for each in found.no_data)
-    near = nearest(*sheet.sides(point), records=records) if found.findings else ()
-    return Answer(_look(found, runs), tuple(reasons), len(problems[_MOST_REASONS:]), tuple(map(str, near)))
+        reasons += (AnswerLine("measured", _told(run)) for run in runs if run.verdict in facts.WORKING)
+    reasons += (AnswerLine("no data", f"{distribution(gap.package)} {gap.version}") for gap in found.no_data)
+    near = nearest(*grid.sides(point), records=records) if found.findings else ()
+    return StoredAnswer(
+        _status(found, runs), tuple(reasons), len(problems[_MOST_REASONS:]), tuple(map(str, near))
+    )
 
 
 def stored() -> Answers:
@@ -157,17 +166,20 @@ def answers_with(cells: Sequence[Cell]) -> Answers:
     records = Records([*bundled_cells(), *further])
     ids = {cell.id for cell in further}
     stacks = {cell.id: cell for cell in cells if cell.kind == "stack"}
-    for sheet in SHEETS:
-        axes = answers.axes(sheet)
-        points = {point for cell in further for point in _touched(sheet, axes, cell, stacks)}
-        turned = []
+    for grid in filter(answers.has, GRIDS):
+        axes = answers.axes(grid)
+        points = {point for cell in further for point in _touched(grid, axes, cell, stacks)}
+        changed = []
         for point in sorted(points):
-            broke = answers.look(sheet, point) in BREAKING
-            if any(each.id in ids for each in check(*sheet.sides(point), records=records).measured):
-                answers.put(sheet, point, ask(sheet, point, records))
-            turned += [point] * (broke != (answers.look(sheet, point) in BREAKING))
-        for point in sorted({other for each in turned for other in _offered(answers, sheet, each)}):
-            answers.put(sheet, point, ask(sheet, point, records))
+            broke = answers.status(grid, point) in BREAKING
+            if any(run.id in ids for run in check(*grid.sides(point), records=records).measured):
+                answers.put(grid, point, ask(grid, point, records))
+            if broke != (answers.status(grid, point) in BREAKING):
+                changed.append(point)
+        for point in sorted(
+            {other for moved in changed for other in _breaking_in_line(answers, grid, moved)}
+        ):
+            answers.put(grid, point, ask(grid, point, records))
     return answers
 
 
@@ -185,13 +197,13 @@ def _hash(cell: Cell) -> str:
 
 
 def _touched(
-    sheet: Sheet, axes: Sequence[Sequence[str]], cell: Cell, stacks: Mapping[str, Cell]
+    grid: VersionGrid, axes: Sequence[Sequence[str]], cell: Cell, stacks: Mapping[str, Cell]
 ) -> Iterator[Point]:
-    """The cell's own versions. A stack that is broken by itself is so beside any other package too."""
-    sides = [_versions(cell, role, stacks.get(name)) for role, name in facts.roles(cell).items()]
+    """The points that a cell bears on: its own versions and, for a broken stack, all that share one."""
+    sides = [cell_versions(cell, role, stacks.get(name)) for role, name in facts.roles(cell).items()]
     own = [
         release_meant(key, side.get(key, ""))
-        for keys, side in ((sheet.keys, sides[0]), (sheet.server, sides[-1]))
+        for keys, side in ((grid.keys, sides[0]), (grid.server, sides[-1]))
         for key in keys
     ]
     if all(version in axis for version, axis in zip(own, axes, strict=True)):
@@ -202,43 +214,36 @@ def _touched(
                 yield from itertools.product(*axes[:place], [own[place]], *axes[place + 1 :])
 
 
-def _versions(cell: Cell, role: str, stack: Cell | None) -> Mapping[str, str]:
-    """A stack that could not be built has only the versions that were asked for."""
-    side = cell.sides.get(role)
-    asked = {key: str(value) for key, value in side.entry.items()} if side else {}
-    return facts.seen_versions(cell, role) or (facts.seen_versions(stack) if stack else {}) or asked
-
-
-def _offered(answers: Answers, sheet: Sheet, point: Point) -> Iterator[Point]:
+def _breaking_in_line(answers: Answers, grid: VersionGrid, point: Point) -> Iterator[Point]:
     """The points whose nearest set may change because this one has begun or ceased to break."""
-    axes, works = answers.axes(sheet), answers.look(sheet, point) not in BREAKING
-    for place, (key, axis) in enumerate(zip(sheet.all_keys, axes, strict=True)):
-        for other in ((*point[:place], version, *point[place + 1 :]) for version in axis):
-            if near := answers.get(sheet, other).nearest:
-                yield from [other] * (works or any(f"{key} {point[place]}" in each for each in near))
+    for place, axis in enumerate(answers.axes(grid)):
+        for version in axis:
+            other = (*point[:place], version, *point[place + 1 :])
+            if answers.status(grid, other) in BREAKING:
+                yield other
 
 
-def _covers(run: Measurement, sheet: Sheet) -> bool:
+def _covers(run: Measurement, grid: VersionGrid) -> bool:
     """Whether it tried these very packages together, and not only stacks that have some of them."""
-    if run.lacks or run.side != ("pair" if sheet.server else "stack") or not run.passed:
+    if run.lacks or run.side != ("pair" if grid.server else "stack") or not run.passed:
         return False
-    of_a_framework = not {"framework", "protocol"}.isdisjoint(run.passed)
-    return of_a_framework or set(GRIDS).isdisjoint(sheet.all_keys)
+    of_a_framework = not {"framework", "protocol", "rollout"}.isdisjoint(run.passed)
+    return of_a_framework or set(TRAINERS).isdisjoint(grid.all_keys)
 
 
-def _look(found: Check, runs: Sequence[Measurement]) -> str:
+def _status(found: Check, runs: Sequence[Measurement]) -> str:
     if found.findings:
         return "fail" if found.findings[0].basis == "measured" else "breaks"
     if found.answer == "unknown":
         return "unknown"
     # A failure that may have come of something else is only a warning, but never stands under a pass.
-    if runs and all(each.basis != "measured" for each in found.warnings):
-        return "pass" if all(each.verdict == "pass" for each in runs) else "partial"
+    if runs and all(warning.basis != "measured" for warning in found.warnings):
+        return "pass" if all(run.verdict == "pass" for run in runs) else "partial"
     return "caution" if found.warnings else "clear"
 
 
 def _told(run: Measurement) -> str:
-    untested = f", but {', '.join(run.untested)} did not run" * bool(run.untested)
+    untested = f", but {', '.join(run.untested)} did not run" if run.untested else ""
     return line(f"{run.id} ({run.hardware}): nothing failed{untested}", 400)
 
 

@@ -16,7 +16,7 @@ _COLOURS = {
     "error": "#3d4451",
     "untested": "#69707d",
     "unproven": "#69707d",
-    "partial": "#9a6700",
+    "partial": "#1d56b3",
     "pass": "#1a7f37",
 }
 # For one cell on several kinds of hardware: a failure anywhere shows, else the run that got furthest.
@@ -31,10 +31,10 @@ def badges(sections: Sequence[Section]) -> dict[str, str]:
         for entry in section.entries:
             namesakes[badge_path(entry)].append(entry)
     for path, entries in namesakes.items():
-        shown = min(entries, key=lambda entry: _ACROSS_HARDWARE.index(entry.look))
-        agreeing = sum(entry.look == shown.look for entry in entries)
+        shown = min(entries, key=lambda entry: _ACROSS_HARDWARE.index(entry.status))
+        agreeing = sum(entry.status == shown.status for entry in entries)
         share = f" on {agreeing} of {len(entries)}" if agreeing < len(entries) else ""
-        files[path] = _badge(shown.cell.id, shown.label + share, _COLOURS[shown.look])
+        files[path] = _badge(shown.cell.id, shown.label + share, _COLOURS[shown.status])
     return files
 
 
@@ -43,8 +43,10 @@ def badge_path(entry: Entry) -> str:
 
 
 def _summary(label: str, sections: Iterable[Section]) -> str:
-    looks = {entry.look for section in sections for entry in section.entries if entry.cell.kind != "drill"}
-    colour = next((colour for look, colour in _COLOURS.items() if look in looks), _COLOURS["untested"])
+    statuses = {
+        entry.status for section in sections for entry in section.entries if entry.cell.kind != "drill"
+    }
+    colour = next((colour for status, colour in _COLOURS.items() if status in statuses), _COLOURS["untested"])
     counts = (f"{VERDICTS[verdict][0]} {number} {verdict}" for verdict, number in tally(sections).items())
     return _badge(label, ", ".join(counts) or "nothing tested", colour)
 
@@ -67,4 +69,12 @@ def _badge(label: str, message: str, colour: str) -> str:
 
 def _width(text: str) -> int:
     """About how wide 11 px Verdana sets it, with margins. `textLength` takes up the difference."""
-    return 12 + sum(4 if c in " .,:-fijlrt!()" else 10 if c in "mw+" or not c.isascii() else 7 for c in text)
+    width = 12
+    for character in text:
+        if character in " .,:-fijlrt!()":
+            width += 4
+        elif character in "mw+" or not character.isascii():
+            width += 10
+        else:
+            width += 7
+    return width

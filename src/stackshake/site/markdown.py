@@ -1,28 +1,35 @@
 """compatibility.md: the page's tables, then what is behind each cell that does not simply work."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from stackshake.results.facts import BROKEN, VERDICTS, prediction_text, roles
-from stackshake.site.answers import LOOKS
-from stackshake.site.boundaries import BASES, Boundary
+from stackshake.site.answers import STATUSES
+from stackshake.site.boundaries import BASES, ReleaseBoundary
 from stackshake.site.folder import MARK
-from stackshake.site.grids import Grid, spans
 from stackshake.site.overview import Overview, overview_of
 from stackshake.site.page import dates
+from stackshake.site.ranges import RangeTable
+from stackshake.site.recommendations import Recommendation
 from stackshake.site.table import SERVER_COLUMNS, Entry, Section, caveat, probe_columns
 from stackshake.util.text import markdown, without_controls
 
-_GRID_NOTE = (
-    "The releases of vLLM beside each framework's, in one CUDA stack. What was not measured was read from the"
-    ' source and metadata of the releases. `stackshake check "trl 0.24.0 vllm 0.11.0"` gives the reason.'
+_RANGES_NOTE = (
+    "In one CUDA stack, newest first. What was not measured was read from the source and metadata of the"
+    ' releases. `stackshake check "trl 0.24.0 vllm 0.11.0"` gives the reason.'
 )
 
 
 def compatibility_markdown(sections: Sequence[Section], title: str, overview: Overview | None = None) -> str:
     overview = overview or overview_of(sections)
-    lines = [f"<!-- {MARK} -->", f"# {markdown(title)}", "", "## Where things break", ""]
+    lines = [f"<!-- {MARK} -->", f"# {markdown(title)}", "", "## What to take today"]
+    for options in overview.recommendations.values():
+        for option in options:
+            lines += _recommendation(option)
+    lines += ["", "## Which versions go together", "", _RANGES_NOTE]
+    for table in overview.ranges:
+        lines += _range_table(table)
+    lines += ["", "## Where things break", ""]
     lines += map(_boundary, overview.boundaries)
     lines += ["", "## What was built and run", ""]
     lines += (f"- {symbol} **{verdict}**: {meaning}" for verdict, (symbol, meaning) in VERDICTS.items())
@@ -30,31 +37,32 @@ def compatibility_markdown(sections: Sequence[Section], title: str, overview: Ov
         lines += ["", f"## {markdown(section.title)}"]
         if days := dates([entry.cell for entry in section.entries]):
             lines += ["", f"Recorded {markdown(days)}."]
-        lines += _probe_table("Stacks", list(section.stacks.values()), section)
+        lines += _probe_table("Stacks", section.newest_stacks, section)
         lines += _pair_table(section)
         lines += _probe_table("Drills: faults caused on purpose", section.drills, section)
         lines += _gaps(section)
         for entry in section.entries:
             if entry.cell.verdict in BROKEN or entry.cell.predictions:
                 lines += _details(entry, section)
-    lines += ["", "## Frameworks × vLLM", "", _GRID_NOTE]
-    for grid in overview.grids:
-        lines += _grid_table(grid)
     return "\n".join(lines) + "\n"
 
 
-def _boundary(each: Boundary) -> str:
-    text = markdown(f"{each.claim} {each.evidence}".strip(), 1000)
-    return f"- **{markdown(each.heading)}** ({BASES[each.basis]}). {text}"
+def _recommendation(option: Recommendation) -> Iterator[str]:
+    yield from ("", f"**{markdown(option.headline)}** ({option.needs}): {option.label}.")
+    yield markdown(option.evidence)
+    yield from _block(option.command)
 
 
-def _grid_table(grid: Grid) -> Iterator[str]:
-    """For each run of releases that are alike, the releases of vLLM under each look."""
-    runs = ((looks, list(run)) for looks, run in itertools.groupby(grid.rows, grid.rows.__getitem__))
-    rows = (
-        [spans(run, run[::-1]), *(grid.having(looks, [look]) for look in grid.tally)] for looks, run in runs
-    )
-    yield from _table(grid.title, [grid.framework, *(" ".join(LOOKS[look]) for look in grid.tally)], rows)
+def _boundary(boundary: ReleaseBoundary) -> str:
+    text = markdown(f"{boundary.claim} {boundary.evidence}".strip(), 1000)
+    return f"- **{markdown(boundary.heading)}** ({BASES[boundary.basis]}). {text}"
+
+
+def _range_table(table: RangeTable) -> Iterator[str]:
+    statuses = [status for status in STATUSES if any(row.having(status) for row in table.rows)]
+    columns = [table.package, *(" ".join(STATUSES[status]) for status in statuses)]
+    rows = ([row.text, *map(row.having, statuses)] for row in table.rows)
+    yield from _table(f"{table.package} × {table.other}", columns, rows)
 
 
 def _table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -90,7 +98,8 @@ def _pair_table(section: Section) -> Iterator[str]:
         return f"{entry.label}, failure predicted" if entry.cell.predictions else entry.label
 
     def met(trainer: str, server: str) -> str:
-        return text(section.pairs[trainer, server]) + f" ({server})" * (server != trainer)
+        outcome = text(section.pairs[trainer, server])
+        return outcome if server == trainer else f"{outcome} ({server})"
 
     if not section.is_grid:
         listed = (
@@ -118,7 +127,7 @@ def _gaps(section: Section) -> Iterator[str]:
                 reasons.setdefault(probe.detail or "no reason recorded", {})[probe.name] = None
     if reasons:
         yield from _table(
-            "What did not run", ["what", "why"], ([", ".join(n), r] for r, n in reasons.items())
+            "What did not run", ["what", "why"], ([", ".join(names), why] for why, names in reasons.items())
         )
 
 

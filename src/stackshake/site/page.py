@@ -10,10 +10,11 @@ import yaml
 from stackshake.results import facts
 from stackshake.results.model import Cell
 from stackshake.site import table
-from stackshake.site.answers import LOOKS
+from stackshake.site.answers import STATUSES
 from stackshake.site.boundaries import BASES
 from stackshake.site.folder import MARK
 from stackshake.site.overview import Overview, overview_of
+from stackshake.site.questions import ENGINE
 from stackshake.util.text import line
 
 ASSETS = Path(__file__).with_name("assets")
@@ -47,8 +48,9 @@ def _template() -> jinja2.Template:
     environment.filters.update(as_yaml=_as_yaml, in_order=_in_order, measurements=_measurements)
     environment.globals.update(
         VERDICTS=facts.VERDICTS,
-        LOOKS=LOOKS,
+        STATUSES=STATUSES,
         BASES=BASES,
+        ENGINE=ENGINE,
         SERVER_COLUMNS=table.SERVER_COLUMNS,
         tally=table.tally,
         probe_columns=table.probe_columns,

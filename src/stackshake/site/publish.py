@@ -51,5 +51,7 @@ def _record(entry: Entry, section: Section) -> dict[str, object]:
         "rung": entry.failed.name if entry.failed else None,
         "cause": failure.cause if failure else None,
         "fix": failure.fix if failure else None,
-        "nearest": [{"change": option.change, "id": c.id, "result": c.verdict} for option, c in nearest],
+        "nearest": [
+            {"change": option.change, "id": cell.id, "result": cell.verdict} for option, cell in nearest
+        ],
     }

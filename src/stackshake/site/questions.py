@@ -6,17 +6,24 @@ from dataclasses import dataclass
 
 from stackshake.catalogue import api_index, components
 from stackshake.checking.releases import releases
+from stackshake.frameworks import FRAMEWORKS
 
 ENGINE = "vllm"
 # The frameworks that get a grid against the engine.
-GRIDS = ("trl", "ms_swift", "verl")
-_TITLES = {"vllm": "vLLM", "trl": "TRL"}
+TRAINERS = tuple(
+    key
+    for key, framework in FRAMEWORKS.items()
+    if key != ENGINE
+    and api_index.releases(key)
+    and any(entry.engine == ENGINE for entry in framework.entry_points)
+)
+_TITLES = {"vllm": "vLLM", "trl": "TRL", "sglang": "SGLang"}
 
-Point = tuple[str, ...]  # a version for each key of a sheet
+Point = tuple[str, ...]  # a version for each key of a grid
 
 
 @dataclass(frozen=True)
-class Sheet:
+class VersionGrid:
     """Every combination of the indexed releases of a few components, in one stack or in a pair."""
 
     keys: tuple[str, ...]  # the stack's, or the trainer's
@@ -31,7 +38,7 @@ class Sheet:
         return self.keys + self.server
 
     def axes(self) -> list[Sequence[str]]:
-        """Beside a release whose source was read, only such releases."""
+        """The releases of each key. Where the source of all was read, only the releases that were read."""
         read = len(self.all_keys) > 1 and all(map(api_index.releases, self.all_keys))
         return [list(api_index.releases(key)) if read else releases(key) for key in self.all_keys]
 
@@ -44,19 +51,19 @@ class Sheet:
         return dict(zip(self.keys, point, strict=False)), server or None
 
 
-ENGINE_PAIRS = Sheet((ENGINE,), (ENGINE,))
-TRANSFORMERS = Sheet((ENGINE, "transformers"))
-SHEETS = (
-    *(Sheet((key,)) for key in (*components.core(), *GRIDS)),
-    *(Sheet((key, ENGINE)) for key in GRIDS),
-    Sheet(("vllm_ascend", ENGINE)),
-    Sheet(("torch_npu", "torch")),
-    Sheet((ENGINE, "torch")),
-    Sheet(("vllm_ascend", "torch_npu")),
+ENGINE_PAIRS = VersionGrid((ENGINE,), (ENGINE,))
+TRANSFORMERS = VersionGrid((ENGINE, "transformers"))
+GRIDS = (
+    *(VersionGrid((key,)) for key in (*components.core(), *TRAINERS)),
+    *(VersionGrid((key, ENGINE)) for key in TRAINERS),
+    VersionGrid(("vllm_ascend", ENGINE)),
+    VersionGrid(("torch_npu", "torch")),
+    VersionGrid((ENGINE, "torch")),
+    VersionGrid(("vllm_ascend", "torch_npu")),
     TRANSFORMERS,
     ENGINE_PAIRS,
-    Sheet(("torch",), ("torch",)),
-    Sheet(("trl",), ("trl",)),
+    VersionGrid(("torch",), ("torch",)),
+    VersionGrid(("trl",), ("trl",)),
 )
 
 

@@ -14,9 +14,10 @@ from stackshake.results.facts import VERDICTS, is_foreign
 from stackshake.results.model import MEASURED, Cell, Hardware, ProbeResult, Verdict
 from stackshake.results.store import slug
 from stackshake.results.versions import cell_versions, listed, package_key, shown_packages
-from stackshake.site.nearest import Alternative, Neighbours, version_order
+from stackshake.site.alternatives import Alternative, WorkingCells
 from stackshake.util.files import digest
 from stackshake.util.text import without_controls
+from stackshake.util.versions import numbers
 
 _LOG_HEAD, _LOG_TAIL = 700, 1800
 SERVER_COLUMNS = ("with an earlier server", "with itself", "with a later server")
@@ -32,14 +33,14 @@ class Entry:
     nearest: tuple[Alternative, ...] = ()
 
     @property
-    def look(self) -> str:
+    def status(self) -> str:
         """How to draw it: as its verdict, but green only where probes back a pass."""
         return "unproven" if self.cell.verdict == "pass" and not self.cell.probes else self.cell.verdict
 
     @property
     def label(self) -> str:
-        word = "pass (no probes)" if self.look == "unproven" else self.cell.verdict
-        return f"{'?' if self.look == 'unproven' else VERDICTS[self.cell.verdict][0]} {word}"
+        word = "pass (no probes)" if self.status == "unproven" else self.cell.verdict
+        return f"{'?' if self.status == 'unproven' else VERDICTS[self.cell.verdict][0]} {word}"
 
     @property
     def failed(self) -> ProbeResult | None:
@@ -93,6 +94,10 @@ class Section:
     def entries(self) -> Iterator[Entry]:
         yield from (*self.stacks.values(), *self.pairs.values(), *self.drills)
 
+    @property
+    def newest_stacks(self) -> list[Entry]:
+        return list(self.stacks.values())[::-1]
+
     @cached_property
     def trainers(self) -> list[str]:
         return list(filter({trainer for trainer, _ in self.pairs}.__contains__, self.versions))
@@ -103,21 +108,30 @@ class Section:
 
     @cached_property
     def servers_met(self) -> dict[str, list[list[str]]]:
-        """By trainer, its servers under each of SERVER_COLUMNS."""
+        """By trainer, newest first: its servers under each of SERVER_COLUMNS."""
         rank = {name: place for place, name in enumerate(self.versions)}
-        met: dict[str, list[list[str]]] = {trainer: [[], [], []] for trainer in self.trainers}
+        met: dict[str, list[list[str]]] = {trainer: [[], [], []] for trainer in reversed(self.trainers)}
         for trainer, server in sorted(self.pairs, key=lambda sides: rank[sides[1]]):
-            met[trainer][(rank[server] >= rank[trainer]) + (rank[server] > rank[trainer])].append(server)
+            earlier, itself, later = met[trainer]
+            if server == trainer:
+                itself.append(server)
+            elif rank[server] < rank[trainer]:
+                earlier.append(server)
+            else:
+                later.append(server)
         return met
 
     @property
     def is_grid(self) -> bool:
-        """A few chosen pairs among many stacks are listed, since their grid would be nearly all gaps."""
+        """Whether its pairs fill a grid. A few among many stacks are listed instead."""
         return len(self.trainers) * len(self.servers) <= max(100, 3 * len(self.pairs))
 
     def headline(self, name: str, versions: Mapping[str, str]) -> str:
         """The versions that tell this stack from the others."""
-        known = {**self.packages.get(name, {}), **{package_key(key): each for key, each in versions.items()}}
+        known = {
+            **self.packages.get(name, {}),
+            **{package_key(key): version for key, version in versions.items()},
+        }
         return " · ".join(listed(known, self.shown, self.asked))
 
     def entry(self, trainer: str, server: str | None) -> Entry:
@@ -157,11 +171,9 @@ def probe_columns(entries: Iterable[Entry]) -> list[str]:
 def caveat(probe: ProbeResult) -> str:
     """What a table must say beside a probe's status, lest it be read as more than it was."""
     on_cpu = probe.data.get("backend") == "gloo" and probe.name not in ("store", "gloo", "stateless-group")
+    if probe.name in ("engine", "rollout") and probe.status != "untested":
+        on_cpu = not probe.data.get("devices")
     return ", ".join(filter(None, ["on CPU" if on_cpu else "", "flaky" if probe.flaky else ""]))
-
-
-def headline(versions: Mapping[str, str]) -> str:
-    return " · ".join(f"{name} {versions[name]}" for name in components.headline() if name in versions)
 
 
 def stable_name(text: str) -> str:
@@ -178,11 +190,13 @@ def excerpt(log: str) -> str:
 
 def _for_display(cell: Cell) -> Cell:
     verdict = facts.supported_verdict(cell)
-    lowered = (f"Recorded as {cell.verdict}, which its probes do not show.",) * (verdict != cell.verdict)
-    probes = tuple(replace(p, log=excerpt(p.log) if p.status == "fail" else "") for p in cell.probes)
-    return replace(
-        cell, verdict=verdict, notes=cell.notes + lowered, probes=probes, log=excerpt(cell.log), key=""
+    notes = cell.notes
+    if verdict != cell.verdict:
+        notes += (f"Recorded as {cell.verdict}, which its probes do not show.",)
+    probes = tuple(
+        replace(probe, log=excerpt(probe.log) if probe.status == "fail" else "") for probe in cell.probes
     )
+    return replace(cell, verdict=verdict, notes=notes, probes=probes, log=excerpt(cell.log), key="")
 
 
 def _groups(cells: Sequence[Cell]) -> dict[tuple[str, Hardware], list[Cell]]:
@@ -217,9 +231,9 @@ def _accelerator(cell: Cell) -> str:
     if cell.accelerator:
         return cell.accelerator
     # The default comes last, as a torch that stands in for another accelerator's brings its library.
-    for each in reversed(ACCELERATORS.values()):
-        if names & {each.library, each.torch_plugin, each.vllm_plugin}:
-            return each.name
+    for accelerator in reversed(ACCELERATORS.values()):
+        if names & {accelerator.library, accelerator.torch_plugin, accelerator.vllm_plugin}:
+            return accelerator.name
     return ""
 
 
@@ -230,9 +244,9 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked:
     for cell in sorted(cells, key=lambda cell: cell.kind != "stack"):
         for role, name in facts.roles(cell).items():
             if cell.kind != "drill":
-                versions[name] = versions.get(name) or _versions(cell, role)
-    order = tuple(sorted(versions, key=lambda name: (version_order(versions[name]), name)))
-    neighbours = Neighbours(cells, versions, order)
+                versions[name] = versions.get(name) or _component_versions(cell, role)
+    order = tuple(sorted(versions, key=lambda name: (_version_order(versions[name]), name)))
+    working = WorkingCells(cells, versions, order)
 
     def entry(cell: Cell) -> Entry:
         return Entry(
@@ -242,7 +256,7 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked:
                 role: {**versions.get(name, {}), **facts.seen_versions(cell, role)}
                 for role, name in facts.roles(cell).items()
             },
-            nearest=neighbours.nearest(cell),
+            nearest=working.in_place_of(cell),
         )
 
     stacks = {cell.id: cell for cell in cells if cell.kind == "stack"}
@@ -251,7 +265,7 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked:
         hardware=hardware,
         anchor=f"{slug(place)}-{suffix}",
         stacks={name: entry(stacks[name]) for name in order if name in stacks},
-        pairs={(c.trainer or "", c.server or ""): entry(c) for c in cells if c.kind == "pair"},
+        pairs={(cell.trainer or "", cell.server or ""): entry(cell) for cell in cells if cell.kind == "pair"},
         drills=tuple(entry(cell) for cell in cells if cell.kind == "drill"),
         versions={name: versions[name] for name in order},
         shown=tuple(shown_packages(list(stacks.values()), asked)),
@@ -260,8 +274,11 @@ def _section(accelerator: str, hardware: Hardware, cells: Sequence[Cell], asked:
     )
 
 
-def _versions(cell: Cell, role: str) -> Mapping[str, str]:
-    """What was seen inside the stack, over what was asked for: a stack that does not build has only that."""
-    side = cell.sides.get(role)
-    asked = {name: str(side.entry[name]) for name in components.axes() if side and name in side.entry}
-    return {**asked, **facts.seen_versions(cell, role)}
+def _component_versions(cell: Cell, role: str) -> Mapping[str, str]:
+    """The versions of a stack's components, and whatever else was seen inside it."""
+    known = {key: version for key, version in cell_versions(cell, role).items() if key in components.axes()}
+    return known | dict(facts.seen_versions(cell, role))
+
+
+def _version_order(versions: Mapping[str, str]) -> list[tuple[int, ...]]:
+    return [numbers(versions.get(key, "")) for key in components.headline()]

@@ -11,9 +11,9 @@ from stackshake.checking.run import CheckOptions
 from stackshake.questions.read import Arguments, read_question
 from stackshake.questions.reply import reply_from
 from stackshake.site import page as site_page
-from stackshake.site.answers import BREAKING, LOOKS
+from stackshake.site.answers import BREAKING, STATUSES
 from stackshake.site.publish import site_files
-from stackshake.site.questions import SHEETS
+from stackshake.site.questions import GRIDS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")]
@@ -111,7 +111,7 @@ def test_verdict_and_hardware_filter(visit):
 
 def test_the_keyboard_reaches_opens_and_closes_a_cell(visit):
     page = visit()
-    page.focus('td a[href^="#stack-new"]')
+    page.locator(".stacks").first.locator("td a").last.focus()
     for key in ("Tab", "ArrowDown", "ArrowRight", "ArrowUp", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("article:visible")).to_be_focused()
@@ -144,12 +144,12 @@ def test_every_verdict_is_legible_and_only_pass_is_green(visit, scheme):
         dark, light = sorted(map(_luminance, (ink, fill)))
         assert (light + 0.05) / (dark + 0.05) >= 4.5, verdict
         assert any(green > max(red, blue) for red, green, blue in (ink, fill)) == (verdict == "pass")
-    for look in LOOKS.keys() - {"unknown"}:
-        ink, fill = (colour(f".square.as-{look}", name) for name in ("color", "backgroundColor"))
+    for status in STATUSES.keys() - {"unknown"}:
+        ink, fill = (colour(f".key .as-{status}", name) for name in ("color", "backgroundColor"))
         dark, light = sorted(map(_luminance, (ink, fill)))
-        assert (light + 0.05) / (dark + 0.05) >= 4.5, look
-        assert any(green > max(red, blue) for red, green, blue in (ink, fill)) == (look == "pass")
-    assert len(set(page.locator(".square").all_inner_texts())) == len(LOOKS)
+        assert (light + 0.05) / (dark + 0.05) >= 4.5, status
+        assert any(green > max(red, blue) for red, green, blue in (ink, fill)) == (status == "pass")
+    assert len(set(page.locator(".key .range").all_inner_texts())) == len(STATUSES)
 
 
 def test_a_phone_scrolls_the_tables_and_not_the_page(visit):
@@ -186,13 +186,13 @@ def test_the_filter_can_be_asked_about_any_package(visit, query, stacks, told):
     page = visit(cells=lookalikes())
     page.fill("[name=q]", query)
     rows = page.locator(".stacks tbody tr:visible").all()
-    assert "".join(row.get_attribute("data-stack") for row in rows) == stacks
+    assert "".join(sorted(row.get_attribute("data-stack") for row in rows)) == stacks
     assert all(told in row.inner_text() for row in rows)
     assert "was not tested" not in page.inner_text("#answer")
 
 
 def _typed_inputs():
-    """Each is the trainer's text and the server's: some as people write them, and a draw from each sheet."""
+    """Each is the trainer's text and the server's: some as people write them, and a draw from each grid."""
     yield from ((text, "") for text in ("vllm 0.11.0 torch 2.6.0", "vLLM==0.11 pytorch 2.6.0+cu124"))
     yield from (
         (text, "")
@@ -202,9 +202,9 @@ def _typed_inputs():
     yield from ((f"vllm {vllm} torch 2.9", "") for vllm in ("0.11.0", "0.12", "0.14"))
     yield from (("vllm-ascend 0.11.0 vllm 0.11", ""), ("torch-npu 2.7.1 torch 2.7", ""))
     draw = random.Random(1)
-    for sheet in SHEETS:
-        for point in draw.choices(list(sheet.points()), k=12 if sheet.all_keys[1:] else 2):
-            sides = ((side or {}).items() for side in sheet.sides(point))
+    for grid in GRIDS:
+        for point in draw.choices(list(grid.points()), k=12 if grid.all_keys[1:] else 2):
+            sides = ((side or {}).items() for side in grid.sides(point))
             yield tuple(" ".join(f"{key.replace('_', '-')}=={each}" for key, each in side) for side in sides)
 
 
@@ -214,7 +214,7 @@ _TYPE_EACH = """inputs => inputs.map(([mine, theirs]) => {
   form.dispatchEvent(new Event("input"));
   const card = document.querySelector("#answer .check:not(.unanswered)");
   const instead = [...document.querySelectorAll("#answer .instead")].map(node => node.textContent);
-  return card && [card.dataset.look, instead, card.textContent];
+  return card && [card.dataset.status, instead, card.textContent];
 })"""
 
 
@@ -229,8 +229,8 @@ def test_the_page_and_the_terminal_give_the_same_answer_and_nearest_set(visit):
         )
         found, near = reply.outcome.check, reply.nearest
         assert shown, (mine, theirs)
-        look, instead, text = shown
-        said = "breaks" if look in BREAKING else "unknown" if look == "unknown" else "no-known-problem"
+        status, instead, text = shown
+        said = "breaks" if status in BREAKING else "unknown" if status == "unknown" else "no-known-problem"
         assert (said, instead) == (found.answer, list(map(str, near))), (mine, theirs)
         assert all(each.detail[:80] in text for each in found.findings[:1]), (mine, theirs)
         offered += bool(near)
@@ -252,25 +252,31 @@ def test_the_closest_tested_stack_is_of_the_same_accelerator(visit):
 )
 def test_versions_without_a_stored_answer_get_the_command_and_no_guess(visit, text):
     card = visit(f"?q={text}").locator("#answer .check")
-    expect(card).to_have_attribute("data-look", "unknown")
+    expect(card).to_have_attribute("data-status", "unknown")
     expect(card.locator(".command")).to_have_text(f'stackshake check "{text}"')
 
 
 def test_a_tested_stack_without_the_framework_never_answers_for_it(visit):
     page = visit("?q=trl+1.20.0+vllm+0.35.0")
-    expect(page.locator("#answer .card").first).to_contain_text("It had no trl")
+    expect(page.locator("#answer .card").first).to_contain_text("run without trl")
     page.fill("[name=q]", "trl 0.23.1 vllm 0.35.0 torch 2.14.0")
     expect(page.locator("#answer")).to_contain_text(re.compile("a part of it breaks.*GuidedDecodingParams"))
     expect(page.locator("#answer .card")).to_have_count(0)
+    expect(page.locator("#answer .instead").first).to_be_visible()
 
 
-def test_a_square_gives_its_reason_by_click_and_by_key(visit):
-    page = visit(cells=[with_trl("0.23.1", "0.11.2", "partial", framework="pass", nccl="untested")])
-    page.click('[data-sheet="trl,vllm"] tr:has(th:text-is("0.23.1")) td.as-partial')
+def test_one_release_shows_its_ranges_and_a_range_its_reason(visit):
+    page = visit(
+        "?q=trl+0.23.1", [with_trl("0.23.1", "0.11.2", "partial", framework="pass", nccl="untested")]
+    )
+    expect(page.locator("#take")).to_be_hidden()
+    expect(page.locator(".ranges .row:visible")).to_have_count(1)
+    page.click(".row:visible .as-partial")
     measured = "measured: partial trl 0.23.1 vllm 0.11.2.*nccl did not run"
     expect(page.locator("#reason")).to_contain_text(re.compile(measured))
-    page.keyboard.press("ArrowRight")
-    told = "not measured trl 0.23.1 vllm 0.12.0.*vllm 0.11.2.*read from source.*GuidedDecodingParams"
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Enter")
+    told = "not measured trl 0.23.1 vllm.*vllm 0.11.2.*read from source.*GuidedDecodingParams"
     expect(page.locator("#reason")).to_contain_text(re.compile(told))
     page.keyboard.press("Escape")
     expect(page.locator("#reason")).to_be_empty()
@@ -280,9 +286,12 @@ def test_the_page_of_the_shipped_results_is_small_and_each_boundary_leads_to_its
     page = visit(cells=bundled_cells(), viewport={"width": 360, "height": 700})
     assert (tmp_path / "index.html").stat().st_size < 2_000_000
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#take .command").first.bounding_box()["y"] < 700
+    page.locator("#take button").first.click()
+    assert page.evaluate("getSelection().toString()").startswith("pip install trl==")
     page.locator(".boundaries li:has(.source) a").first.click()
     page.wait_for_url(re.compile(r"\?q="))
-    expect(page.locator("#answer .check")).to_have_attribute("data-look", "breaks")
+    expect(page.locator("#answer .check")).to_have_attribute("data-status", "breaks")
     page.click("[type=reset]")
     page.locator(".boundaries li:has(.measured) a").first.click()
     expect(page.locator("article:visible")).to_contain_text("Broke at")

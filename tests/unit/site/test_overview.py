@@ -3,15 +3,17 @@ from dataclasses import replace
 
 import pytest
 
-from made_up_results import neighbours, pair, probes, stack, with_trl
+from made_up_results import H100, neighbours, pair, probes, stack, with_trl
 from stackshake.checking.records import Records, bundled_cells
+from stackshake.results.model import Side
 from stackshake.site.answers import answers_with, ask, hashes, stored
 from stackshake.site.overview import overview_of
 from stackshake.site.publish import site_files
-from stackshake.site.questions import SHEETS, Sheet
+from stackshake.site.questions import GRIDS, VersionGrid
+from stackshake.site.recommendations import recommendations
 from stackshake.site.table import arrange
 
-TRL = Sheet(("trl", "vllm"))
+TRL = VersionGrid(("trl", "vllm"))
 STALE = "run scripts/build_answers.py"
 # What the index says of these: the first has no known problem, the second breaks.
 CLEAR, BREAKING = ("1.5.0", "0.14.0"), ("0.27.2", "0.14.0")
@@ -20,14 +22,14 @@ CLEAR, BREAKING = ("1.5.0", "0.14.0"), ("0.27.2", "0.14.0")
 def test_the_stored_answers_are_those_of_check():
     answers, records, draw = stored(), Records(bundled_cells()), random.Random(0)
     assert answers.data["cells"] == hashes(bundled_cells()), STALE
-    for sheet in SHEETS:
-        assert answers.axes(sheet) == [list(axis) for axis in sheet.axes()], STALE
-        for point in draw.choices(list(sheet.points()), k=25):
-            assert answers.get(sheet, point) == ask(sheet, point, records), STALE
+    for grid in GRIDS:
+        assert answers.axes(grid) == [list(axis) for axis in grid.axes()], STALE
+        for point in draw.choices(list(grid.points()), k=25):
+            assert answers.get(grid, point) == ask(grid, point, records), STALE
 
 
 @pytest.mark.parametrize(
-    ("cell", "look"),
+    ("cell", "status"),
     [
         (with_trl(*CLEAR, "pass", framework="pass"), "pass"),
         (with_trl(*CLEAR, "pass", framework="pass", nccl="untested"), "partial"),
@@ -39,8 +41,8 @@ def test_the_stored_answers_are_those_of_check():
         (stack("no-trl", versions={"vllm": CLEAR[1]}), "clear"),
     ],
 )
-def test_a_square_is_measured_only_where_the_framework_was_probed(cell, look):
-    assert answers_with([cell]).look(TRL, CLEAR) == look
+def test_a_range_is_measured_only_where_the_framework_was_probed(cell, status):
+    assert answers_with([cell]).status(TRL, CLEAR) == status
 
 
 def test_own_results_change_the_nearest_sets_around_them():
@@ -54,7 +56,7 @@ def test_own_results_change_the_nearest_sets_around_them():
 
 
 def found(cells):
-    return {each.heading: each for each in overview_of(arrange(cells)).boundaries}
+    return {boundary.heading: boundary for boundary in overview_of(arrange(cells)).boundaries}
 
 
 def test_boundaries_come_from_the_index_and_are_measured_only_where_a_pair_failed():
@@ -85,5 +87,53 @@ def test_the_markdown_lists_few_pairs_by_trainer_and_a_grid_by_ranges():
     text = site_files(neighbours([f"9.{n}.0" for n in range(12)], {"9.3.0": "store"}), "")["compatibility.md"]
     assert "| v9.3.0 | ✗ fail: store (v9.2.0) | ✓ pass | ✓ pass (v9.4.0) |" in text
     assert "| not run" not in text
-    assert "| 1.11.0 to 1.12.0 |  | 0.6.0 to 0.25.1, 0.28.0 to " in text
-    assert "| 1.10.0 | 0.19.1 | 0.6.0 to 0.11.0 |" in text  # measured with 0.19.1
+    assert text.index("## What to take today") < text.index("### TRL × vLLM") < text.index("## Where things")
+
+
+def test_the_ranges_hold_every_answer_newest_first():
+    overview = overview_of([])
+    for table in overview.ranges:
+        releases, others = overview.answers.axes(table.grid)
+        assert table.rows[0].releases[-1] == releases[-1]
+        for row in table.rows:
+            statuses = []
+            for found in reversed(row.ranges):
+                first, _, last = found.text.partition(" to ")
+                statuses += [found.status] * (others.index(last or first) - others.index(first) + 1)
+            assert all(overview.answers.statuses(table.grid, release) == statuses for release in row.releases)
+
+
+def recorded(trl, cuda="12.8", entry=(), verdict="partial", **statuses):
+    cell = with_trl(trl, CLEAR[1], verdict, **statuses)
+    side = Side(
+        stack=cell.id, entry=dict(entry), packages={"torch": "2.9.1", "peft": "0.18.1; rm", "six": "1"}
+    )
+    return replace(
+        cell, versions={**cell.versions, "cuda": cuda, "torch": "2.9.1+cu128"}, sides={"stack": side}
+    )
+
+
+def test_the_set_to_take_is_the_newest_that_trained(monkeypatch):
+    monkeypatch.setattr("stackshake.site.recommendations.bundled_cells", tuple)
+    cells = [
+        recorded("1.3.0", rollout="pass"),
+        recorded("1.4.0", rollout="pass"),
+        recorded("1.5.0", protocol="pass", rollout="untested"),
+        recorded("1.5.1", verdict="fail", rollout="pass", nccl="fail"),
+        recorded("1.6.0", entry={"force": True}, rollout="pass"),
+        recorded("1.20.0", rollout="untested", framework="untested", gloo="pass"),
+        recorded("1.7.0", cuda="13.0", framework="pass"),
+    ]
+    newer, older = recommendations(arrange(cells))["TRL"]
+    assert (newer.needs, newer.label) == ("CUDA 13, driver ≥ 580", "not trained")
+    assert (older.needs, older.label) == ("CUDA 12, driver ≥ 525", "trained on CPU")
+    assert older.command == "pip install trl==1.4.0 torch==2.9.1 vllm==0.14.0 'peft==0.18.1; rm'"
+    assert "No set has trained yet" in site_files(cells[2:], "")["index.html"]
+    assert "No set has trained yet" not in site_files(cells, "")["index.html"]
+
+
+def test_a_set_that_failed_elsewhere_is_not_recommended(monkeypatch):
+    monkeypatch.setattr("stackshake.site.recommendations.bundled_cells", tuple)
+    failed = replace(recorded("1.4.0", verdict="fail", rollout="fail"), hardware=H100)
+    cells = [recorded("1.3.0", rollout="pass"), recorded("1.4.0", rollout="pass"), failed]
+    assert [option.versions["trl"] for option in recommendations(arrange(cells))["TRL"]] == ["1.3.0"]

@@ -1,9 +1,9 @@
 // The answers of `stackshake check` that the page holds. They are looked up here, and never worked out.
 const answers = (() => {
   const data = JSON.parse(document.getElementById("answers").textContent);
-  const sheets = Object.entries(data.sheets).map(([name, sheet]) => {
+  const grids = Object.entries(data.grids).map(([name, grid]) => {
     const [keys, server = []] = name.split("/").map((side) => side.split(","));
-    return { ...sheet, keys, server };
+    return { ...grid, keys, server };
   });
   const components = new Map(Object.entries(data.components));
   const aliases = new Map([...components].flatMap(([key, { aliases }]) => aliases.map((alias) => [alias, key])));
@@ -27,36 +27,36 @@ const answers = (() => {
     return [...meant];
   }
 
-  // Each side is a list of [key, version]. Undefined unless the sheet has a release for each of its keys.
-  function find(sheet, mine, theirs) {
+  // Each side is a list of [key, version]. Undefined unless the grid has a release for each of its keys.
+  function find(grid, mine, theirs) {
     const pick = (keys, side) => keys.map((key) => [key, new Map(side).get(key)]);
-    const own = pick(sheet.keys, mine), server = pick(sheet.server, theirs);
+    const own = pick(grid.keys, mine), server = pick(grid.server, theirs);
     const point = [...own, ...server].map(([, version]) => version);
-    const places = point.map((version, i) => sheet.axes[i].indexOf(version));
+    const places = point.map((version, i) => grid.axes[i].indexOf(version));
     if (places.includes(-1)) return undefined;
-    const place = places.reduce((sum, each, i) => sum * sheet.axes[i].length + each, 0);
-    const [look, reasons, more, nearest] = data.answers[sheet.points[place]];
+    const place = places.reduce((sum, index, i) => sum * grid.axes[i].length + index, 0);
+    const [status, reasons, more, nearest] = data.answers[grid.points[place]];
     const fill = (text) => text.replace(/[①②]/g, (slot) => point["①②".indexOf(slot)]);
     return {
-      look, more, own, server,
+      status, more, own, server,
       reasons: reasons.map((number) => data.texts[number]).map(([label, text, failure]) => [label, fill(text), failure]),
       nearest: nearest.map((number) => data.texts[number]),
     };
   }
 
-  function box(look, words, own, server) {
+  function box(status, words, own, server) {
     const node = element("div", { className: "check" });
-    node.dataset.look = look;
-    node.classList.toggle("broken", data.breaking.includes(look));
+    node.dataset.status = status;
+    node.classList.toggle("broken", data.breaking.includes(status));
     const sides = server.length ? `trainer ${listed(own)}, server ${listed(server)}` : listed(own);
-    const badge = element("span", { className: `chip as-${look}`, textContent: `${data.looks[look][0]} ${words}` });
+    const badge = element("span", { className: `chip as-${status}`, textContent: `${data.statuses[status][0]} ${words}` });
     node.append(element("p", {}, badge, " ", element("b", {}, sides)), element("dl"));
     return node;
   }
 
   const row = (node, label, ...content) => node.lastChild.append(element("dt", {}, label), element("dd", {}, ...content));
 
-  const breaks = (found) => data.breaking.includes(found.look);
+  const breaks = (found) => data.breaking.includes(found.status);
 
   function command(node, own, server, label = "in a terminal") {
     const text = `stackshake check "${listed(own)}"${server.length ? ` --server "${listed(server)}"` : ""}`;
@@ -64,9 +64,11 @@ const answers = (() => {
     return node;
   }
 
+  const nearestOf = (found) => found.nearest.flatMap((text) => [", or ", element("b", { className: "instead" }, text)]).slice(1);
+
   function card(found) {
-    const node = box(found.look, data.looks[found.look][1], found.own, found.server);
-    const options = found.nearest.flatMap((text) => [", or ", element("b", { className: "instead" }, text)]).slice(1);
+    const node = box(found.status, data.statuses[found.status][1], found.own, found.server);
+    const options = nearestOf(found);
     if (options.length) row(node, "nearest", ...options, element("small", {}, " (no known break, which is not a pass)"));
     else if (breaks(found)) row(node, "nearest", "none was found among the indexed releases");
     for (const [label, text, failure] of found.reasons) row(node, data.bases[label] ?? label, text + (failure ? ` [${failure}]` : ""));
@@ -78,28 +80,29 @@ const answers = (() => {
   function ask(typed, typedServer, accelerator) {
     const [mine, theirs] = [typed, typedServer].map((side) => releases(side, accelerator));
     const given = [...mine, ...theirs];
-    const indexed = (key) => sheets.flatMap((sheet) => sheet.axes.filter((_, i) => [...sheet.keys, ...sheet.server][i] === key)).flat();
+    const indexed = (key) => grids.flatMap((grid) => grid.axes.filter((_, i) => [...grid.keys, ...grid.server][i] === key)).flat();
     if (!mine.length || !given.some(([key]) => indexed(key).length)) return null;
-    const isFor = (sheet) => (acceleratorOf(sheet.keys) ?? data.usual) === accelerator && !sheet.server.length === !theirs.length;
-    const held = sheets.filter(isFor).map((sheet) => find(sheet, mine, theirs)).filter(Boolean);
+    const isFor = (grid) => (acceleratorOf(grid.keys) ?? data.usual) === accelerator && !grid.server.length === !theirs.length;
+    const held = grids.filter(isFor).map((grid) => find(grid, mine, theirs)).filter(Boolean);
     const whole = held.find((found) => found.own.length + found.server.length === given.length);
     if (whole) return card(whole);
     const parts = held.filter((found) => found.own.length + found.server.length > 1);
     const node = parts.some(breaks)
       ? box("breaks", "a part of it breaks", mine, theirs)
-      : box("unknown", "not answered on this page", mine, theirs);
+      : box("unknown", "not answered on this page: run the command below", mine, theirs);
     node.classList.add("unanswered");
     const absent = given.filter(([key, version]) => indexed(key).length && !indexed(key).includes(version));
     if (absent.length) row(node, "no data", listed(absent));
     for (const part of parts) {
       const query = new URLSearchParams({ q: listed(part.own), ...(theirs.length && { server: listed(part.server) }) });
       const name = [part.own, part.server].map(listed).filter(Boolean).join(", server ");
-      row(node, "a part of it", element("a", { href: `?${query}` }, name), ` alone: ${data.looks[part.look].join(" ")}`,
+      row(node, "a part of it", element("a", { href: `?${query}` }, name), ` alone: ${data.statuses[part.status].join(" ")}`,
         ...(breaks(part) ? [element("br"), element("small", {}, part.reasons[0][1])] : []));
+      if (part.nearest.length) row(node, "nearest for that part", ...nearestOf(part));
     }
     const word = accelerator === (acceleratorOf(given.map(([key]) => key)) ?? data.usual) ? [] : [["on", accelerator]];
     return command(node, [...mine, ...word], theirs, "for all of it");
   }
 
-  return { ask, acceleratorOf, aliases, keys: [...components.keys()], core: data.core, usual: data.usual };
+  return { ask, releases, acceleratorOf, aliases, keys: [...components.keys()], core: data.core, usual: data.usual };
 })();

@@ -112,9 +112,25 @@
     for (const textContent of [...versions, section.node.dataset.title]) box.append(element("small", { textContent }));
     const stacks = section.stacks.filter((stack) => [cell.stack, cell.server].includes(stack.id));
     const lacking = [...new Set(names)].filter((name) => !stacks.some((stack) => stack.versions.has(name)));
-    if (lacking.length) box.append(element("b", {}, `It had no ${lacking.join(" or ").replace(/_/g, "-")}, and says nothing of that.`));
+    if (lacking.length) box.append(element("b", {}, `This stack was run without ${lacking.join(" or ").replace(/_/g, "-")}.`));
     box.append(gist.cloneNode(true));
     return box;
+  }
+
+  // Under a filter, only the ranges of the packages that it names, and of their release if it gives one.
+  function showRanges(filtered, names, releases) {
+    for (const table of all(document, ".ranges")) {
+      const key = table.dataset.grid.split(",")[0];
+      const rows = all(table, ".row");
+      const asked = rows.find((row) => row.dataset.releases.split(" ").includes(new Map(releases).get(key)));
+      for (const row of rows) row.hidden = Boolean(asked) && row !== asked;
+      for (const older of all(table, "details")) {
+        older.hidden = Boolean(asked) && !older.contains(asked);
+        older.open = older.contains(asked ?? null);
+      }
+      table.hidden = filtered && !names.includes(key);
+    }
+    document.getElementById("frameworks").hidden = !document.querySelector(".ranges:not([hidden])");
   }
 
   function apply() {
@@ -146,12 +162,8 @@
       section.node.hidden = !rows.size;
     }
     const filtered = Boolean(mine || theirs || hardware || verdict);
-    for (const grid of all(document, "#frameworks details")) {
-      grid.hidden = filtered && !names.includes(grid.dataset.sheet.split(",")[0]);
-      grid.open ||= filtered && !grid.hidden;
-    }
-    for (const node of all(document, "nav, #boundaries")) node.hidden = filtered;
-    document.getElementById("frameworks").hidden = !document.querySelector("#frameworks details:not([hidden])");
+    showRanges(filtered, names, answers.releases(ids.has(mine) ? [] : parse(mine).wanted, accelerator));
+    for (const node of all(document, "#boundaries")) node.hidden = filtered;
     document.getElementById("measured").hidden = !shown;
 
     const [own, server] = [mine, theirs].map((text) => ids.has(text) ? [] : parse(text).wanted);
@@ -159,10 +171,10 @@
     const say = (text) => answer.append(element("p", { textContent: text }));
     answer.replaceChildren(...[check].filter(Boolean));
     for (const [text, result] of [[mine, trainers], [theirs, servers]]) {
-      if (!result.exact) say(`“${text}” was not tested in these results.${result.ids.size ? " The closest stacks that were are shown below." : ""}`);
+      if (!result.exact) say(`“${text}” was not tested in these results.${result.ids.size ? " The closest tested stacks are shown below." : ""}`);
     }
     // Versions that break are not answered with another stack that works, nor with a second nearest set.
-    const offered = check?.querySelector(".instead");
+    const offered = !check?.matches(".unanswered") && check?.querySelector(".instead");
     const exact = trainers.exact && servers.exact;
     if (!shown) (exact || !check) && say("No cell fits these filters.");
     else if ((mine || theirs) && found.length > MOST_CARDS) say(`${found.length} results fit; see the tables, or give more versions.`);
@@ -185,11 +197,16 @@
     if (FIELDS.every((name) => form[name].value === (query.get(name) ?? ""))) return;
     for (const name of FIELDS) form[name].value = query.get(name) ?? "";
     apply();
+    // A link to a question opens on its answer.
+    document.getElementById("take").hidden = FIELDS.some((name) => form[name].value);
   }
 
   document.getElementById("stacks").append(...[...ids].map((id) => element("option", { value: id })));
   form.addEventListener("input", changed);
-  form.addEventListener("reset", () => setTimeout(changed));
+  form.addEventListener("reset", () => {
+    document.getElementById("take").hidden = false;
+    setTimeout(changed);
+  });
   form.addEventListener("submit", (event) => event.preventDefault());
   addEventListener("popstate", restore);
   form.hidden = false;
