@@ -26,7 +26,7 @@ def command(
     deadline: options.Deadline = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run the probes, drills and GPU tests that this machine allows, and write one masked file."""
+    """Test this machine's GPUs or NPUs with every probe and drill, and write a report to attach."""
     from stackshake.accelerators.pool import parse_devices
     from stackshake.cli.output.probes import tell
     from stackshake.doctor.environment import find_python

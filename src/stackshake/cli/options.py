@@ -47,7 +47,9 @@ EngineName = Annotated[
 ]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="One JSON file for each cell goes here.")]
 Force = Annotated[bool, typer.Option("--force", help="Run unchanged cells too.")]
-Devices = Annotated[str | None, typer.Option(metavar="4,5", help="The cards to use. By default, idle ones.")]
+Devices = Annotated[
+    str | None, typer.Option(metavar="4,5", help="The GPUs or NPUs to use. By default, idle ones.")
+]
 Ranks = Annotated[
     int | None, typer.Option(metavar="N", help="Ranks in each probe of one stack; by default 2.")
 ]

@@ -49,18 +49,20 @@ class Layer:
     def command(self) -> str:
         if not any(pin.is_source for pin in self.pins):
             return "install-pinned"
-        device = "VLLM_TARGET_DEVICE=empty " * any(pin.name == "vllm" for pin in self.pins)
-        return f"{device}install-pinned --no-build-isolation"
+        if any(pin.name == "vllm" for pin in self.pins):
+            return "VLLM_TARGET_DEVICE=empty install-pinned --no-build-isolation"
+        return "install-pinned --no-build-isolation"
 
     @property
     def size(self) -> int:
         """About what it takes on disk."""
-        return int(sum(pin.size for pin in self.pins) * (_UNPACKED + self.kept_packed))
+        factor = _UNPACKED + 1 if self.kept_packed else _UNPACKED
+        return int(sum(pin.size for pin in self.pins) * factor)
 
 
 def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
     """The layers in the order of their install. One may replace a package of those below."""
-    asked_for = {package_name(each) for each in axes_as_packages(stack).packages}
+    asked_for = set(map(package_name, axes_as_packages(stack).packages))
     if lock.bare and stack.requirements:
         asked_for |= set(stack.named)
     asked_below = asked_for & SERVERS.keys() if lock.bare else asked_for
@@ -68,7 +70,9 @@ def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
     added = [pin for pin in lock.pins if pin not in below]
 
     def place_added(pin: Pin) -> str:
-        return "added-sources" if pin.is_source else "added" if pin.name in asked_for else "dependencies"
+        if pin.is_source:
+            return "added-sources"
+        return "added" if pin.name in asked_for else "dependencies"
 
     def place(pin: Pin) -> str:
         if pin.is_source:
@@ -83,8 +87,8 @@ def layers_of(stack: Stack, lock: Lock) -> list[Layer]:
 
     places = {pin: place(pin) for pin in below} | {pin: place_added(pin) for pin in added}
     removed = tuple(pin.name for pin in below if pin.name not in lock.packages)
-    layers = (
-        Layer(name, tuple(pin for pin in places if places[pin] == name), removed * (name == "dependencies"))
-        for name in _TITLES
-    )
+    layers = []
+    for name in _TITLES:
+        pins = tuple(pin for pin in places if places[pin] == name)
+        layers.append(Layer(name, pins, removed if name == "dependencies" else ()))
     return [layer for layer in layers if layer.pins or layer.removed]

@@ -51,6 +51,6 @@ def through_mirror(image: str) -> str:
 
 def copies_of(image: str) -> list[str]:
     """The names under which a usual base is looked for, in order. A mirror replaces either registry."""
-    copies = filter(None, (each.copy_of_base(image) for each in ACCELERATORS.values()))
+    copies = filter(None, (accelerator.copy_of_base(image) for accelerator in ACCELERATORS.values()))
     first = through_mirror(image)
     return [first, *(copy if first == image else through_mirror(copy.partition("/")[2]) for copy in copies)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from stackshake.accelerators import detect_hardware
 from stackshake.catalogue.components import version_string
 from stackshake.doctor.environment import host_stack
-from stackshake.doctor.session import Session, Tell, hardware_or_fault
+from stackshake.doctor.session import HostSession, Tell, hardware_or_fault
 from stackshake.errors import InputError
 from stackshake.probing.drills import DRILLS
 from stackshake.probing.values import Outcome, ProbeOptions
@@ -59,7 +59,7 @@ def examine(
     for path in code:
         command += ["--code", str(path)]
     first = replace(host_stack(python), code=tuple(path.absolute() for path in code))
-    with Session(hardware, options, command, tell) as session:
+    with HostSession(hardware, options, command, tell) as session:
         if not server_python:
             cells = [_with_advice(session.stack(first), python, "--python")]
         else:
@@ -107,7 +107,7 @@ def run_drills(name: str | None, python: str, options: ProbeOptions, tell: Tell)
         raise InputError(f"no drill {name!r}{did_you_mean(name, DRILLS)}")
     drills = [DRILLS[name]] if name else list(DRILLS.values())
     options = replace(options, only=tuple(drill.probe for drill in drills))
-    with Session(detect_hardware(), options, ["drill"], tell) as session:
+    with HostSession(detect_hardware(), options, ["drill"], tell) as session:
         cells = session.drills(host_stack(python), drills)
     return [
         replace(cell, command=shlex.join(["stackshake", "drill", cell.id, "--python", python]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from stackshake.doctor.environment import has_torch, host_stack
 from stackshake.doctor.gpu_tests import run_gpu_tests
 from stackshake.doctor.hardware_report import HardwareReport, check_replaceable
-from stackshake.doctor.session import Session, Tell, hardware_or_fault
+from stackshake.doctor.session import HostSession, Tell, hardware_or_fault
 from stackshake.errors import Untestable
 from stackshake.probing.drills import DRILLS
 from stackshake.probing.values import ProbeOptions
@@ -46,7 +46,7 @@ def _run_probes(report: HardwareReport, python: str, options: ProbeOptions, out:
         report.write(out)
 
     subject = host_stack(python)
-    with Session(report.hardware, options, ["hardware", "--python", python], tell) as session:
+    with HostSession(report.hardware, options, ["hardware", "--python", python], tell) as session:
         report.write(out)
         add(stack := session.stack(subject))
         if not any(probe.name == "versions" and probe.status == "pass" for probe in stack.probes):

@@ -28,7 +28,7 @@ def hardware_or_fault() -> tuple[Hardware, str]:
         return Hardware(arch=platform.machine()), str(error)
 
 
-class Session:
+class HostSession:
     """One prober on this machine. A fault of the runner ends a cell as `error`, and not the session."""
 
     def __init__(self, hardware: Hardware, options: ProbeOptions, command: Sequence[str], tell: Tell) -> None:
@@ -38,7 +38,7 @@ class Session:
         self._prober = Prober(hardware, options, progress=tell)
         self._threads = ThreadPoolExecutor(len(DRILLS))
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> "HostSession":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -68,7 +68,10 @@ def _freshness(
         return Freshness(options.file, load_matrix(options.file), new)
     if options.as_recorded:
         return None
-    found = matrix_of(path, new, options.stacks or (cell.id for cell in (*old, *new)))
+    if options.stacks:
+        found = matrix_of(path, [cell for cell in new if cell.id == options.stacks[1]], options.stacks)
+    else:
+        found = matrix_of(path, new, (cell.id for cell in (*old, *new)))
     return Freshness(*found, new) if found else None
 
 

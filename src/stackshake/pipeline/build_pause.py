@@ -15,13 +15,13 @@ class BuildPause:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._working = 0
-        self._listening = 0
+        self._pausing = 0
         self._ended = float("-inf")
 
     @contextmanager
     def busy(self) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._listening)
+            self._changed.wait_for(lambda: not self._pausing)
             self._working += 1
         try:
             yield
@@ -36,11 +36,11 @@ class BuildPause:
         """Waits for what is under way, holds back the rest, and yields whether there had been any."""
         with self._changed:
             was_busy = self._working > 0 or time.monotonic() - self._ended < _AFTERMATH
-            self._listening += 1
+            self._pausing += 1
             self._changed.wait_for(lambda: not self._working)
         try:
             yield was_busy
         finally:
             with self._changed:
-                self._listening -= 1
+                self._pausing -= 1
                 self._changed.notify_all()

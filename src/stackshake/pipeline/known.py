@@ -14,7 +14,7 @@ def with_known(cell: Cell, known: Sequence[KnownFailure], of_sides: Sequence[Pro
 
     `of_sides` are the known failures of a pair's stacks, from `known_alone`.
     """
-    reasons = {entry.probe: entry.reason for entry in known if _names(entry, cell)}
+    reasons = {entry.probe: entry.reason for entry in known if _matches(entry, cell)}
     blocker = {probe.name: probe.blocked_by for probe in cell.probes}
 
     def reason(name: str | None) -> str | None:
@@ -26,16 +26,21 @@ def with_known(cell: Cell, known: Sequence[KnownFailure], of_sides: Sequence[Pro
 
     def excuse_of(probe: ProbeResult) -> str | None:
         if probe.status == "untested":
-            return next((each.known for each in of_sides if each.name == probe.blocked_by), None)
+            return next((alone.known for alone in of_sides if alone.name == probe.blocked_by), None)
+        if probe.status != "fail":
+            return None
+        if excuse := reason(probe.name):
+            return excuse
         # A package that does not load in a stack does not load in its pairs either.
-        again = (
-            each.known for each in of_sides if each.name in STATIC_CHECKS and each.failure == probe.failure
-        )
-        return reason(probe.name) or (probe.failure and next(again, None)) if probe.status == "fail" else None
+        for alone in of_sides:
+            if probe.failure and alone.name in STATIC_CHECKS and alone.failure == probe.failure:
+                return alone.known
+        return None
 
     probes = tuple(replace(probe, known=excuse_of(probe)) for probe in cell.probes)
     passing = {probe.name for probe in probes if probe.status == "pass"}
-    passing |= {"build"} if probes else set()
+    if probes:
+        passing.add("build")
     passes = {name: f"{name} is listed as a known failure, and passes" for name in passing}
     notes = [note for note in cell.notes if note not in passes.values()]
     notes += [passes[name] for name in reasons if name in passes]
@@ -65,25 +70,27 @@ def known_alone(own_cells: Iterable[Cell | None]) -> list[ProbeResult]:
 def left_out(of_sides: Iterable[ProbeResult]) -> list[ProbeResult]:
     """What a pair records for the probes that one of its stacks is known to fail, and does not run."""
     return [
-        ProbeResult(name=each.name, status="untested", detail=each.detail, blocked_by=each.name)
-        for each in of_sides
+        ProbeResult(name=probe.name, status="untested", detail=probe.detail, blocked_by=probe.name)
+        for probe in of_sides
     ]
 
 
 def unmatched(matrix: Matrix) -> Iterator[str]:
     """A warning for each item of `known_failures` that can excuse nothing."""
+    if not matrix.known_failures:
+        return
     cells = [Cell(kind="stack", id=stack.id, verdict="untested") for stack in matrix.stacks]
     cells += (
         Cell(kind="pair", id=pair.id, verdict="untested", trainer=pair.trainer.id, server=pair.server.id)
-        for pair in (matrix.pairs if matrix.known_failures else ())
+        for pair in matrix.pairs
     )
     for number, entry in enumerate(matrix.known_failures, 1):
-        if not any(_names(entry, cell) for cell in cells):
+        if not any(_matches(entry, cell) for cell in cells):
             what = f"stack {entry.stack!r}" if entry.stack else f"pair '{entry.trainer}+{entry.server}'"
             yield f"item {number} of known_failures matches nothing: there is no {what}"
 
 
-def _names(entry: KnownFailure, cell: Cell) -> bool:
+def _matches(entry: KnownFailure, cell: Cell) -> bool:
     if cell.kind == "pair":
         sides = ((cell.trainer, entry.trainer), (cell.server, entry.server))
         return all(name and pattern and fnmatchcase(name, pattern) for name, pattern in sides)

@@ -87,14 +87,14 @@ class LoadOrder(Generic[Side]):
                     break
             yield from self._flush()
             done = [
-                other for other in spare if not any(each in self._waiting for each in self._cells_of[other])
+                other for other in spare if not any(user in self._waiting for user in self._cells_of[other])
             ]
             for leaving in done or spare[-1:]:
                 self._loaded.remove(leaving)
                 yield Unload(leaving)
         self._loaded.append(side)
         for ready in self._cells_of[side]:
-            if ready in self._waiting and all(each in self._loaded for each in ready):
+            if ready in self._waiting and all(member in self._loaded for member in ready):
                 del self._waiting[ready]
                 # A stack is probed while the next one builds. Pairs wait, as their time-outs need quiet.
                 if len(ready) == 1:

@@ -49,7 +49,7 @@ def _no_release_mends(conflict: Conflict) -> bool:
     """Whether exact releases disagree. Any other conflict may end once the index has one more file."""
     reason = conflict.reason
     exact = reason.kind in ("against-request", "clash", "python") and all(
-        each.by.exact for each in reason.needs
+        need.by.exact for need in reason.needs
     )
     return conflict.lasting and exact and not re.search(r"(?:is|are)\s+available", conflict.log)
 

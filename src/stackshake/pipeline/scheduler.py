@@ -198,7 +198,8 @@ class Scheduler:
         except FAULTS as error:
             return self._records.blocked(sides, Obstacle.of(error))
         installed = [self._installer.installed[side] for side in sides]
-        images, names = [each.image for each in installed], [each.name for each in installed]
+        images = [installation.image for installation in installed]
+        names = [installation.name for installation in installed]
         return self._records.probed(sides, images, outcome, time.monotonic() - started, of_sides, names)
 
     def _subject_id(self, side: PlannedStack) -> str:

@@ -42,7 +42,7 @@ _MOST_CAUSES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class CellChange:
     """A cell beside the one that it is judged against."""
 
     direction: Direction
@@ -92,7 +92,7 @@ class Comparison:
     """The gate's answer, and all that led to it."""
 
     answer: str  # as a sentence
-    changes: tuple[Change, ...]
+    changes: tuple[CellChange, ...]
     unchanged: int
     packages: Mapping[str, VersionChanges]  # by stack: all that changed in it
     notes: tuple[str, ...] = ()
@@ -145,7 +145,7 @@ def compare_runs(
     )
 
 
-def _decide(judged: Sequence[Change], old: ResultSet, new: ResultSet) -> tuple[Decision, str]:
+def _decide(judged: Sequence[CellChange], old: ResultSet, new: ResultSet) -> tuple[Decision, str]:
     blocking = [change for change in judged if change.blocks]
     if not any(map(ran, new.cells)):
         # That a failure was not looked for again is all that such a run can show.
@@ -162,7 +162,7 @@ def _decide(judged: Sequence[Change], old: ResultSet, new: ResultSet) -> tuple[D
     return "go", "No regression."
 
 
-def _gaps(judged: Sequence[Change], old: ResultSet) -> Iterator[str]:
+def _gaps(judged: Sequence[CellChange], old: ResultSet) -> Iterator[str]:
     """Why a run in which nothing got worse is still no evidence for an upgrade."""
     new = [change.new for change in judged if change.new]
     for cell in new:
@@ -194,7 +194,7 @@ def without_evidence(comparison: Comparison, gap: str) -> Comparison:
     return replace(comparison, decision="no-evidence", answer=f"No evidence: {gap}.")
 
 
-def not_tested(judged: Sequence[Change], decision: Decision) -> tuple[Untested, ...]:
+def not_tested(judged: Sequence[CellChange], decision: Decision) -> tuple[Untested, ...]:
     """The cells and probes that did not run and, unless the upgrade is held anyway, the packages."""
     untested = untested_in(change.new for change in judged if change.new)
     if decision != "hold":
@@ -204,7 +204,7 @@ def not_tested(judged: Sequence[Change], decision: Decision) -> tuple[Untested, 
     return tuple(dict.fromkeys(untested))
 
 
-def _notes(judged: Sequence[Change]) -> Iterator[str]:
+def _notes(judged: Sequence[CellChange]) -> Iterator[str]:
     stacks = [change for change in judged if change.cell.kind == "stack"]
     gone = [change.cell.id for change in stacks if not change.new and change.blocks]
     added = [change.cell.id for change in stacks if not change.old]
@@ -212,7 +212,7 @@ def _notes(judged: Sequence[Change]) -> Iterator[str]:
         yield f"If {added[0]} replaces {gone[0]}, compare the two: add --from {gone[0]} --to {added[0]}."
 
 
-def hold(blocking: Sequence[Change], decisive: Sequence[Change] = ()) -> str:
+def hold(blocking: Sequence[CellChange], decisive: Sequence[CellChange] = ()) -> str:
     """The sentence that holds an upgrade, with the most telling of its `decisive` causes, or of all."""
     worse = sum(change.direction != "lost" for change in blocking)
     lost = len(blocking) - worse
@@ -225,7 +225,7 @@ def hold(blocking: Sequence[Change], decisive: Sequence[Change] = ()) -> str:
     return f"Hold the upgrade: {most_telling(decisive or blocking).cause}.{in_all}"
 
 
-def most_telling(changes: Iterable[Change]) -> Change:
+def most_telling(changes: Iterable[CellChange]) -> CellChange:
     """Measured failures come first, then predicted ones, then lost coverage; and stacks before pairs."""
     return min(
         changes,
@@ -233,7 +233,7 @@ def most_telling(changes: Iterable[Change]) -> Change:
     )
 
 
-def summed_up(answer: str, judged: Sequence[Change], notes: Iterable[str] = ()) -> Comparison:
+def summed_up(answer: str, judged: Sequence[CellChange], notes: Iterable[str] = ()) -> Comparison:
     packages: dict[str, VersionChanges] = {}
     for change in judged:
         if change.cell.kind == "stack" and (changed := change.versions.get("stack")):
@@ -250,7 +250,7 @@ def summed_up(answer: str, judged: Sequence[Change], notes: Iterable[str] = ()) 
     )
 
 
-def _notable(judged: Sequence[Change], changed: set[str]) -> frozenset[str]:
+def _notable(judged: Sequence[CellChange], changed: set[str]) -> frozenset[str]:
     """The components, the packages that a stack names, and those that a failure's text mentions."""
     notable = set(COMPONENTS)
     for change in judged:
@@ -265,7 +265,7 @@ def _notable(judged: Sequence[Change], changed: set[str]) -> frozenset[str]:
 
 def compare_cells(
     before: Cell | None, after: Cell | None, old: ResultSet, new: ResultSet, *, allow_predicted: bool = False
-) -> Change:
+) -> CellChange:
     change = _change_between(before, after)
     if ran(before) and not allow_predicted:
         change = with_predictions(change)
@@ -287,7 +287,7 @@ def compare_cells(
     return replace(change, versions={role: changed for role, changed in versions.items() if changed})
 
 
-def with_predictions(change: Change) -> Change:
+def with_predictions(change: CellChange) -> CellChange:
     """The change as `worse`, if it is no worse already and a failure is predicted that is new."""
     found = new_predictions(change)
     mended = change.direction == "better" and change.old and supported_verdict(change.old) in BROKEN
@@ -304,7 +304,7 @@ def with_predictions(change: Change) -> Change:
     )
 
 
-def new_predictions(change: Change) -> list[Prediction]:
+def new_predictions(change: CellChange) -> list[Prediction]:
     """The failures that are predicted of the new cell, and neither predicted nor measured in the old one."""
     seen: set[str | None] = set()
     if change.old:
@@ -315,8 +315,8 @@ def new_predictions(change: Change) -> list[Prediction]:
     return [prediction for prediction in change.new.predictions if prediction.failure not in seen]
 
 
-def _change_between(before: Cell | None, after: Cell | None) -> Change:
-    def change(direction: Direction, probes: Iterable[str] = (), blocks: bool = False) -> Change:
+def _change_between(before: Cell | None, after: Cell | None) -> CellChange:
+    def change(direction: Direction, probes: Iterable[str] = (), blocks: bool = False) -> CellChange:
         names = tuple(probes)
         turned = [probe for probe in after.probes if probe.name in names] if after else []
         telling = (probe for probe in turned if probe.status != "pass" and probe.detail)
@@ -327,7 +327,9 @@ def _change_between(before: Cell | None, after: Cell | None) -> Change:
         if direction == "lost" and names and not probe and ran(after):
             why = "no longer among its probes"
         detail = "" if direction in ("better", "same") else why
-        return Change(direction=direction, old=before, new=after, blocks=blocks, probes=names, detail=detail)
+        return CellChange(
+            direction=direction, old=before, new=after, blocks=blocks, probes=names, detail=detail
+        )
 
     was, now = (supported_verdict(cell) if cell else None for cell in (before, after))
     failed = failed_probes(with_blame(after)) if after else []

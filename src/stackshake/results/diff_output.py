@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from stackshake.results.diff import Change, Comparison, VersionChanges
+from stackshake.results.diff import CellChange, Comparison, VersionChanges
 from stackshake.results.evidence import Untested
 from stackshake.results.facts import failed_probe, hardware_name, supported_verdict
 from stackshake.results.model import Cell, Hardware
@@ -116,7 +116,7 @@ def _some(names: Sequence[str]) -> str:
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-def _record(change: Change) -> dict[str, object]:
+def _record(change: CellChange) -> dict[str, object]:
     probe = failed_probe(change.new) if change.new else None
     return {
         "kind": change.cell.kind,
@@ -139,18 +139,18 @@ def _old_and_new(changed: VersionChanges) -> dict[str, dict[str, str | None]]:
     return {name: {"old": old, "new": new} for name, (old, new) in changed.items()}
 
 
-def _sections(comparison: Comparison) -> Iterator[tuple[str, Sequence[Change]]]:
+def _sections(comparison: Comparison) -> Iterator[tuple[str, Sequence[CellChange]]]:
     for direction, heading in _HEADINGS.items():
         if changes := [change for change in comparison.changes if change.direction == direction]:
             yield f"{heading} ({len(changes):,})", changes
 
 
-def _name(change: Change) -> str:
+def _name(change: CellChange) -> str:
     renamed = change.old and change.old.id != change.cell.id
     return f"{change.cell.id}, against {change.old.id}" if renamed and change.old else change.cell.id
 
 
-def _transition(change: Change) -> str:
+def _transition(change: CellChange) -> str:
     def verdict(cell: Cell | None) -> str:
         return supported_verdict(cell) if cell else "no result"
 
@@ -160,11 +160,11 @@ def _transition(change: Change) -> str:
     return f"{verdict(change.old)} → {verdict(change.new)}{predicted}{probes}{known}"
 
 
-def _hardware(change: Change) -> str:
+def _hardware(change: CellChange) -> str:
     return "" if change.cell.hardware == Hardware() else hardware_name(change.cell.hardware)
 
 
-def _versions(change: Change, comparison: Comparison) -> str:
+def _versions(change: CellChange, comparison: Comparison) -> str:
     parts = []
     for role, changed in change.versions.items():
         first, rest = _arrows(changed, comparison)

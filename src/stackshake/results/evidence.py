@@ -67,8 +67,11 @@ def unimported(before: Cell, after: Cell) -> list[Untested]:
     probes = (probe for probe in after.probes if probe.name == "imports")
     lists = (probe.data.get("imported") for probe in probes)
     imported = {package_key(str(name)) for names in lists if isinstance(names, list) for name in names}
-    if shook_hands(after):
-        imported.add("torch")
+    why = f"changed in {after.id}, and not imported"
+    if not imported:  # release 0.1 did not list them
+        why = f"changed in {after.id}, whose result does not show an import"
+        if any(probe.name == "imports" and probe.status == "pass" for probe in after.probes):
+            imported = {"torch", "vllm"}
     changed = [
         name
         for name, version in sorted(new.packages.items())
@@ -76,8 +79,8 @@ def unimported(before: Cell, after: Cell) -> list[Untested]:
         if package_key(name) not in imported
     ]
     removed = sorted(old.packages.keys() - new.packages.keys()) if new.packages else []
-    reasons = {f"changed in {after.id}, and not imported": changed, f"removed from {after.id}": removed}
-    return [Untested(what=tuple(names), why=why) for why, names in reasons.items() if names]
+    reasons = {why: changed, f"removed from {after.id}": removed}
+    return [Untested(what=tuple(names), why=text) for text, names in reasons.items() if names]
 
 
 def compared_stacks(names: Sequence[str], cells: Sequence[Cell], asked: Sequence[str] = ()) -> list[Compared]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stackshake.errors import InputError
 from stackshake.results.diff import (
-    Change,
+    CellChange,
     Comparison,
     Decision,
     ResultSet,
@@ -172,7 +172,7 @@ class _Upgrade:
             (entry["role"] for entry in entries if entry.get("role") in ("trainer", "server")), "both"
         )
 
-    def _with_partner(self, partner: str, old: _Place, new: _Place) -> list[Change]:
+    def _with_partner(self, partner: str, old: _Place, new: _Place) -> list[CellChange]:
         # With `pairs: neighbours`, the next release in the list meets only one of the two, and is no partner.
         peer = all(self._at[name, name] for name in (partner, self._target)) and self._at[old[::-1]]
         if peer and not self._at[new] and self._role(partner) == "both":
@@ -180,7 +180,7 @@ class _Upgrade:
             return []
         return self._judge(old, new, new_partner=bool(self._at[partner, partner] and not self._at[old]))
 
-    def _judge(self, old: _Place, new: _Place, new_partner: bool = False) -> list[Change]:
+    def _judge(self, old: _Place, new: _Place, new_partner: bool = False) -> list[CellChange]:
         changes = []
         for before, after in counterparts(self._at[old], self._at[new]):
             change = compare_cells(before, after, self._run, self._run, allow_predicted=True)

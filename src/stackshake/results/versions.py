@@ -74,7 +74,7 @@ def shown_packages(cells: Sequence[Cell], asked: Iterable[str] = ()) -> list[str
     """The packages for a table of these stacks: the usual ones, those that differ, and those `asked` for."""
     stacks = [cell_versions(cell) for cell in cells]
     candidates = set(components.packages()).union(*map(named_packages, cells))
-    shown = {*components.headline(), *_differing([each for each in stacks if each], candidates)}
+    shown = {*components.headline(), *_differing(list(filter(None, stacks)), candidates)}
     alike = defaultdict(list)
     for cell, versions in zip(cells, stacks, strict=True):
         if any(side.packages for side in cell.sides.values()):
