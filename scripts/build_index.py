@@ -18,8 +18,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from api_index import needs_index
-from release_index import releases, symbols
+from release_index import needs, releases, symbols
 
 from stackshake.catalogue import api_index, release_index, torch_symbols
 from stackshake.locking.index_client import IndexClient
@@ -28,7 +27,7 @@ from stackshake.util.files import write_atomic
 PARTS = {
     "releases": (releases.build, release_index.PATH),
     "symbols": (symbols.build, torch_symbols.PATH),
-    "api": (needs_index.build, api_index.PATH),
+    "api": (needs.build, api_index.PATH),
 }
 
 

@@ -62,7 +62,8 @@ class Attributes(Imports):
         providers = [home.owner for home in homes if home.owner and home.owner != asker.owner]
         if not providers or (homes[0].owner == asker.owner and not asker.is_users and len(homes) == 1):
             return self.unsure()
-        raise self.failure(error, "import" if imported else "attribute", f"{named.name}.{name}", providers[0])
+        spelt = named.name if type(named) is Module else _as_spelt(named, asker)
+        raise self.failure(error, "import" if imported else "attribute", f"{spelt}.{name}", providers[0])
 
     def member(self, holder: Any, name: str) -> Any:
         """`holder.name`; MISSING if it surely has none."""
@@ -153,7 +154,7 @@ class Attributes(Imports):
             return True
         stubs = self.knowledge.stubs.get(self.settings.accelerator, {}).get(module.name)
         if not (module.open and stubs):
-            return module.open or (module.shallow and self.spells(module.file, "setattr"))
+            return module.open or (module.opaque and self.spells(module.file, "setattr"))
         distribution = module.file.distribution
         if re.fullmatch(stubs.unlisted, name) or not all(map(distribution.has, stubs.files)):
             return True
@@ -352,6 +353,12 @@ class Attributes(Imports):
         if of.find("__getattribute__") is not MISSING:
             return False
         return not any(not one.module.file or self.spells(one.module.file, name) for one in of.lineage)
+
+
+def _as_spelt(of: Class, asker: Module) -> str:
+    """A class's name as a module imports it, or else right below its top-level package."""
+    imported = (origin for origin in asker.origins.values() if origin.endswith(f".{of.node.name}"))
+    return next(imported, f"{of.name.partition('.')[0]}.{of.node.name}")
 
 
 def _outlines(of: Class) -> list[nodes.Outline]:

@@ -1,6 +1,7 @@
 """The walker's calls: arguments are held against the signature, and the function is read where it pays."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -45,8 +46,8 @@ WATCHED_DEPTH, WATCHED_ALLOWANCE = 4, 600
 class Misfit(Exception):
     """Why arguments do not fit a signature, as the end of a sentence that names the callee."""
 
-    def __init__(self, reason: str, keyword: str = "") -> None:
-        self.reason, self.keyword = reason, keyword
+    def __init__(self, reason: str, refused: Sequence[str] = ()) -> None:
+        self.reason, self.refused = reason, refused
 
 
 class Calls(Attributes):
@@ -114,8 +115,8 @@ class Calls(Attributes):
             if key in function.results:
                 return function.results[key]
         if isinstance(node, nodes.FunctionDef):
-            if module.shallow and not (node.name == "__getattr__" and not function.frame.prefix):
-                return self._shallow_result(arguments)
+            if module.opaque and not (node.name == "__getattr__" and not function.frame.prefix):
+                return self._opaque_result(arguments)
             if (node.is_async and not arguments.awaited) or not self._enters(function):
                 self.unseen_import_errors += 1
                 return self.not_entered(arguments)
@@ -130,7 +131,7 @@ class Calls(Attributes):
         if caller.module.owner in self.watched and caller.module.owner != callee.owner:
             self.fitting_calls.add((caller.module.owner, caller.module.name, caller.line, callee.owner))
 
-    def _shallow_result(self, arguments: Arguments) -> Any:
+    def _opaque_result(self, arguments: Arguments) -> Any:
         for value in arguments.positional:
             if type(value) is Instance:
                 value.escaped = True
@@ -206,7 +207,7 @@ class Calls(Attributes):
         depth = 0
         for frame in reversed(self.stack[1:]):
             signature = frame.function.node.signature if frame.function else None
-            if not (signature and frame.call and _hands_on(frame, frame.call, signature, misfit.keyword)):
+            if not (signature and frame.call and _hands_on(frame, frame.call, signature, misfit.refused)):
                 break
             depth += 1
         caller = self.stack[-1 - depth]
@@ -215,7 +216,7 @@ class Calls(Attributes):
         head, dot, rest = nodes.dotted(caller.call.callee).partition(".")
         if head in caller.module.origins:
             name = caller.module.origins[head] + dot + rest
-        symbol = f"{name.removesuffix('.__init__')}({misfit.keyword})"
+        symbol = f"{name.removesuffix('.__init__')}({', '.join(misfit.refused)})"
         raised = self.failure(TypeError, "call", symbol, callee.owner, misfit.reason, depth)
         assert raised.problem
         raised.problem = replace(raised.problem, line=caller.call.line)
@@ -274,10 +275,10 @@ class Calls(Attributes):
             self.call(finish, Arguments([instance, *(names[name] for name in init_only if name in names)]))
 
 
-def _hands_on(frame: Frame, call: nodes.Call, signature: nodes.Signature, keyword: str) -> bool:
+def _hands_on(frame: Frame, call: nodes.Call, signature: nodes.Signature, refused: Sequence[str]) -> bool:
     """Whether a function only passes on what its own caller gave."""
-    if keyword in frame.forwards:
-        return all(name != keyword for name, _ in call.keywords)
+    if frame.forwards.intersection(refused):
+        return all(name not in refused for name, _ in call.keywords)
     starred = [one.value for one in call.arguments if isinstance(one, nodes.Starred)]
     return bool(signature.star) and nodes.Name(signature.star) in starred
 
@@ -333,16 +334,18 @@ def _bind(signature: nodes.Signature, defaults: dict[str, Any], arguments: Argum
         names[signature.star] = UNKNOWN if arguments.more_positional else tuple(given[len(places) :])
     elif len(given) > len(places):
         raise Misfit(f"takes {len(places)} positional arguments, not {len(given)}")
-    rest = {}
+    rest, refused = {}, []
     for name, value in arguments.keywords.items():
         if name in signature.keyword_only or name in places[signature.positional_only :]:
             if name in names and value is not MAYBE:
-                raise Misfit(f"gets the argument {name} twice", name)
+                raise Misfit(f"gets the argument {name} twice")
             names.setdefault(name, UNKNOWN if value is MAYBE else value)
         elif signature.double_star:
             rest[name] = value
         elif value is not MAYBE:
-            raise Misfit(f"takes no keyword {name}", name)
+            refused.append(name)
+    if refused:
+        raise Misfit(f"takes no keyword {', '.join(refused)}", refused)
     for name in (*places[len(given) :], *signature.keyword_only):
         if name in names:
             continue
@@ -351,7 +354,7 @@ def _bind(signature: nodes.Signature, defaults: dict[str, Any], arguments: Argum
         elif name in defaults:
             names[name] = defaults[name]
         else:
-            raise Misfit(f"needs the argument {name}", name)
+            raise Misfit(f"needs the argument {name}")
     if signature.double_star:
         names[signature.double_star] = Table(rest, open=arguments.more_keywords)
     return names

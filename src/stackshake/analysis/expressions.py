@@ -265,7 +265,7 @@ class Expressions(Library):
 
     def new_function(self, node: nodes.FunctionDef | nodes.Lambda, frame: Frame) -> Function:
         defaults = node.signature.defaults
-        if frame.module.shallow:  # its body is never read
+        if frame.module.opaque:  # its body is never read
             return Function(node, frame, dict.fromkeys(defaults, UNKNOWN))
         return Function(node, frame, {name: self.value(default, frame) for name, default in defaults.items()})
 

@@ -44,6 +44,7 @@ class Settings:
     # Where only a part of an environment is given: the top-level modules that are known to be absent.
     absent: frozenset[str] | None = None
     versions: dict[str, str] = field(default_factory=dict)  # and those of the distributions that are left out
+    shallow: frozenset[str] = frozenset()  # the distributions that are only asked what they offer
     reads_libraries: bool = True
     # A project holds scripts for other environments, so its own imports of absent packages are passed over.
     is_project: bool = False
@@ -78,7 +79,8 @@ class Imports(Flow):
         if name in self._failed:
             raise self._failed_again(name)
         parent_name, _, last = name.rpartition(".")
-        if name.partition(".")[0] in self.site.standard_library:
+        top = name.partition(".")[0]
+        if top in self.site.standard_library or (top == "packaging" and self.settings.absent is not None):
             return self.library(name)
         parent = self.import_module(parent_name) if parent_name else None
         if name in self.modules:
@@ -193,7 +195,9 @@ class Imports(Flow):
 
     def run_module(self, file: ModuleFile, as_script: bool = False) -> Any:
         """Read a module's top level. Gives what then stands for it in sys.modules."""
-        module = Module(file.name, file, shallow=file.distribution.name in self.knowledge.shallow)
+        opaque = file.distribution.name in self.knowledge.opaque
+        shallow = opaque or file.distribution.name in self.settings.shallow
+        module = Module(file.name, file, shallow=shallow, opaque=opaque)
         self._count(file.distribution)
         if module.is_users:
             self.users_modules.append(module)

@@ -260,7 +260,7 @@ def _version(walker: Library, arguments: Arguments) -> Any:
     raise walker.failure(NOT_FOUND, "module", name)
 
 
-@model("packaging.version.Version")
+@model("packaging.version.Version", "packaging.version.parse")
 def _parse_version(walker: Library, arguments: Arguments) -> Any:
     version = computed(walker, lambda text: Version(str(text)), arguments)
     return walker.unsure() if version is UNKNOWN else version

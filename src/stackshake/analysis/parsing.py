@@ -53,21 +53,23 @@ def function_body(lines: Sequence[str], function: nodes.FunctionDef) -> list[Any
     except SyntaxError:
         return None
     definition = node.body[0]
-    if "yield" in text and any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in _own(definition)):
+    if "yield" in text and any(
+        isinstance(inner, ast.Yield | ast.YieldFrom) for inner in own_nodes(definition)
+    ):
         return None
     return _Converter(reads_annotations=False, offset=function.line - 2).block(definition.body)
 
 
-def _own(node: ast.AST) -> Iterator[ast.AST]:
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """All that is inside a node, without the insides of its functions and classes."""
     for child in ast.iter_child_nodes(node):
         yield child
         if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-            yield from _own(child)
+            yield from own_nodes(child)
 
 
 def _stored(node: ast.AST) -> list[str]:
-    names = (inner for inner in _own(node) if isinstance(inner, ast.Name))
+    names = (inner for inner in own_nodes(node) if isinstance(inner, ast.Name))
     return sorted({name.id for name in names if isinstance(name.ctx, ast.Store)})
 
 
@@ -169,15 +171,19 @@ class _Converter:
                 pending += [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
     def _if(self, node: ast.If, line: int) -> nodes.If:
-        if _last_name(node.test) != "TYPE_CHECKING":
-            return nodes.If(line, self._value(node.test), self.block(node.body), self.block(node.orelse))
-        imported = set(self.imported)
-        hints = self.block(
-            inner for inner in _own(ast.Module(node.body, [])) if type(inner) is ast.ImportFrom
-        )
-        self.hinted += [hint for hint in hints if isinstance(hint, nodes.ImportFrom)]
-        self.imported = imported
-        return nodes.If(line, nodes.Constant(False), [], self.block(node.orelse))
+        test, body, otherwise = node.test, node.body, node.orelse
+        if isinstance(test, ast.UnaryOp) and _last_name(test.operand) == "TYPE_CHECKING":
+            test, body, otherwise = test.operand, otherwise, body
+        is_or = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or)
+        if "TYPE_CHECKING" in map(_last_name, getattr(test, "values", []) if is_or else [test]):
+            imported = set(self.imported)
+            inner = own_nodes(ast.Module(body, []))
+            hints = self.block(statement for statement in inner if isinstance(statement, ast.ImportFrom))
+            self.hinted += [hint for hint in hints if isinstance(hint, nodes.ImportFrom)]
+            self.imported = imported
+            if not is_or:
+                return nodes.If(line, nodes.Constant(False), [], self.block(otherwise))
+        return nodes.If(line, self._value(test), self.block(body), self.block(otherwise))
 
     def _try(self, node: Any, line: int) -> nodes.Try:
         body = self.block(node.body)

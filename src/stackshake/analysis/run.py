@@ -10,12 +10,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from stackshake.analysis import nodes, starts, user_code
+from stackshake.analysis import starts, user_code
 from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
 from stackshake.analysis.imports import Settings
+from stackshake.analysis.offers import Offers
 from stackshake.analysis.problems import Analysis, Problem, Unread
 from stackshake.analysis.sources import Sources
-from stackshake.analysis.values import MISSING, UNKNOWN, Arguments, Raised, Unknown
 from stackshake.analysis.walker import Walker
 from stackshake.catalogue.components import distribution as distribution_of
 from stackshake.catalogue.entry_points import knowledge
@@ -108,7 +108,12 @@ def _read_plugins(walker: Walker, host: str, certain: bool) -> None:
 
 def _outcome(walker: Walker) -> Analysis:
     problems: dict[tuple[object, ...], Problem] = {}
+    loaded_on = walker.knowledge.on_accelerator
+    for_other_hardware = {name for packages in loaded_on.values() for name in packages}
+    for_other_hardware -= set(loaded_on.get(walker.settings.accelerator, ()))
     for problem in walker.problems.values():
+        if problem.kind == "native" and not problem.certain and problem.package in for_other_hardware:
+            continue
         last_users = [problem.file] if problem.package is None else []
         entered_from = [place.rpartition(":")[0] for place in problem.reached_from[:1]]
         if walker.for_other_stacks.intersection(last_users or entered_from):
@@ -164,40 +169,5 @@ def offers(distribution: DistributionFiles, symbol: str, python: str = "3.11") -
 
     None where they do not tell. Whatever else it imports is taken to be installed.
     """
-    name, _, keyword = symbol.removesuffix(")").partition("(")
-    settings = Settings(absent=frozenset(), reads_libraries=False)
-    walker = Walker(SitePackages([distribution], python=python), Sources(), settings)
-    top, *rest = name.split(".")
-
-    def look_up() -> bool | None:
-        if not walker.site.find_module(top):
-            return False
-        path = top
-        while rest and walker.site.find_module(f"{path}.{rest[0]}"):
-            path += f".{rest.pop(0)}"
-        if not rest and not keyword:
-            return True
-        value = walker.import_module(path)
-        for part in rest:
-            holder, value = value, walker.member(value, part)
-            if value is MISSING:
-                return False
-        if keyword:
-            return _takes_keyword(walker, value, keyword)
-        return True if not isinstance(value, Unknown) or part in getattr(holder, "names", ()) else None
-
     with reading():
-        answer = starts.start(walker, look_up)
-    return None if answer is MISSING or walker.unread else answer
-
-
-def _takes_keyword(walker: Walker, callee: object, keyword: str) -> bool | None:
-    if isinstance(callee, Unknown):
-        return None
-    walker.stack[-1].call = nodes.Call(nodes.Opaque([]), [], [], 0)
-    try:
-        walker.call(callee, Arguments([], {keyword: UNKNOWN}, more_keywords=True))
-    except Raised as raised:
-        if raised.problem and raised.problem.kind == "call":
-            return False
-    return not any(problem.symbol.endswith(f"({keyword})") for problem in walker.problems.values())
+        return Offers(distribution, Sources(), python).has(symbol)

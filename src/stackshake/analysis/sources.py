@@ -31,6 +31,7 @@ class Sources:
     def __init__(self) -> None:
         self.lines = functools.lru_cache(maxsize=64)(self._lines)
         self.words = functools.lru_cache(maxsize=256)(self._words)
+        self.outline = functools.lru_cache(maxsize=4096)(self._outline)
         self.definitions = functools.cache(self._definitions)
         try:
             self._folder: Path | None = cache_folder("outlines", _format())
@@ -45,7 +46,7 @@ class Sources:
         except (SyntaxError, UnicodeError, LookupError) as error:
             raise Unreadable(f"it is not Python text: {error}") from None
 
-    def outline(self, distribution: DistributionFiles, path: str) -> nodes.Outline:
+    def _outline(self, distribution: DistributionFiles, path: str) -> nodes.Outline:
         def parse() -> nodes.Outline:
             try:
                 return parsing.outline(self.text(distribution, path))

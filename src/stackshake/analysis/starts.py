@@ -1,6 +1,6 @@
 """Where a walk starts: the user's files, packages' usual entry points, frameworks' parts and plugins."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -74,8 +74,14 @@ def _functions(module: Module) -> Iterator[tuple[Function, Class | None]]:
                 yield held, of
 
 
-def _read(walker: Walker, function: Function, of: Class | None, allowance: int = USERS_ALLOWANCE) -> Frame:
-    """Read a function with arguments that are not known."""
+def _read(
+    walker: Walker,
+    function: Function,
+    of: Class | None,
+    allowance: int = USERS_ALLOWANCE,
+    given: Mapping[str, Any] | None = None,
+) -> Frame:
+    """Read a function with arguments that are not known, but for those that are given."""
     signature = function.node.signature
     names: dict[str, Any] = dict.fromkeys([*signature.positional, *signature.keyword_only], UNKNOWN)
     if signature.star:
@@ -85,7 +91,7 @@ def _read(walker: Walker, function: Function, of: Class | None, allowance: int =
     if of and signature.positional and function.binds == "instance":
         names[signature.positional[0]] = Instance(of, born=walker.condition, open=True, escaped=True)
     walker.allowance = walker.steps + allowance
-    return walker.run_function(function, names)
+    return walker.run_function(function, {**names, **(given or {})})
 
 
 def has_place(walker: Walker, place: str) -> bool:
@@ -141,9 +147,11 @@ def functions_named(
     return [(function, of) for function, of in found if getattr(function.node, "name", "") == name]
 
 
-def read_with_inner(walker: Walker, function: Function, of: Class | None) -> None:
+def read_with_inner(
+    walker: Walker, function: Function, of: Class | None, given: Mapping[str, Any] | None = None
+) -> None:
     """A decorated function inside it is a route of a server. Any other may never be called."""
-    frame = _read(walker, function, of)
+    frame = _read(walker, function, of, given=given)
     for held in list(frame.names.values()):
         is_route = type(held) is Decorated
         while type(held) is Decorated:
@@ -156,10 +164,15 @@ def read_with_inner(walker: Walker, function: Function, of: Class | None) -> Non
                 walker.maybe(read)
 
 
-def read_plugins(walker: Walker, group: str, certain: bool = True) -> None:
+def read_plugins(
+    walker: Walker, group: str, certain: bool = True, only: DistributionFiles | None = None
+) -> None:
     """Call each function that a distribution has declared in a group of entry points."""
     for distribution in walker.site.distributions.values():
+        if only and distribution is not only:
+            continue
         for place in distribution.metadata.entry_points.get(group, {}).values():
             function = start(walker, partial(load, walker, place), certain)
             if type(function) is Function:
+                walker.plugin = function
                 start(walker, partial(_read, walker, function, None), certain)

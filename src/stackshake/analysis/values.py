@@ -109,7 +109,8 @@ class Module:
     born: Condition | None = None
     open: bool = False
     loading: bool = False
-    shallow: bool = False  # only what others use of it is read
+    shallow: bool = False  # only what others use of its top level is read
+    opaque: bool = False  # and none of its functions
     lazy: Class | None = None  # the class of the object that has taken its place in sys.modules
     lazy_line: int = 0
     origins: dict[str, str] = field(default_factory=dict)  # the dotted name of each imported name

@@ -56,6 +56,7 @@ class Walker(Expressions):
 
     def __init__(self, site: SitePackages, sources: Sources, settings: Settings) -> None:
         super().__init__(site, sources, settings)
+        self.plugin: Function | None = None  # the function of a plugin that is being read
         self._runners: dict[type, Callable[[Any, Frame], Exit]] = {
             nodes.Evaluate: self._evaluate,
             nodes.Assign: self._assign,
@@ -85,7 +86,10 @@ class Walker(Expressions):
 
     def _puts_off(self, frame: Frame) -> bool:
         """Whether a statement of a shallow module can wait until what it binds is read."""
-        return frame.module.shallow and not frame.guarded and not frame.function
+        module = frame.module
+        return (
+            module.shallow and not (frame.guarded or frame.function) and (module.opaque or not frame.of_class)
+        )
 
     def _later(self, frame: Frame, compute: Callable[[Frame], Any]) -> Deferred:
         line = frame.line
@@ -275,8 +279,8 @@ class Walker(Expressions):
         return value
 
     def _decorator(self, node: nodes.Expression, frame: Frame) -> Any:
-        """A shallow module's decorators are not read, as they lead into the rest of its package."""
-        if frame.module.shallow:
+        """An opaque module's decorators are not read, as they lead into the rest of its package."""
+        if frame.module.opaque:
             head = nodes.dotted(node.callee if type(node) is nodes.Call else node).partition(".")[0]
             if type(frame.module.names.get(head)) in (Deferred, Module, Function):
                 return UNKNOWN
@@ -310,6 +314,8 @@ class Walker(Expressions):
 
     def _if(self, node: nodes.If, frame: Frame) -> Exit:
         holds = truth(self.value(node.test, frame))
+        if holds is None and frame.function and frame.function is self.plugin and _returns_if_known(node):
+            holds = False
         if holds is not None:
             return self.block(node.body if holds else node.otherwise, frame)
         frame.line = node.line
@@ -496,7 +502,7 @@ class Walker(Expressions):
         raise self._refusal(error, frame)
 
     def _assert(self, node: nodes.Assert, frame: Frame) -> None:
-        if frame.module.shallow or truth(self.value(node.test, frame)) is not False:
+        if frame.module.opaque or truth(self.value(node.test, frame)) is not False:
             return
         message = words(self.value(node.message, frame)) if node.message else ""
         raised = self._refusal(Raised(AssertionError, message=message), frame)
@@ -506,7 +512,7 @@ class Walker(Expressions):
 
     def _refusal(self, error: Raised, frame: Frame) -> Raised:
         """An exception that code raises itself, with a problem if it is the environment that it refuses."""
-        if frame.module.shallow or error.is_a(_ORDINARY) or isinstance(error.kind, Unknown):
+        if frame.module.opaque or error.is_a(_ORDINARY) or isinstance(error.kind, Unknown):
             return error
         if not error.is_a(ImportError):
             importing = next(one for one in reversed(self.stack) if not one.function).module
@@ -517,6 +523,12 @@ class Walker(Expressions):
         kind = error.kind.node.name if type(error.kind) is Class else error.kind.__name__
         message = f"{kind}: {error.message}" if error.message else kind
         return self.failure(error.kind, "guard", frame.module.name, message=message)
+
+
+def _returns_if_known(node: nodes.If) -> bool:
+    """As in `if name in registry.names(): return`, which does not hold when a plugin is first called."""
+    is_asked = type(node.test) is nodes.Operation and node.test.operator == "In"
+    return is_asked and [type(inner) for inner in node.body[-1:]] == [nodes.Leave]
 
 
 def _may_suppress(manager: Class) -> bool:

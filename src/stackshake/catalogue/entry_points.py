@@ -22,7 +22,7 @@ class Knowledge:
     on_accelerator: Mapping[str, Mapping[str, Sequence[str]]]
     plugin_groups: Mapping[str, Sequence[str]]
     provided_by: Mapping[str, Sequence[str]]
-    shallow: frozenset[str]
+    opaque: frozenset[str]
     stand_ins: Mapping[str, str]
     records: frozenset[str]
     stubs: Mapping[str, Mapping[str, Stubs]]
@@ -32,7 +32,7 @@ class Knowledge:
 def knowledge() -> Knowledge:
     text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
     data = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    data["shallow"], data["records"] = frozenset(data["shallow"]), frozenset(data["records"])
+    data["opaque"], data["records"] = frozenset(data["opaque"]), frozenset(data["records"])
     for modules in data["stubs"].values():
         modules.update({name: Stubs(**stubs) for name, stubs in modules.items()})
     return Knowledge(**data)

@@ -60,7 +60,7 @@ provided_by:
   torchair: [torch-npu]
 
 # Large packages that fit what they declare. Only what others use of them is read, and no body of a function.
-shallow:
+opaque:
   [jax, matplotlib, mpmath, networkx, numpy, pydantic, pygments, rich, scikit-learn, scipy, sympy, tensorflow,
    torch, typing-extensions]
 

@@ -1,7 +1,6 @@
 """api_index.zip, whose format is described in src/stackshake/catalogue/api_index.py."""
 
 import functools
-import gc
 import io
 import json
 import multiprocessing
@@ -17,11 +16,10 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from api_index import routes
-from api_index.needs import Imports, Needs, declared, other_ranges
-from api_index.reader import ENGINE
-from api_index.sources import WheelSource, top
-from stackshake import frameworks
+from stackshake import analysis, frameworks
+from stackshake.analysis.index import clients, routes
+from stackshake.analysis.index.needs import Imports, Needs
+from stackshake.analysis.index.releases import ENGINE, ReleaseFiles, declared, other_ranges, top
 from stackshake.analysis.wheels import open_file
 from stackshake.catalogue import api_index
 from stackshake.catalogue.components import distribution
@@ -30,22 +28,21 @@ from stackshake.locking.index_client import IndexClient, ListedRelease
 from stackshake.locking.lockfile import Target
 from stackshake.settings import CORES, cache_folder
 from stackshake.util.files import digest, write_atomic
-from stackshake.util.resources import PROBES
 
 # Each package's first indexed release. ms-swift 3.4 may run on TRL 0.15.
 FIRST = {"trl": "0.15", "ms_swift": "3.4", "verl": "0.4", "vllm": "0.6", "transformers": "4.45"}
-WHEELS: dict[str, list[WheelSource]] = {}  # filled before the workers fork
+WHEELS: dict[str, list[ReleaseFiles]] = {}  # filled before the workers fork
 Index = dict[str, dict[str, dict[str, Any]]]  # by package and version
 
 
-def open_releases(client: IndexClient, key: str) -> list[WheelSource]:
+def open_releases(client: IndexClient, key: str) -> list[ReleaseFiles]:
     """Each final release that has a wheel for x86_64 Linux, oldest first, with its source in the cache."""
 
-    def opened(release: ListedRelease) -> WheelSource | None:
+    def opened(release: ListedRelease) -> ReleaseFiles | None:
         file = release.file_for(Target(python="3.12", arch="x86_64", glibc="2.45"))
         if not file or file.is_source:
             return None
-        source = WheelSource(key, open_file(client, file), file.uploaded[:10], file.yanked)
+        source = ReleaseFiles(key, open_file(client, file), file.uploaded[:10], file.yanked)
         source.text(top(key))  # the workers must not share the connections of this process
         return source
 
@@ -73,7 +70,7 @@ def read_release(key: str, place: int) -> tuple[dict[str, Any], dict[str, dict[s
     entry |= {
         "needs": needs.of_entry_points(),
         "undeclared": needs.undeclared(),
-        "client": routes.client(wheel, WHEELS),
+        "client": clients.client(wheel, WHEELS),
         "routes": routes.server(wheel),
     }
     imports = {other: needs.imports_of(other) for other in FRAMEWORKS[key].builds_on if other != ENGINE}
@@ -127,13 +124,13 @@ def read_all(run: Callable[..., Iterable[Any]]) -> Index:
         found = run(read_as_imported, [key] * len(wanted), range(len(wanted)), wanted)
         for entry, needs in zip(index[key].values(), found, strict=True):
             entry["needs_of_imports"] = needs
-    clients = (
+    all_clients = (
         client
         for releases in index.values()
         for entry in releases.values()
         for client in entry.get("client", ())
     )
-    called = sorted({route for client in clients for route in client["requests"]})
+    called = sorted({route for client in all_clients for route in client["requests"]})
     for wheel in WHEELS.get(ENGINE, ()):
         index[ENGINE][wheel.version]["routes"] = routes.engine_server(wheel, called)
     return index
@@ -179,8 +176,6 @@ def encode(index: Index) -> bytes:
 
 def build(client: IndexClient, again: Collection[str]) -> bytes:
     """The whole index. With `again`, the shipped one with only those releases read anew."""
-    sys.setrecursionlimit(10_000)  # each import of a chain takes a dozen frames
-    gc.set_threshold(1_000_000)  # the trees of many files live long, and are not worth searching
     WHEELS.update({key: open_releases(client, key) for key in FIRST})
     if again:
         index = shipped()
@@ -192,7 +187,7 @@ def build(client: IndexClient, again: Collection[str]) -> bytes:
                     index[key][wheel.version] |= read_release(key, place)[0]
         return encode(index)
 
-    code = (Path(__file__).parent, PROBES / "inside/checks", Path(frameworks.__file__).parent)
+    code = (Path(__file__).parent, Path(analysis.__file__).parent, Path(frameworks.__file__).parent)
     sources = [path.read_text(encoding="utf-8") for folder in code for path in sorted(folder.rglob("*.py"))]
     listed = [(wheel.key, wheel.version, wheel.withdrawn) for wheels in WHEELS.values() for wheel in wheels]
     readings = cache_folder("index", "readings", digest(sources, listed)[:12])

@@ -1,13 +1,13 @@
 """The reader behind the index, on made-up wheels: what is a need, and what is none."""
 
-import importlib
 import textwrap
 
 import pytest
 
+from stackshake.analysis.index.needs import Needs
+from stackshake.analysis.index.releases import ReleaseFiles
 from stackshake.analysis.installed import open_site_folders
 from stackshake.util.files import write_atomic
-from stackshake.util.resources import PROBES, ROOT
 
 ARGUMENTS = "from dataclasses import dataclass\n@dataclass\nclass EngineArgs:\n    model: str\n"
 LLM = (
@@ -15,8 +15,8 @@ LLM = (
     "    def __init__(self, **rest):\n        EngineArgs(**rest)\n"
 )
 LAZY = (
-    'TABLE = {"LLM": "llm"}\nif TYPE_CHECKING:\n'
-    "    from vllm.llm import LLM\nelse:\n    def __getattr__(name): ...\n"
+    'import importlib\nTABLE = {"LLM": "vllm.llm"}\ndef __getattr__(name):\n    if name in TABLE:\n'
+    "        return getattr(importlib.import_module(TABLE[name]), name)\n    raise AttributeError(name)\n"
 )
 VLLM = {
     "0.9.0": {"__init__": "from vllm.llm import LLM", "args": ARGUMENTS, "params": "class Old: ..."},
@@ -103,7 +103,7 @@ CASES = {
         import inspect
         from vllm.args import EngineArgs
         def llm_worker():
-            more = {}
+            more = {"model": "m"}
             if "mode" in inspect.signature(EngineArgs).parameters:
                 more["mode"] = 1
             EngineArgs(**more)
@@ -116,8 +116,6 @@ CASES = {
 @pytest.fixture
 def wheel(tmp_path, monkeypatch):
     monkeypatch.setenv("STACKSHAKE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.syspath_prepend(PROBES)
-    monkeypatch.syspath_prepend(ROOT / "scripts")
 
     def make(key, version, modules, entry_points=""):
         site = tmp_path / f"{key}-{version}"
@@ -126,18 +124,25 @@ def wheel(tmp_path, monkeypatch):
         for path, text in files.items():
             write_atomic(site / path, text)
         installed = open_site_folders([site]).distribution(key)
-        return importlib.import_module("api_index.sources").WheelSource(key, installed)
+        return ReleaseFiles(key, installed)
 
     return make
 
 
 def unmet(wheel, trl):
     wheels = {
-        "vllm": [wheel("vllm", version, modules | {"llm": LLM}) for version, modules in VLLM.items()],
+        "vllm": [
+            wheel(
+                "vllm",
+                version,
+                modules | {"llm": LLM, "__init__": f"__version__ = {version!r}\n{modules['__init__']}"},
+            )
+            for version, modules in VLLM.items()
+        ],
         "transformers": [wheel("transformers", "4.50.0", {"__init__": ""})],
     }
-    found = importlib.import_module("api_index.needs").Needs(trl, wheels).of_entry_points()
-    return {each["what"]: each["unmet"] for each in found}
+    found = Needs(trl, wheels).of_entry_points()
+    return {need["what"]: need["unmet"] for need in found}
 
 
 @pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
