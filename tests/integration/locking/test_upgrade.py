@@ -153,6 +153,7 @@ def test_on_ascend_the_packages_move_together_by_their_recipe(ask, index):
         if plugin == "0.11.0":
             pins = f"vllm==0.11.0\nvllm-ascend==0.11.0\ntorch=={torch}\ntorch-npu=={recipe.torch_npu}\n"
     wanted = {"vllm": "0.13.0", "vllm-ascend": "0.13.0", "torch": torch, "torch-npu": recipe.torch_npu}
+    assert moved(ask(pins, "vllm==0.13.0")) == wanted
     assert moved(ask(pins, "vllm-ascend==0.13.0")) == wanted
 
 
@@ -162,5 +163,5 @@ def test_a_set_that_the_gate_does_not_pass_is_not_written(ask, index):
     Path(".python-version").write_text("{}.{}".format(*sys.version_info))
     pins = "torch==2.8.0\nloaders==1.0\n"
     answer = ask(pins, "loaders==5.0", "--verify", "--runtime=venv", "--write", code=1)
-    assert (answer["answer"], answer["gate"]["decision"], answer["written"]) == ("found", "hold", False)
+    assert (answer["answer"], answer["gate"]["answer"], answer["written"]) == ("found", "hold", False)
     assert Path("requirements.txt").read_text() == pins and not Path("locks").exists()

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from stackshake.accelerators import DEFAULT
-from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
+from stackshake.accelerators import ACCELERATORS
+from stackshake.analysis.files import DistributionFiles, SitePackages
 from stackshake.analysis.run import offers
 from stackshake.catalogue import api_index
 from stackshake.catalogue.components import distribution
@@ -48,6 +48,8 @@ class ResolvedSource:
         for name, pins in self.pins.items():
             chosen = {package: move for package, move in _of_side(moves, name).items() if not move.is_forced}
             kept = [distribution(key) for side, key in (*goal.fixed, *goal.held) if side == name]
+            by_recipe = _by_recipe(pins, chosen)
+            chosen = {package: move for package, move in by_recipe.items() if package not in kept} | chosen
             for package, move in Fitting(pins, chosen, kept).moves().items():
                 completed[name, package_key(package)] = move
         return completed
@@ -102,48 +104,28 @@ class ResolvedSource:
         if is_missing and newer and (restored := self._with_missing_package(trial, finding, name)):
             return restored
         self._on_status(f"look for {'a newer' if newer else 'an older'} {package} without {finding.id}")
-        try:
-            versions = self._nearest_without(trial, finding, slot, newer, goal)
-        except Unreadable:
-            return None
-        moves = dict(trial.moves)
-        for moved, version in versions.items():
-            reason = finding.detail if moved == key else f"it goes with {package} {versions[key]}"
-            moves[name, moved] = pins.move(distribution(moved), version, reason)
-        return moves if versions else None
+        release = self._nearest_without(trial, finding, slot, newer, goal)
+        return {**trial.moves, slot: pins.move(package, release, finding.detail)} if release else None
 
-    def _nearest_without(
-        self, trial: Trial, finding: Finding, slot: Slot, newer: bool, goal: Goal
-    ) -> dict[str, str]:
-        """The package's release and, where a recipe decides them, those of the packages that go with it."""
+    def _nearest_without(self, trial: Trial, finding: Finding, slot: Slot, newer: bool, goal: Goal) -> str:
+        """The package's nearest release in one direction that is rid of a finding, or an empty text."""
         name, key = slot
-        package, pins, settled = distribution(key), self.pins[name], _settled(trial, name)
+        package, settled = distribution(key), _settled(trial, name)
         now = _version(trial, slot)
         candidates = self._candidates(trial, slot, now, newer, goal)
         shipped = check_sides(trial.sides, self._options.records).findings
         if any(are_alike(finding, other) for other in shipped):
             indexed = ShippedSource(trial.sides, self._options.records)
-            side = trial.side(name)
             if given := indexed.nearest_without(trial.sides, finding, slot, candidates, goal):
-                by_recipe = [
-                    other for other in given if side.accelerator != DEFAULT.name and is_package(other)
-                ]
-                moved = [other for other in by_recipe if given[other] != side.given.get(other)]
-                return {
-                    other: given[other]
-                    for other in (key, *moved)
-                    if distribution(other) in pins.lines or other == key
-                }
+                return given[key]
             # The shipped facts rule out every release that they know.
             candidates = [release for release in candidates if release not in api_index.releases(key)]
         if finding.kind == "requirement" and settled.resolution and settled.resolution.conflicts:
-            release = self._resolving(trial, slot, candidates)
-        elif finding.line is not None and settled.site:
+            return self._resolving(trial, slot, candidates)
+        if finding.line is not None and settled.site:
             candidates = self._without_known_breaks(trial, slot, candidates)
-            release = first_passing(candidates, self._source_test(trial, finding, settled, package))
-        else:
-            release = ""
-        return {key: release} if release else {}
+            return first_passing(candidates, self._source_test(trial, finding, settled, package))
+        return ""
 
     def _candidates(self, trial: Trial, slot: Slot, now: str | None, newer: bool, goal: Goal) -> list[str]:
         """The releases in one direction that the kept packages allow; within the file's range if any is."""
@@ -275,6 +257,33 @@ class ResolvedSource:
 
     def _side(self, name: SideName, versions: Mapping[str, str]) -> Side:
         return side_of(name, versions, self.pins[name].accelerator)
+
+
+def _by_recipe(pins: Pins, chosen: Mapping[str, Move]) -> dict[str, Move]:
+    """The moves that an accelerator's recipe adds where vLLM or its plugin moves. No metadata says them."""
+    key = ACCELERATORS[pins.accelerator].vllm_plugin
+    if not key:
+        return {}
+    versions = {package: move.version for package, move in chosen.items()}
+    plugin = versions.get(distribution(key))
+    if not plugin and (vllm := versions.get("vllm")):
+        fitting = (
+            release
+            for release in reversed(pins.releases(distribution(key)))
+            if side_of("stack", {key: release}).versions.get("vllm") == vllm.partition("+")[0]
+        )
+        plugin = next(fitting, None)
+    if not plugin:
+        return {}
+    reason = f"the recipe of {distribution(key)} {plugin} has it"
+    recipe = {
+        distribution(other): version for other, version in side_of("stack", {key: plugin}).versions.items()
+    }
+    return {
+        package: replace(pins.move(package, version, reason), is_forced=True)
+        for package, version in recipe.items()
+        if not pins.is_open(package) and (pins.first_version(package) or "").partition("+")[0] != version
+    }
 
 
 def _has_use(present: DistributionFiles, other: DistributionFiles, finding: Finding) -> bool | None:
