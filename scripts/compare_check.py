@@ -6,7 +6,7 @@
 A draw pins a release of torch and three training packages, or, every third time, a release of vLLM and two.
 Each package is pinned as of a random day of two years, and the rest resolves to the newest. Sets that do not
 resolve to wheels are passed over, and so are imports that fail only for want of a GPU. `check` plays no part
-in the draw. It goes on until both counts are reached, and can be stopped and started again.
+in the draw. It goes on until its seed has both counts, and can be stopped and started again.
 
 `draw` runs the code of the packages that it installs, so give it a machine or container that may do that.
 `compare` gives each freeze and its statement to `check`, and prints the outcomes, the answers and the score.
@@ -64,6 +64,7 @@ _NO_GPU = re.compile(r"0 active drivers|libcuda\.so|no NVIDIA driver|No CUDA GPU
 class DrawnRun:
     """One environment that was installed, and what its statement did."""
 
+    seed: str
     number: int
     pins: list[str]
     statement: str
@@ -129,7 +130,9 @@ def run_statement(statement: str, environment: Path) -> str:
 
 
 def draw(file: Path, seed: str, count: int, broken: int, work: Path) -> None:
-    client, runs = IndexClient(), load(file)
+    client = IndexClient()
+    others = [run for run in load(file) if run.seed != seed]
+    runs = [run for run in load(file) if run.seed == seed]
     number = runs[-1].number if runs else 0
     while len(runs) < count or sum(bool(run.error) for run in runs) < broken:
         number += 1
@@ -147,6 +150,7 @@ def draw(file: Path, seed: str, count: int, broken: int, work: Path) -> None:
         if not _NO_GPU.search(error):
             runs.append(
                 DrawnRun(
+                    seed=seed,
                     number=number,
                     pins=requirements,
                     statement=statement,
@@ -154,8 +158,12 @@ def draw(file: Path, seed: str, count: int, broken: int, work: Path) -> None:
                     error=error,
                 )
             )
-            lines = "".join(f"{json.dumps(asdict(run))}\n" for run in runs)
-            write_atomic(file, gzip.compress(lines.encode(), mtime=0))
+            save(file, others + runs)
+
+
+def save(file: Path, runs: list[DrawnRun]) -> None:
+    lines = "".join(f"{json.dumps(asdict(run))}\n" for run in runs)
+    write_atomic(file, gzip.compress(lines.encode(), mtime=0))
 
 
 def load(file: Path) -> list[DrawnRun]:
@@ -182,7 +190,10 @@ def compare(file: Path) -> None:
     for run in runs:
         answer, findings = checked(run)
         answers.append(answer)
-        print(f"{run.number} {' '.join(run.pins)}: {run.error or 'works'}\n  check: {answer}", flush=True)
+        print(
+            f"{run.seed}/{run.number} {' '.join(run.pins)}: {run.error or 'works'}\n  check: {answer}",
+            flush=True,
+        )
         for finding in findings[:3]:
             print(f"    {finding}")
     for title, is_broken in (("broken", True), ("working", False)):

@@ -198,7 +198,7 @@ class NativeLibraries:
 
     def _plugin_with(self, name: str) -> DistributionFiles | None:
         """The package that adds this library to torch, as torch_npu adds libtorch_npu.so."""
-        if not TORCH_LIBRARY.match(name):
+        if not TORCH_LIBRARY.match(name) or not name.startswith("libtorch_"):
             return None
         return self._environment.distribution(name.removeprefix("lib").removesuffix(".so"))
 

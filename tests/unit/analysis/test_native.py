@@ -123,6 +123,19 @@ def test_the_verdict_is_the_loaders(case, environment_of, tmp_path):
     assert absent in loaded.stderr if absent else not loaded.returncode
 
 
+def test_the_libraries_of_an_indexed_torch_are_not_read(monkeypatch):
+    shipped = torch_symbols.TorchSymbols(
+        version="2.8.0", hashes=frozenset([torch_symbols.symbol_hash(NEW)]), from_nccl=()
+    )
+    monkeypatch.setattr(torch_symbols, "indexed", lambda key: shipped)
+    damaged = {f"torch/lib/{name}": library()[:300] for name in ("libtorch.so", "libtorch_cpu.so")}
+    with LocalIndex() as index:
+        index.add("torch", "2.8.0", files={"torch/__init__.py": "", **damaged})
+        index.add_file(extension(library(calls=f"{OLD} {NEW}", links="libtorch.so libtorch_cpu.so")))
+        pins, client = {"torch": "2.8.0", "ext": "1.0"}, IndexClient(Indexes(default=index.url))
+        assert fault_in(open_pins(pins, python="3.11", client=client)).symbol == OLD
+
+
 def test_an_extension_that_does_not_declare_torch(environment_of):
     files = {"ext/__init__.py": "import torch\n", "ext/_C.so": library(calls=OLD, links="libc10.so")}
     assert fault_in(environment_of(torch(), make_wheel("ext", "1.0", files=files))).symbol == OLD
