@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -40,6 +41,11 @@ def running(command, log, env=(), **options):
         process.wait()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 def rank_pids(folder, name, world):
     """The pid of each rank of a staged job, once all have come to the place that the job is about."""
     files = [folder / f"{name}.{rank}.pid" for rank in range(world)]
@@ -55,6 +61,6 @@ def forked(python, folder, worlds):
         [python, STAGED_JOB, folder, "--fork", *jobs], folder / "log", {"HF_TOKEN": "s3cr3t-in-env"}
     ):
         ranks = {name: rank_pids(folder, name, world) for name, world in worlds.items()}
-        eventually(lambda: (folder / "parents.json").read_text())
+        eventually(lambda: (folder / "parents.json").exists() and (folder / "parents.json").read_text())
         parents = json.loads((folder / "parents.json").read_text())
         yield {name: (parents[name], ranks[name]) for name in worlds}

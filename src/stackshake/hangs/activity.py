@@ -116,11 +116,12 @@ def _of_thread(process: Process, thread: Thread) -> Activity:
     is_idle = all(frames.is_idle(stack) for stack in thread.stacks)
     wait = _lasting_wait(thread)
     is_busy = computes(thread, process.seconds)
-    if wait and not _got_through(process, thread, wait):
-        if not (wait.may_compute and is_busy and not process.devices):
-            return Activity(state="waiting", doing=f"waits in {wait.name}", wait=wait)
-        if wait.name != "backward":
-            return Activity(state="waiting", doing=f"is busy in {wait.name}", wait=wait, is_certain=False)
+    # On CPU, a thread that waits sleeps. One that is busy may be computing, or short of processors.
+    may_work = is_busy and not process.devices and process.seconds > 0
+    if wait and not _got_through(process, thread, wait) and not (may_work and wait.name == "backward"):
+        is_certain = not may_work or wait.spins
+        doing = f"waits in {wait.name}" if is_certain else f"is busy in {wait.name}"
+        return Activity(state="waiting", doing=doing, wait=wait, is_certain=is_certain)
     if is_idle:
         return Activity(state="idle", doing="waits for requests")
     if wait and not is_busy:
@@ -249,11 +250,16 @@ def _of_waking(thread: Thread, looping: StackFrame | None) -> Activity:
         if loop.only_waits:
             return Activity(state="unclear", doing="sleeps in a loop that will end")
         return Activity(state="working", doing="works slowly through a loop")
+    # A caller's locals have changed. The loop around that caller tells whether it only tries again.
     common = _common_frames(thread)
     outer = common[common.index(looping) + 1 :]
-    moved = next((frame for frame in outer if frame.function in thread.changed), None)
-    if moved and not (moved.loop and moved.loop.ends != "by-itself"):
-        return Activity(state="working", doing="moves on")
+    for depth, frame in enumerate(outer):
+        if frame.function in thread.changed:
+            around = next((caller for caller in outer[depth:] if caller.loop), None)
+            if not around or not around.loop or around.loop.ends == "by-itself":
+                return Activity(state="working", doing="moves on")
+            if frames.is_users(around) and not around.loop.only_waits:
+                return Activity(state="unclear", doing="sleeps and wakes in a loop", open_loop=around)
     if loop.ends == "never" and loop.only_waits:
         return Activity(state="stalled", doing="sleeps in a loop that has no way out")
     if loop.only_waits or _sleeps_in(looping, thread):
@@ -273,7 +279,7 @@ def _sleeps_in(looping: StackFrame, thread: Thread) -> bool:
 def _of_one_sleep(thread: Thread, looping: StackFrame | None) -> Activity:
     loop = looping.loop if looping else None
     own_loop = next((frame.loop for frame in thread.stacks[-1] if frames.is_users(frame)), None)
-    in_open_loop = any(each and each.only_waits and each.ends != "by-itself" for each in (loop, own_loop))
+    in_open_loop = any(other and other.only_waits and other.ends != "by-itself" for other in (loop, own_loop))
     left = thread.wakes_in
     if thread.blocker == "sleep" or any(call.endswith("sleep") for call in thread.stacks[-1][0].calls):
         if loop and in_open_loop:
@@ -355,7 +361,9 @@ def _with_helpers(own: Activity, process: Process, lead: Thread, helpers: Sequen
                     own, state=found.state, doing=f"waits while {who} {found.doing}", socket=found.socket
                 )
     programs = [helper for helper in helpers if not helper.is_python and helper.state == "alive"]
-    if own.state == "blocked" and programs and any("subprocess" in frame.file for frame in own.stack):
+    sleeps_long = any((program.main_thread.wakes_in or 0) > _LONG_SLEEP for program in programs)
+    runs_one = programs and any("subprocess" in frame.file for frame in own.stack)
+    if own.state == "blocked" and runs_one and not sleeps_long:
         return replace(own, state="unclear", doing=f"waits for its child {programs[-1].command}")
     return own
 
@@ -384,13 +392,9 @@ def _of_helper(owner: Process, thread: Thread) -> Activity | None:
 
 
 def _has_task(thread: Thread) -> bool:
-    """Whether it runs the user's code or a pool's task. The frames that a fork inherits do not count."""
-    for frame in thread.stacks[-1]:
-        if frame.function == "_bootstrap":
-            break
-        if frames.is_users(frame) or _TASK_FRAME.search(f"{frame.file}:{frame.function}"):
-            return True
-    return False
+    """Whether it runs the user's code or a pool's task."""
+    labels = (f"{frame.file}:{frame.function}" for frame in thread.stacks[-1])
+    return _is_in_users_code(thread) or any(map(_TASK_FRAME.search, labels))
 
 
 def _traffic(process: Process) -> str:

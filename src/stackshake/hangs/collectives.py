@@ -100,13 +100,17 @@ def _dead_rank(job: LiveJob, waiting: Sequence[Participant], connections: Connec
         connections.to_unseen(member.process) for member in job.members
     )
     # With no connection to anything else, these are all the ranks that are left.
-    if not gone and is_closed and ((has_met and all(m.process.sockets for m in waiting)) or job.dead):
+    if (
+        not gone
+        and is_closed
+        and ((has_met and all(member.process.sockets for member in waiting)) or job.dead)
+    ):
         gone = job.missing
     dead = [
         process for process in job.dead if not job.is_engine or frames.ENGINE_COMMAND.match(process.command)
     ]
     if job.is_engine and dead:
-        culprits = tuple(Culprit(pid=each.pid, side="server", host=each.host, state="dead") for each in dead)
+        culprits = tuple(Culprit(pid=gone.pid, side="server", host=gone.host, state="dead") for gone in dead)
         detail = f"{dead[0].command} (pid {dead[0].pid}) {how_it_ended(dead[0].exit_code)}"
         detail += f"; {what_they_do(job, waiting)}"
         return Verdict(answer="hung", failure="rank-died", detail=detail, culprits=culprits)
@@ -238,6 +242,10 @@ def _all_wait(job: LiveJob, waiting: Sequence[Participant], connections: Connect
     is_long = waited(waiting) >= PATIENCE
     if not is_long and any(takes_in(member.process) for member in front):
         return Verdict(answer="unknown", detail=f"{detail}, but data still moves", advice=LOOK_LONGER)
+    busy = [member for member in waiting if not member.activity.is_certain]
+    if busy and not is_long:
+        culprits = culprits_of(job, busy if len(busy) < len(waiting) else ())
+        return Verdict(answer="unknown", detail=detail, culprits=culprits, advice=LOOK_LONGER)
     if front[0].phase == "rendezvous" and not later:
         return judge_rendezvous(job, front, connections)
     if job.missing and not later:
@@ -249,12 +257,8 @@ def _all_wait(job: LiveJob, waiting: Sequence[Participant], connections: Connect
         return Verdict(answer="hung", failure=_failure_of(waiting), detail=detail, culprits=culprits)
     sites = Counter(map(_site, front))
     only_device = all(member.phase in ("device", "workers") for member in front)
-    is_doubtful = not all(member.activity.is_certain for member in front) or len(front) == 1
-    if not is_long and (is_doubtful or (only_device and len(sites) == 1)):
-        odd = [member for member in front if not member.activity.is_certain]
-        culprits = culprits_of(job, odd if len(odd) < len(front) else ())
-        advice = OTHER_NODES if len(front) == 1 and not only_device else LOOK_LONGER
-        return Verdict(answer="unknown", detail=detail, culprits=culprits, advice=advice)
+    if not is_long and len(sites) == 1 and (only_device or len(front) == 1):
+        return Verdict(answer="unknown", detail=detail, advice=LOOK_LONGER if only_device else OTHER_NODES)
     if len(sites) > 1:
         return _mismatch(job, front, sites)
     for other in front[1:]:

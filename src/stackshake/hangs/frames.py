@@ -21,7 +21,8 @@ SERVER_COMMAND = re.compile(
     r"(?:vllm|sglang) serve|trl vllm-serve|swift (?:rollout|deploy)|sglang\.launch_server"
     r"|vllm\.entrypoints\.[\w.]+(?: serve)?|trl\.scripts\.vllm_serve|\w+::APIServer\w*"
 )
-ENGINE_COMMAND = re.compile(r"\w+::(?:EngineCor|Worker)\w*|sglang::schedul\w*")  # a dead one's name is cut
+# vLLM's prefix is a setting, and a dead process's name is cut to 15 letters.
+ENGINE_COMMAND = re.compile(r"(?!ray::)\w+::(?:EngineCor|Worker)\w*|sglang::schedul\w*")
 
 # Packages whose frames are not the user's own, also where they run from a checkout or lack their full path.
 _LIBRARIES = {
@@ -98,7 +99,7 @@ class PeerWait:
     phase: Phase
     name: str  # such as all_gather
     callers: Stack  # the frames outside it
-    may_compute: bool = False  # on CPU, the same stack is plain work
+    spins: bool = False  # it uses a processor while it waits, also in a job that has no device
 
 
 def _label(frame: StackFrame) -> str:
@@ -188,7 +189,8 @@ def wait_in(stack: Stack) -> PeerWait | None:
     for pattern, phase in patterns:
         depths = [depth for depth, frame in enumerate(inner) if pattern.search(_label(frame))]
         if depths and (phase != "collective" or _only_waits_inside(inner[: depths[0]])):
-            return PeerWait(phase=phase, name=_name(inner[depths[-1]]), callers=stack[depths[-1] + 1 :])
+            called, callers = inner[depths[-1]], stack[depths[-1] + 1 :]
+            return PeerWait(phase=phase, name=_name(called), callers=callers, spins="vllm" in called.file)
     return _wait_without_frame(stack, inner)
 
 
@@ -213,17 +215,18 @@ def _wait_without_frame(stack: Stack, inner: Stack) -> PeerWait | None:
         return None
     for depth, frame in enumerate(stack[: len(inner) + 1]):
         if _DEVICE_FRAME.search(_label(frame)):
-            return PeerWait(phase="device", name="synchronize", callers=stack[depth + 1 :])
+            return PeerWait(phase="device", name="synchronize", callers=stack[depth + 1 :], spins=True)
     if _BACKWARD_FRAME.search(_label(frames[0])):
-        return PeerWait(phase="device", name="backward", callers=frames[1:], may_compute=True)
+        return PeerWait(phase="device", name="backward", callers=frames[1:])
     for depth, frame in enumerate(inner):
         if _WORKERS_FRAME.search(_label(frame)):
-            return PeerWait(phase="workers", name="a call to its workers", callers=stack[depth + 1 :])
+            return PeerWait(
+                phase="workers", name="a call to its workers", callers=stack[depth + 1 :], spins=True
+            )
     if is_standard(frames[0]):
         return None
     for pattern, phase in _WAITING_CALLS:
         if call := next((call for call in frames[0].calls if pattern.fullmatch(call)), None):
             name = f"{call.lstrip('.')}()"
-            may_compute = phase == "device" and "synchronize" not in call
-            return PeerWait(phase=phase, name=name, callers=frames, may_compute=may_compute)
+            return PeerWait(phase=phase, name=name, callers=frames)
     return None

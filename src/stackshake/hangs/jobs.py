@@ -119,7 +119,9 @@ def lone_jobs(processes: Sequence[Process]) -> list[LiveJob]:
     """One job of the topmost Python processes, for where none shows that it is a rank."""
     family = Family(processes)
     scripts = [process for process in processes if process.is_python and not ranks.is_launcher(process)]
-    members = [_member(process, RankPlace(), family) for process in _topmost(scripts, family)]
+    if not any(process.no_stack for process in scripts):
+        scripts = _topmost(scripts, family)
+    members = [_member(process, RankPlace(), family) for process in scripts]
     return [LiveJob(members=members)] if members else []
 
 
@@ -263,7 +265,7 @@ def _belong_together(one: LiveJob, other: LiveJob, connections: Connections) -> 
             return True
         for stranger in other.members:
             same_port = member.place.port and member.place.port == stranger.place.port
-            parents = {(each.process.pid_space, each.process.parent) for each in (member, stranger)}
+            parents = {(rank.process.pid_space, rank.process.parent) for rank in (member, stranger)}
             both_meeting = member.phase == stranger.phase == "rendezvous" and all(numbers)
             are_dumps = not member.process.seconds and not stranger.process.seconds
             if same_port or are_dumps or both_meeting or (len(parents) == 1 and sizes[0] == sizes[1]):

@@ -16,6 +16,11 @@ _NO_JOB = Verdict(
     detail="no distributed job was found",
     advice="Run this on the job's node, as its user or as root, or name its processes by their pids.",
 )
+_ALL_IDLE = Verdict(
+    answer="unknown",
+    detail="every rank is idle, so the program that hands out their work is busy or hangs",
+    advice="Give `stackshake hang` the pid of that program alone, such as Ray's driver.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +58,9 @@ def judge(processes: Sequence[Process], were_named: bool = True) -> Judgement:
             verdicts.append(
                 _with_others(verdict, server, jobs, connections) if verdict.answer == "hung" else verdict
             )
+    everyone = [member for job in jobs for member in job.everyone]
+    if len(servers) < len(jobs) and all(member.activity.state == "idle" for member in everyone):
+        verdicts.append(_ALL_IDLE)
     verdicts.sort(key=lambda verdict: _WORST_FIRST.index(verdict.answer))
     return Judgement(verdicts=tuple(verdicts or [_NO_JOB]), jobs=tuple(jobs))
 

@@ -87,7 +87,7 @@ def has_group(process: Process) -> bool:
     """Whether it has a process group, or waits for one. A fork inherits no thread and no wait."""
     wait = frames.wait_in(stack_of(process))
     is_collective = (
-        wait and wait.phase != "workers" and not wait.may_compute and not wait.name.endswith(".wait()")
+        wait and wait.phase in ("rendezvous", "group", "collective") and not wait.name.endswith(".wait()")
     )
     if is_collective or any(_GROUP_THREAD.match(thread.name) for thread in process.threads):
         return True

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stackshake.hangs import frames, ranks
+from stackshake.hangs.activity import takes_in
 from stackshake.hangs.collectives import judge_ranks
 from stackshake.hangs.jobs import Connections, LiveJob, Participant
 from stackshake.hangs.sides import clash_between, shared_device
@@ -94,58 +95,57 @@ def judge_pair(
     of_server: Verdict,
     connections: Connections,
 ) -> Verdict:
-    """`clients` are the trainer's ranks that wait for `server`."""
+    """`clients` are the trainer's ranks that wait for `server`, in their weight group or for an answer."""
+    client = clients[0]
     waits = f"in the trainer, {what_they_do(trainer, clients)}{for_how_long(clients)}"
-    both = f"{waits}; {of_server.detail}"
-    in_group = [member for member in clients if member.activity.state == "waiting"]
+    host, port = ranks.meeting_point(client.activity.stack, client.place)
+    if client.phase == "rendezvous" and port and not connections.listeners(port):
+        waits += f", and nobody listens on {host}:{port}"
+    detail = f"{waits}; {of_server.detail}"
+    is_hung = of_server.answer == "hung"
+    if not is_hung and _in_state(server, "working"):
+        return Verdict(answer="progressing", detail=detail)
     joining = [member for member in server.having("waiting") if frames.syncs_weights(member.activity.stack)]
-    is_dead = of_server.failure == "rank-died"
-    is_busy = any(member.activity.state == "working" for member in server.everyone)
-    if is_busy and of_server.answer != "hung":
-        return Verdict(answer="progressing", detail=both)
-    is_idle = all(member.activity.state == "idle" for member in server.everyone)
-    is_stuck = any(member.activity.state in ("stalled", "blocked") for member in server.everyone)
-    # An idle engine has no request. What an idle event loop of any other server waits for is not seen.
-    has_no_request = is_idle and bool(
-        in_group or any(ranks.is_engine(each.process) for each in server.members)
-    )
-    has_no_request = has_no_request and any(each.activity.socket or each in in_group for each in clients)
-    is_unclear = bool(server.having("unclear", "unseen", "asking")) or (
-        bool(server.having("waiting")) and not in_group
-    )
-    is_hung = of_server.answer == "hung" or bool(in_group and joining) or has_no_request
-    if not (is_hung or (is_stuck and not is_unclear) or waited(clients) >= PATIENCE):
-        return Verdict(answer="unknown", detail=both, advice=of_server.advice or LOOK_LONGER)
+    if not (is_hung or _will_not_answer(server, client, joining) or waited(clients) >= PATIENCE):
+        return Verdict(answer="unknown", detail=detail, advice=of_server.advice or LOOK_LONGER)
 
-    at_fault = joining or [each for each in server.everyone if each.activity.state in ("stalled", "blocked")]
-    culprits = of_server.culprits if of_server.answer == "hung" else ()
-    culprits = culprits or culprits_of(server, at_fault or server.members or server.everyone)
-    if in_group or is_dead:
-        cause = _difference(clients[0], server, is_loaded=bool(joining) or is_dead)
-        if cause:
-            return Verdict(answer="hung", failure=cause[0], detail=f"{cause[1]}; {both}", culprits=culprits)
-    if of_server.answer == "hung" and not joining:
-        return replace(of_server, detail=both)
-    if in_group and in_group[0].phase == "rendezvous":
-        host, port = ranks.meeting_point(in_group[0].activity.stack, in_group[0].place)
-        nobody = f"nobody listens on {host}:{port}; " if port and not connections.listeners(port) else ""
-        return Verdict(answer="hung", failure="rendezvous-timeout", detail=nobody + both, culprits=culprits)
-    if not in_group:
-        return Verdict(
-            answer="hung", detail=both, culprits=culprits, advice="Read the server's log for its first error."
-        )
-    return Verdict(
-        answer="hung",
-        failure="collective-timeout",
-        detail=both,
-        culprits=culprits,
-        advice="" if joining else _READ_ITS_LOG,
-    )
+    engines = [member for member in server.members if not _only_passes_calls_on(member)]
+    at_fault = joining or _in_state(server, "stalled") or engines or server.everyone
+    culprits = of_server.culprits if is_hung and of_server.culprits else culprits_of(server, at_fault)
+    verdict = Verdict(answer="hung", detail=detail, culprits=culprits)
+    is_dead = of_server.failure == "rank-died"
+    if (client.phase or is_dead) and (
+        cause := _difference(client, server, is_loaded=bool(joining) or is_dead)
+    ):
+        return replace(verdict, failure=cause[0], detail=f"{cause[1]}; {detail}")
+    if is_hung and not joining:
+        return replace(verdict, failure=of_server.failure, advice=of_server.advice)
+    if client.phase == "rendezvous":
+        return replace(verdict, failure="rendezvous-timeout")
+    if client.phase and joining:
+        return replace(verdict, failure="collective-timeout")
+    return replace(verdict, failure="collective-timeout" if client.phase else None, advice=_READ_ITS_LOG)
+
+
+def _in_state(server: LiveJob, *states: str) -> list[Participant]:
+    return [member for member in server.everyone if member.activity.state in states]
+
+
+def _will_not_answer(server: LiveJob, client: Participant, joining: Sequence[Participant]) -> bool:
+    """Whether a server that does no work will also never come to the client that waits for it."""
+    if client.phase and joining:
+        return not any(takes_in(member.process) for member in (client, *joining))
+    if len(_in_state(server, "idle")) == len(server.everyone):
+        # An idle engine has no request. What the event loop of any other server waits for is not seen.
+        has_engine = any(ranks.is_engine(member.process) for member in server.members)
+        return bool(client.phase or (has_engine and client.activity.socket))
+    may_be_slow = _in_state(server, "unclear", "unseen", "asking", "waiting")
+    return bool(_in_state(server, "stalled", "blocked")) and not may_be_slow
 
 
 def _difference(client: Participant, server: LiveJob, is_loaded: bool) -> tuple[str, str] | None:
     """A known cause in how the two sides were started."""
-    processes = [member.process for member in reversed(server.everyone)]
+    processes = [member.process for member in reversed(server.members or server.everyone)]
     workers = [member for member in server.members if member.rank is not None]
     if device := shared_device(client.process, processes, max(1, len(workers))):
         return "duplicate-device", f"the trainer and the server are both on {device}"

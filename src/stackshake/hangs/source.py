@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import math
 import os
 import stat
 import warnings
@@ -11,13 +12,14 @@ from typing import Literal
 from stackshake.hangs.model import SourceLoop
 
 _LARGEST_FILE = 2 << 20
+_ENDLESS = 300  # seconds
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "now", "time_ns", "monotonic_ns"}
 _ENDLESS_ITERATORS = {"count", "cycle", "repeat", "iter"}
 # Calls with which a loop only looks whether its wait is over.
 _WAITING_CALLS = _CLOCKS | {
     *("sleep", "sched_yield", "wait", "print", "debug", "info", "warning", "flush", "len", "range", "count"),
     *("exists", "isfile", "is_file", "listdir", "glob", "Path", "join", "is_set", "is_alive", "is_completed"),
-    *("empty", "qsize", "get_nowait", "poll", "ready", "done"),
+    *("empty", "qsize", "get", "get_nowait", "poll", "ready", "done"),
 }
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -91,7 +93,26 @@ def _described(node: ast.stmt | ast.expr) -> SourceLoop:
     # A loop of plain arithmetic works towards its own end, if it has one.
     calculates = assigns and ends != "never" and not _calls_in([node]) - _CLOCKS
     only_waits = _calls_in(node.body) <= _WAITING_CALLS and not calculates
+    if only_waits and _seconds_asleep(node) > _ENDLESS:
+        ends = "on-event"
     return SourceLoop(first_line=first, last_line=last, ends=ends, only_waits=only_waits)
+
+
+def _seconds_asleep(loop: ast.While | ast.For) -> float:
+    """How long a loop such as `for _ in range(3600): sleep(1)` sleeps in all, where its source says."""
+    numbers = {
+        _called(node).rpartition(".")[2]: _literal(node.args[0])
+        for node in ast.walk(loop)
+        if isinstance(node, ast.Call) and len(node.args) == 1
+    }
+    return numbers.get("range", 0) * numbers.get("sleep", 0)
+
+
+def _literal(node: ast.expr) -> float:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        return math.pow(_literal(node.left), min(_literal(node.right), 9))
+    is_number = isinstance(node, ast.Constant) and isinstance(node.value, int | float)
+    return min(node.value, 1e9) if is_number else 0  # type: ignore[attr-defined]
 
 
 def _ending(loop: ast.While | ast.For) -> Literal["never", "by-itself", "on-event"]:

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -61,17 +61,27 @@ def dump(pid: int) -> list[ThreadSample] | Literal["not-permitted", "unreadable"
 
 def thread_samples(threads: Iterable[Mapping[str, Any]]) -> list[ThreadSample]:
     """The threads of py-spy's JSON."""
-    return [
-        ThreadSample(
+    samples = []
+    for thread in threads:
+        frames = _own_frames(thread["frames"])
+        sample = ThreadSample(
             id=thread["thread_id"],
             os_id=thread.get("os_thread_id"),
             name=thread.get("thread_name") or "",
             is_active=bool(thread.get("active")),
-            stack=tuple(map(_frame, thread["frames"])),
-            locals=tuple(_hashed(frame.get("locals") or ()) for frame in thread["frames"]),
+            stack=tuple(map(_frame, frames)),
+            locals=tuple(_hashed(frame.get("locals") or ()) for frame in frames),
         )
-        for thread in threads
-    ]
+        samples.append(sample)
+    return samples
+
+
+def _own_frames(frames: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
+    """Without those that a worker of `multiprocessing` has from the process that forked it."""
+    for depth, frame in enumerate(frames):
+        if frame["name"].endswith("_bootstrap") and frame["filename"].endswith("multiprocessing/process.py"):
+            return frames[: depth + 1]
+    return frames
 
 
 def _frame(frame: Mapping[str, Any]) -> StackFrame:

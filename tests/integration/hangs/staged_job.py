@@ -267,6 +267,15 @@ def load_slowly():
     next(iter(torch.utils.data.DataLoader(SlowSamples(), batch_size=2000, num_workers=1)))
 
 
+class EndlessSample(SlowSamples):
+    def __getitem__(self, index):
+        wait_for_rollouts()
+
+
+def load_for_ever():
+    next(iter(torch.utils.data.DataLoader(EndlessSample(), num_workers=1)))
+
+
 def starve():
     os.nice(19)
     compute()
@@ -279,6 +288,7 @@ JOBS = {
     "spins": with_rank_1_in(spin_on_a_flag),
     "queue": with_rank_1_in(take_from_a_queue),
     "polls-queue": with_rank_1_in(poll_a_queue),
+    "loader-sleeps": with_rank_1_in(load_for_ever),
     "socket": with_rank_1_in(read_own_socket),
     "stopped": with_rank_1_in(stop),
     "mismatch": mismatch,
