@@ -124,6 +124,8 @@ def _of_thread(process: Process, thread: Thread) -> Activity:
         return Activity(state="waiting", doing=doing, wait=wait, is_certain=is_certain)
     if is_idle:
         return Activity(state="idle", doing="waits for requests")
+    if any(frames.is_idle(stack) for stack in thread.stacks):
+        return Activity(state="working", doing="handles requests")
     if wait and not is_busy:
         return Activity(state="working", doing="passes its collectives")
     if (
@@ -297,8 +299,8 @@ def _of_one_sleep(thread: Thread, looping: StackFrame | None) -> Activity:
     is_own_time_out = own_loop is None or own_loop.ends == "by-itself"
     if left is not None and left <= _SHORT_SLEEP and is_own_time_out and not _is_library_poll(looping):
         return Activity(state="unclear", doing=f"waits on a lock or queue for at most {duration(left)} more")
-    doing = {"lock": "is blocked on a lock or queue", "child": "waits for a child process"}
-    return Activity(state="blocked", doing=doing.get(thread.blocker, "is blocked"))
+    blockers = {"lock": "is blocked on a lock or queue", "child": "waits for a child process"}
+    return Activity(state="blocked", doing=blockers.get(thread.blocker, "is blocked"))
 
 
 def _is_library_poll(looping: StackFrame | None) -> bool:

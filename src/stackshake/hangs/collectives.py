@@ -49,7 +49,7 @@ def judge_ranks(job: LiveJob, connections: Connections) -> Verdict:
 
 
 def _is_bystander(job: LiveJob, member: Participant) -> bool:
-    """TRL's and ms-swift's worker only passes calls on to the engine that it started."""
+    """An engine's core joins none of the collectives of the workers that it started."""
     parents = {(other.process.pid_space, other.process.parent) for other in job.members}
     return job.is_engine and member.process.key in parents and member.activity.state != "working"
 

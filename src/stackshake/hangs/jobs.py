@@ -149,10 +149,27 @@ def _server(front: Process, family: Family) -> LiveJob:
     below = family.descendants(front)
     alive = [process for process in below if process.is_python and process.state in ("alive", "stopped")]
     engines = [process for process in alive if ranks.is_engine(process) or ranks.has_group(process)]
+    if not any(map(ranks.is_engine, engines)):  # a server of the user's own, with workers of its own
+        engines = [process for process in alive if process in engines or _runs_users_code(process)]
     job = _engine_job(engines, family)
+    job.members = [
+        member if ranks.is_engine(member.process) else _as_worker(member) for member in job.members
+    ]
     job.front = _member(front, RankPlace(), family, engines)
     job.dead = [process for process in below if process.state == "dead"]
     return job
+
+
+def _runs_users_code(process: Process) -> bool:
+    return any(frames.is_users(frame) and frame.file != "<string>" for frame in ranks.stack_of(process))
+
+
+def _as_worker(member: Participant) -> Participant:
+    """A server's worker that reads its queue or pipe is idle."""
+    activity = member.activity
+    if activity.state == "blocked" and any(frame.function in ("get", "recv") for frame in activity.stack):
+        return replace(member, activity=replace(activity, state="idle", doing="waits for requests"))
+    return member
 
 
 def _engines(engines: Sequence[Process], family: Family) -> list[LiveJob]:

@@ -23,7 +23,7 @@ def collective_libraries(mapped: Iterable[str]) -> tuple[str, ...]:
 def loaded_versions(pid: int, mapped: Iterable[str]) -> dict[str, str]:
     """Those of torch, vLLM and NCCL, from the environment that the process's torch comes from."""
     mapped, root = list(mapped), f"/proc/{pid}/root"
-    versions = {}
+    versions: dict[str, str] = {}
     site = next((path.partition("/torch/lib/")[0] for path in mapped if "/torch/lib/" in path), None)
     if site:
         installed = _installed(root + site)

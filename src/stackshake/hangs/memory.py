@@ -71,8 +71,8 @@ def _environ_offset(path: str) -> int | None:
             table = elf.get_section_by_name(".gnu.hash")
             symbol = table.get_symbol("__environ") if table else None  # type: ignore[attr-defined]
             start = next(elf.iter_segments("PT_LOAD"))["p_vaddr"]
-            defined = symbol and symbol["st_shndx"] != "SHN_UNDEF"
-            _environ_offsets[key] = symbol["st_value"] - start if defined else None
+            is_defined = symbol is not None and symbol["st_shndx"] != "SHN_UNDEF"
+            _environ_offsets[key] = symbol["st_value"] - start if symbol and is_defined else None
         return _environ_offsets[key]
 
 

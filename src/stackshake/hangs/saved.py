@@ -105,7 +105,8 @@ def _captured(document: dict[str, Any], name: str) -> list[Process]:
 
 def _text_dumps(text: str) -> Iterator[_Dump]:
     dumps: list[_Dump] = []
-    label, frames = None, None
+    label: str | None = None
+    frames: list[dict[str, Any]] | None = None
     for whole in without_controls(text.replace("\xa0", " ")).splitlines():
         line = _PREFIX.sub("", whole[:_LONGEST_LINE])
         if parent := _PARENT.search(line):
@@ -143,7 +144,7 @@ def _processes(dumps: Sequence[_Dump]) -> list[Process]:
     by_process: dict[tuple[int, str | None], list[_Dump]] = {}
     for dump in dumps:
         by_process.setdefault((dump.pid, dump.rank), []).append(dump)
-    processes = []
+    processes: list[Process] = []
     for (pid, rank), own in by_process.items():
         samples = [spy.thread_samples(dump.threads) for dump in own]
         threads = []

@@ -28,19 +28,19 @@ def judge_server(server: LiveJob, connections: Connections) -> Verdict:
     if verdict := _dead_engine(server):
         return verdict
     front = server.front
-    if front and (front.process.state == "stopped" or not server.members):
-        verdict = judge_ranks(replace(server, members=[front], front=None), connections)
-    else:
-        verdict = judge_ranks(server, connections)
+    members = _engines(server) or server.everyone
+    if front and front.process.state == "stopped":
+        members = [front]
+    verdict = judge_ranks(replace(server, members=members, front=None), connections)
     return replace(verdict, detail=f"in the server, {verdict.detail}")
 
 
 def _dead_engine(server: LiveJob) -> Verdict | None:
     """An engine that has ended behind an HTTP server that still answers."""
     front = server.front
-    if not front or front.activity.state == "working" or not front.process.seconds:
+    if not front or not front.process.seconds:
         return None
-    engines = [member for member in server.members if not _only_passes_calls_on(member)]
+    engines = _engines(server)
     is_known = bool(frames.SERVER_COMMAND.fullmatch(front.process.command))
     dead = [
         process
@@ -51,6 +51,10 @@ def _dead_engine(server: LiveJob) -> Verdict | None:
     needs_child = (
         front.process.command in ("trl vllm-serve", "swift rollout") and front.activity.state == "idle"
     )
+    # A server that starts has no engine yet, and may have run other programs.
+    is_starting = front.activity.state == "working" and not frames.is_http_server(front.activity.stack)
+    if is_starting:
+        return None
     if dead:
         fate = f"(pid {dead[0].pid}) {how_it_ended(dead[0].exit_code)}"
         culprit = Culprit(pid=dead[0].pid, side="server", host=dead[0].host, state="dead")
@@ -68,6 +72,10 @@ def _dead_engine(server: LiveJob) -> Verdict | None:
     )
 
 
+def _engines(server: LiveJob) -> list[Participant]:
+    return [member for member in server.members if not _only_passes_calls_on(member)]
+
+
 def _only_passes_calls_on(member: Participant) -> bool:
     """TRL's worker without a process group holds no model: an EngineCore below it does, or did."""
     stack = member.activity.stack
@@ -75,7 +83,8 @@ def _only_passes_calls_on(member: Participant) -> bool:
         frame.function == "run_engine_core" for frame in stack
     )
     holds_no_model = "torch" in member.process.versions and not ranks.has_group(member.process)
-    return is_worker and holds_no_model and member.activity.state == "idle"
+    calls_engine = any(frame.file.endswith("core_client.py") for frame in stack)
+    return is_worker and (calls_engine or (holds_no_model and member.activity.state == "idle"))
 
 
 def clients_of(job: LiveJob) -> list[Participant]:
@@ -103,14 +112,18 @@ def judge_pair(
         waits += f", and nobody listens on {host}:{port}"
     detail = f"{waits}; {of_server.detail}"
     is_hung = of_server.answer == "hung"
-    if not is_hung and _in_state(server, "working"):
+    if not is_hung and any(member.activity.state == "working" for member in _awaited(server, client)):
         return Verdict(answer="progressing", detail=detail)
-    joining = [member for member in server.having("waiting") if frames.syncs_weights(member.activity.stack)]
+    is_syncing = frames.syncs_weights(client.activity.stack)
+    joining = [
+        member
+        for member in server.having("waiting")
+        if frames.syncs_weights(member.activity.stack) == is_syncing
+    ]
     if not (is_hung or _will_not_answer(server, client, joining) or waited(clients) >= PATIENCE):
         return Verdict(answer="unknown", detail=detail, advice=of_server.advice or LOOK_LONGER)
 
-    engines = [member for member in server.members if not _only_passes_calls_on(member)]
-    at_fault = joining or _in_state(server, "stalled") or engines or server.everyone
+    at_fault = joining or _in_state(server, "stalled") or _engines(server) or server.everyone
     culprits = of_server.culprits if is_hung and of_server.culprits else culprits_of(server, at_fault)
     verdict = Verdict(answer="hung", detail=detail, culprits=culprits)
     is_dead = of_server.failure == "rank-died"
@@ -127,6 +140,12 @@ def judge_pair(
     return replace(verdict, failure="collective-timeout" if client.phase else None, advice=_READ_ITS_LOG)
 
 
+def _awaited(server: LiveJob, client: Participant) -> list[Participant]:
+    """Only an engine can join the weight group. Its HTTP server may be busy with health checks alone."""
+    engines = _engines(server)
+    return engines if client.phase and engines else server.everyone
+
+
 def _in_state(server: LiveJob, *states: str) -> list[Participant]:
     return [member for member in server.everyone if member.activity.state in states]
 
@@ -135,7 +154,7 @@ def _will_not_answer(server: LiveJob, client: Participant, joining: Sequence[Par
     """Whether a server that does no work will also never come to the client that waits for it."""
     if client.phase and joining:
         return not any(takes_in(member.process) for member in (client, *joining))
-    if len(_in_state(server, "idle")) == len(server.everyone):
+    if all(member.activity.state == "idle" for member in _awaited(server, client)):
         # An idle engine has no request. What the event loop of any other server waits for is not seen.
         has_engine = any(ranks.is_engine(member.process) for member in server.members)
         return bool(client.phase or (has_engine and client.activity.socket))

@@ -208,3 +208,19 @@ def test_a_trainer_waits_rightly_for_a_server_that_generates():
 def test_idle_actors_do_not_show_that_their_driver_progresses():
     idle = ("ray/_private/worker.py:main_loop:900",)
     assert gist(rank(0, idle, command="ray::Worker"), rank(1, idle, command="ray::Worker")) == UNKNOWN
+
+
+def test_a_trainer_and_a_server_of_the_users_own():
+    front = process(10, ("/usr/lib/python3.11/socketserver.py:serve_forever:233", "/job/serve.py:main:5"))
+    meets = (f"{C10D}:init_process_group:1700", "/job/train.py:init_communicator:9")
+    trainer = rank(1, meets, devices=())
+    loads = [(f"/job/serve.py:load:{line}",) for line in (1, 2)]
+    assert gist(trainer, front, process(11, *loads, parent=10, thread=SPINS)) == PROGRESSING
+    reads = ("/usr/lib/python3.11/multiprocessing/connection.py:recv:250", "/job/serve.py:engine:20")
+    assert gist(front, process(11, reads, parent=10)) == PROGRESSING
+    assert gist(trainer, front, process(11, reads, parent=10)) == ("hung", "rendezvous-timeout", [11])
+    assert gist(trainer, front, Process(pid=11, parent=10, state="dead", exit_code=1)) == (
+        "hung",
+        "rank-died",
+        [11],
+    )
