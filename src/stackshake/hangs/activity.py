@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import msgspec
+
 from stackshake.hangs import frames
 from stackshake.hangs.frames import PeerWait
 from stackshake.hangs.model import Process, Socket, Stack, StackFrame, Thread
@@ -43,7 +45,9 @@ class Activity:
     asleep_for: float = 0.0
     # The frame of a loop with no end of its own, in which it works. Such work may lead nowhere.
     open_loop: StackFrame | None = None
-    is_certain: bool = True  # False for a wait that could also be a long computation
+    is_new: bool = False  # it came to this state during the look
+    # False for a wait that could be a long computation, and for work of which only a change of line was seen.
+    is_certain: bool = True
 
 
 def activity_of(process: Process, helpers: Sequence[Process] = ()) -> Activity:
@@ -58,7 +62,14 @@ def activity_of(process: Process, helpers: Sequence[Process] = ()) -> Activity:
         return Activity(state="stalled", doing="is stopped", stack=stack)
     if not stack:
         return Activity(state="unseen", doing=_without_stack(process))
-    own = replace(_of_thread(process, lead), stack=stack, asleep_for=lead.asleep_for)
+    # A thread that has slept through the second half of the look is judged by that half.
+    is_new = process.seconds / 2 <= lead.asleep_for < process.seconds and len(lead.stacks) > 1
+    judged = (
+        msgspec.structs.replace(lead, stacks=(stack,), changed=(), wakes=0, cpu=0, queued=0)
+        if is_new
+        else lead
+    )
+    own = replace(_of_thread(process, judged), stack=stack, asleep_for=lead.asleep_for, is_new=is_new)
     if own.state == "idle":
         return _with_requests(own, process, lead)
     if own.state in ("blocked", "asking", "unclear"):
@@ -182,7 +193,7 @@ def _exchanges_messages(process: Process) -> bool:
 def _of_dump(thread: Thread) -> Activity:
     """A pasted dump has no counters and no source."""
     if len(thread.stacks) > 1 or thread.changed:
-        return Activity(state="working", doing="moves on")
+        return Activity(state="working", doing="moves on", is_certain=False)
     functions = " ".join(frame.function for frame in thread.stacks[-1])
     if re.search(r"save|checkpoint|compile|load_state|from_pretrained|_find_and_load|_get_data", functions):
         return Activity(state="unclear", doing="may be saving or loading")
@@ -228,6 +239,8 @@ def _of_sleeping(process: Process, thread: Thread) -> Activity:
         return Activity(state="working", doing=_traffic(process))
     if thread.states.count("D") * 2 > len(thread.states):
         return Activity(state="unclear", doing="waits for a disk or a driver")
+    if "T" in thread.states:
+        return Activity(state="unclear", doing="is stopped for a part of the time")
     socket = next((socket for socket in process.sockets if socket.inode == thread.socket), None)
     if socket and socket.state != "listening" and not woke:
         peer = f"{socket.peer_address}:{socket.peer_port}"
@@ -243,7 +256,7 @@ def _of_waking(thread: Thread, looping: StackFrame | None) -> Activity:
     """A thread that sleeps for most of the time. Its loop tells polling from slow work."""
     if not looping or not looping.loop:
         if len(thread.stacks) > 1:
-            return Activity(state="working", doing="moves on")
+            return Activity(state="working", doing="moves on", is_certain=False)
         if thread.changed or any(frame.calls for frame in thread.stacks[-1]):
             return Activity(state="unclear", doing="sleeps and wakes in one call")
         return Activity(state="blocked", doing="sleeps and wakes at one line")
@@ -259,7 +272,7 @@ def _of_waking(thread: Thread, looping: StackFrame | None) -> Activity:
         if frame.function in thread.changed:
             around = next((caller for caller in outer[depth:] if caller.loop), None)
             if not around or not around.loop or around.loop.ends == "by-itself":
-                return Activity(state="working", doing="moves on")
+                return Activity(state="working", doing="moves on", is_certain=False)
             if frames.is_users(around) and not around.loop.only_waits:
                 return Activity(state="unclear", doing="sleeps and wakes in a loop", open_loop=around)
     if loop.ends == "never" and loop.only_waits:
@@ -315,10 +328,10 @@ def _common_frames(thread: Thread) -> list[StackFrame]:
         if all(other.place == frame.place for other in others):
             common.append(frame)
             continue
-        if all(holds(frame, other) for other in others):
-            common.append(frame)
-        else:
+        looping = next((one for one in others if all(holds(one, other) for other in others)), None)
+        if not looping:
             return []  # it went from one part of this function to another
+        common.append(looping)
         break
     return common[::-1]
 
@@ -350,7 +363,7 @@ def _with_helpers(own: Activity, process: Process, lead: Thread, helpers: Sequen
     for owner in (process, *helpers):
         who = "another thread" if owner is process else f"its child {owner.command} (pid {owner.pid})"
         if owner.state == "ended":
-            return replace(own, state="working", doing=f"{own.doing}, and {who} has just ended")
+            return replace(own, state="unclear", doing=f"{own.doing}, and {who} has just ended")
         if owner.state == "stopped":
             return replace(own, state="stalled", doing=f"{own.doing}, and {who} is stopped")
         for thread in owner.threads:

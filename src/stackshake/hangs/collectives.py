@@ -45,7 +45,12 @@ def judge_ranks(job: LiveJob, connections: Connections) -> Verdict:
     if not waiting:
         return _nobody_waits(job)
     absent = [member for member in job.members if member not in waiting and not _is_bystander(job, member)]
-    return _some_absent(job, waiting, absent) if absent else _all_wait(job, waiting, connections)
+    verdict = _some_absent(job, waiting, absent) if absent else _all_wait(job, waiting, connections)
+    is_new = any(member.activity.is_new for member in job.members)
+    if is_new and verdict.answer == "hung" and not job.having("stalled"):
+        detail = f"the job moved at the start of the look, but then {verdict.detail}"
+        return Verdict(answer="unknown", detail=detail, culprits=verdict.culprits, advice="Look again.")
+    return verdict
 
 
 def _is_bystander(job: LiveJob, member: Participant) -> bool:
@@ -96,32 +101,28 @@ def _stopped(job: LiveJob, stopped: Sequence[Participant], waiting: Sequence[Par
 def _dead_rank(job: LiveJob, waiting: Sequence[Participant], connections: Connections) -> Verdict | None:
     gone = _gone_from_their_node(job)
     has_met = _front_of(waiting)[0].phase != "rendezvous"
-    is_closed = job.members[0].process.seconds and not any(
-        connections.to_unseen(member.process) for member in job.members
-    )
     # With no connection to anything else, these are all the ranks that are left.
-    if (
-        not gone
-        and is_closed
-        and ((has_met and all(member.process.sockets for member in waiting)) or job.dead)
-    ):
+    is_closed = all(
+        member.process.sockets and not connections.to_unseen(member.process) for member in waiting
+    )
+    if not gone and is_closed and (has_met or job.dead):
         gone = job.missing
     dead = [
         process for process in job.dead if not job.is_engine or frames.ENGINE_COMMAND.match(process.command)
     ]
     if job.is_engine and dead:
-        culprits = tuple(Culprit(pid=gone.pid, side="server", host=gone.host, state="dead") for gone in dead)
+        culprits = tuple(
+            Culprit(pid=worker.pid, side="server", host=worker.host, state="dead") for worker in dead
+        )
         detail = f"{dead[0].command} (pid {dead[0].pid}) {how_it_ended(dead[0].exit_code)}"
         detail += f"; {what_they_do(job, waiting)}"
         return Verdict(answer="hung", failure="rank-died", detail=detail, culprits=culprits)
     if not gone:
         return None
     only = dead[0] if len(gone) == len(dead) == 1 else None
-    fate = (
-        f"(pid {only.pid}) {how_it_ended(only.exit_code)}"
-        if only
-        else f"{'has' if len(gone) == 1 else 'have'} no process"
-    )
+    fate = "has no process" if len(gone) == 1 else "have no process"
+    if only:
+        fate = f"(pid {only.pid}) {how_it_ended(only.exit_code)}"
     return Verdict(
         answer="hung",
         failure="rank-died",
@@ -182,6 +183,8 @@ def _some_absent(job: LiveJob, waiting: Sequence[Participant], absent: Sequence[
         return [member for member in absent if member.activity.state in states]
 
     working = [member for member in having("working") if not _may_go_nowhere(member, waiting)]
+    if any(member.activity.is_new for member in waiting):  # it too may only have moved on to a wait
+        working = [member for member in working if member.activity.is_certain]
     if working and not having("stalled"):
         detail = f"{what_they_do(job, working)}; meanwhile {what_they_do(job, waiting)}"
         return Verdict(answer="progressing", detail=detail, culprits=culprits_of(job, working))
@@ -201,7 +204,7 @@ def _some_absent(job: LiveJob, waiting: Sequence[Participant], absent: Sequence[
         return verdict(stuck)
     advice = (
         f"Find out why {who(job, stuck)} does not get past {frames.where(stuck[0].activity.stack)}. "
-        "The ranks that wait are not at fault, though a time-out will name one of them."
+        "The ranks that wait are not at fault."
     )
     return replace(verdict(stuck), answer="hung", failure=_failure_of(waiting), advice=advice)
 

@@ -225,6 +225,8 @@ def _wait_without_frame(stack: Stack, inner: Stack) -> PeerWait | None:
             )
     if is_standard(frames[0]):
         return None
+    if frames[0].loop and frames[0].loop.polls_collective:
+        return PeerWait(phase="collective", name="an asynchronous collective", callers=frames[1:], spins=True)
     for pattern, phase in _WAITING_CALLS:
         if call := next((call for call in frames[0].calls if pattern.fullmatch(call)), None):
             name = f"{call.lstrip('.')}()"

@@ -1,5 +1,6 @@
 """From processes to jobs: the ranks that belong together, and each server with its engines."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,6 +8,8 @@ from stackshake.hangs import frames, ranks
 from stackshake.hangs.activity import Activity, activity_of
 from stackshake.hangs.model import Process, Socket
 from stackshake.hangs.ranks import Family, RankPlace
+
+_RAY_AGENT = re.compile(r"\bray/(?:dashboard|autoscaler|_private/runtime_env)/")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -100,7 +103,7 @@ def jobs_of(processes: Sequence[Process], connections: Connections) -> list[Live
     engines = [process for process in alive if ranks.is_engine(process)]
     engine_keys = {process.key for process in engines}
     others = [process for process in alive if process.key not in engine_keys]
-    fronts = _topmost([process for process in others if _is_front(process)], family)
+    fronts = _topmost([process for process in others if _is_front(process, family)], family)
     served = {process.key for front in fronts for process in (front, *family.descendants(front))}
     jobs = [_server(front, family) for front in fronts]
     jobs += _engines([process for process in engines if process.key not in served], family)
@@ -125,12 +128,20 @@ def lone_jobs(processes: Sequence[Process]) -> list[LiveJob]:
     return [LiveJob(members=members)] if members else []
 
 
-def _is_front(process: Process) -> bool:
-    """A rank that also serves, if only its metrics, stays a rank."""
+def _is_front(process: Process, family: Family) -> bool:
+    """A rank, a script that starts ranks, or one of Ray's agents may serve HTTP too, if only for metrics."""
     if frames.SERVER_COMMAND.fullmatch(process.command):
         return True
-    is_rank = ranks.has_group(process) or ranks.place_of(process, None).rank is not None
-    return ranks.is_server(process) and not is_rank and not ranks.is_launcher(process)
+    if not ranks.is_server(process) or ranks.is_launcher(process):
+        return False
+    if any(_RAY_AGENT.search(frame.file) for frame in process.frames):
+        return False
+    below = family.descendants(process)
+    if any(map(ranks.is_engine, below)):
+        return not ranks.has_group(process)
+    return not ranks.has_group(process) and all(
+        ranks.place_of(other, None).rank is None for other in (process, *below)
+    )
 
 
 def _topmost(processes: Sequence[Process], family: Family) -> list[Process]:

@@ -19,6 +19,7 @@ class SourceLoop(_Record, frozen=True, kw_only=True):
     # What ends it: nothing, a count or the clock, or something that happens elsewhere.
     ends: Literal["never", "by-itself", "on-event"]
     only_waits: bool = False  # its body does no work
+    polls_collective: bool = False  # it asks an asynchronous collective whether that is done
 
 
 class StackFrame(_Record, frozen=True, kw_only=True):

@@ -92,10 +92,14 @@ def _described(node: ast.stmt | ast.expr) -> SourceLoop:
     )
     # A loop of plain arithmetic works towards its own end, if it has one.
     calculates = assigns and ends != "never" and not _calls_in([node]) - _CLOCKS
-    only_waits = _calls_in(node.body) <= _WAITING_CALLS and not calculates
+    conditions = [condition for condition in _exits(node.body) if condition]
+    only_waits = _calls_in(node.body) - _calls_in(conditions) <= _WAITING_CALLS and not calculates
     if only_waits and _seconds_asleep(node) > _ENDLESS:
         ends = "on-event"
-    return SourceLoop(first_line=first, last_line=last, ends=ends, only_waits=only_waits)
+    polls_collective = only_waits and "is_completed" in _calls_in([node])
+    return SourceLoop(
+        first_line=first, last_line=last, ends=ends, only_waits=only_waits, polls_collective=polls_collective
+    )
 
 
 def _seconds_asleep(loop: ast.While | ast.For) -> float:

@@ -95,7 +95,12 @@ def what_they_do(job: LiveJob, members: Sequence[Participant]) -> str:
 
 def waited(members: Sequence[Participant]) -> float:
     """For how many seconds all of these are known to have waited."""
-    return min((max(member.process.seconds, member.activity.asleep_for) for member in members), default=0.0)
+    return min(map(_waited, members), default=0.0)
+
+
+def _waited(member: Participant) -> float:
+    activity = member.activity
+    return activity.asleep_for if activity.is_new else max(member.process.seconds, activity.asleep_for)
 
 
 def for_how_long(members: Sequence[Participant]) -> str:

@@ -121,7 +121,7 @@ def test_under_ray(stack_python, tmp_path, cli):
     (tmp_path / "job.py").write_text(RAY_JOB)
     prepare = 'ip link set lo up; mount -t tmpfs none /mnt; RAY_TMPDIR=/mnt exec "$@"'
     command = [*ISOLATED, "sh", "-ec", prepare, "sh", stack_python, tmp_path / "job.py", tmp_path, 29500]
-    with running(command, tmp_path / "log", {"RAY_USAGE_STATS_ENABLED": "0"}) as job:
+    with running(command, tmp_path / "log", {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path)}) as job:
         rank_pids(tmp_path, "sleeps", 2)
         time.sleep(1)
         assert_rank_1_is_named(cli("hang", job.pid, "--json", "--seconds", 3))

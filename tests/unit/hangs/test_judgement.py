@@ -224,3 +224,10 @@ def test_a_trainer_and_a_server_of_the_users_own():
         "rank-died",
         [11],
     )
+
+
+def test_a_job_that_comes_to_a_stop_during_the_look_does_not_progress():
+    arrived = rank(0, ITEM, BARRIER, thread={"asleep_for": 8.0, "wakes": 40})
+    assert gist(arrived, rank(1, ITEM, QUEUE, thread={"asleep_for": 8.0, "wakes": 40})) == UNKNOWN
+    sleeps = {"asleep_for": 8.0, "blocker": "sleep", "wakes_in": 3592.0}
+    assert gist(arrived, rank(1, ITEM, QUEUE[1:], thread=sleeps)) == ("hung", "collective-timeout", [101])

@@ -129,10 +129,9 @@ def test_two_nccl_versions_in_the_logs():
     assert (ids(logs), ids(logs + "NCCL error: internal error")) == ([], ["nccl-version-mismatch"])
 
 
-def test_the_docs_list_every_failure():
+def test_the_docs_give_a_fix_for_every_failure():
     page = (ROOT / "docs" / "failures.md").read_text(encoding="utf-8")
-    listed = {id: bool(mark) for id, mark in re.findall(r"^\| `([\w-]+)` \|.*\| (yes )?\|$", page, re.M)}
-    assert listed == {failure.id: failure.setting for failure in failures().values()}
+    assert re.findall(r"^\| `([\w-]+)` \| .+ \| .+ \|$", page, re.M) == list(failures())
 
 
 def test_a_refused_hccl_setting_comes_before_the_failure_to_connect():
