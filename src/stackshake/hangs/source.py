@@ -92,8 +92,7 @@ def _described(node: ast.stmt | ast.expr) -> SourceLoop:
     )
     # A loop of plain arithmetic works towards its own end, if it has one.
     calculates = assigns and ends != "never" and not _calls_in([node]) - _CLOCKS
-    conditions = [condition for condition in _exits(node.body) if condition]
-    only_waits = _calls_in(node.body) - _calls_in(conditions) <= _WAITING_CALLS and not calculates
+    only_waits = _calls_in(node.body) <= _WAITING_CALLS and not calculates
     if only_waits and _seconds_asleep(node) > _ENDLESS:
         ends = "on-event"
     polls_collective = only_waits and "is_completed" in _calls_in([node])

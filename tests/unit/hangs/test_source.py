@@ -16,7 +16,7 @@ from stackshake.hangs.source import calls_and_loop
         ("while not path.exists():", "tries += 1", "on-event", True),
         ("while True:", "if server.ready(): break", "on-event", True),
         ("while time.time() < end and not done():", "", "on-event", True),
-        ("for attempt in range(n):", "if fetch(): return", "on-event", True),
+        ("for attempt in range(n):", "if fetch(): return", "on-event", False),
         ("for _ in range(10**6):", "", "on-event", True),
         ("for _ in range(20):", "", "by-itself", True),
         ("while time.monotonic() < end:", "", "by-itself", True),
