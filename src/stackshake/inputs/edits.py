@@ -48,6 +48,19 @@ def version_edit(source: SourceFile, span: Span, version: str, chosen_build: str
     return Edit(start=span.start, end=span.end, text=text)
 
 
+def removal(source: SourceFile, line: RequirementLine) -> Edit | None:
+    """Deletes a requirement that has a line of the file to itself. None for any other."""
+    start = source.offset(line.place.line)
+    alone = re.compile(
+        rf"""(?i)[ \t]*(?:- +)?(["']?){_spellings(line.name)}(?![\w.-])((?:[^\r\n#\\])*?)\1"""
+        r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?:\r\n?|\n|\Z)"
+    )
+    whole = alone.match(source.text, start)
+    if not whole or whole[0].count("[") != whole[0].count("]") or (whole[1] and whole[1] in whole[2]):
+        return None
+    return Edit(start=start, end=whole.end(), text="")
+
+
 def appended_pins(source: SourceFile, pins: dict[str, str]) -> Edit:
     """Adds lines at the end of a requirements file."""
     newline, text = _newline(source), source.text
@@ -64,8 +77,7 @@ def pins_beside(source: SourceFile, anchor: RequirementLine, pins: dict[str, str
     line = re.split(r"[\r\n]", source.text[start:], maxsplit=1)[0]
     if not span:
         return None
-    name = re.sub(r"\\-", "[-_.]+", re.escape(anchor.name))
-    item = re.search(rf"""(?i)(?<![^\s\[,])(["']?){name}(?![\w.-])""", line)
+    item = re.search(rf"""(?i)(?<![^\s\[,])(["']?){_spellings(anchor.name)}(?![\w.-])""", line)
     operator = "=" if span.notation == "conda" else "=="
     written = [f"{package}{operator}{version}" for package, version in pins.items()]
 
@@ -96,6 +108,11 @@ def pins_beside(source: SourceFile, anchor: RequirementLine, pins: dict[str, str
     else:
         text = "".join(f"{text} " for text in written)
     return Edit(start=start + item.start(), end=start + item.start(), text=text)
+
+
+def _spellings(name: str) -> str:
+    """A pattern for the ways to write a normalised name, but for capitals."""
+    return "[-_.]+".join(map(re.escape, name.split("-")))
 
 
 def _newline(source: SourceFile) -> str:

@@ -31,7 +31,18 @@ _NAMES: dict[Format, str] = {
     "requirements": r".*(requirements|constraints).*\.(txt|in|lock)",
     "dockerfile": r"(.*[._-])?(docker|container)file([._-](?!.*\b(md|rst|log|txt|dockerignore)$).*)?",
 }
+_READ_AS_TEXT = ("setup.py", "Pipfile", "pixi.toml")
 _TOML_START = re.compile(r"(?:[ \t]*(?:#.*)?\r?\n)*(?:\[\[?[\w.\"-]+\]\]?\s|[\w-]+ *= *[\"'\d\[])")
+
+
+class NoProject(InputError):
+    """A folder has no file that is plainly its environment. The `candidates` might be."""
+
+    def __init__(self, folder: str, candidates: list[str]) -> None:
+        advice = f"name one of {', '.join(candidates[:12])}" if candidates else "name an environment file"
+        files = "lock, requirements.txt, environment.yml, Dockerfile or pyproject.toml with dependencies"
+        super().__init__(f"{folder}: no {files}; {advice}")
+        self.candidates = candidates
 
 
 def format_by_name(path: Path) -> Format | None:
@@ -115,11 +126,4 @@ def project_files(found: Collector, parts: Parts) -> tuple[list[Path], Parts]:
     others = [path for pattern in patterns for path in sorted(found.folder.glob(pattern)) if path.is_file()]
     if len(others) == 1:
         return others, parts
-    others += present("setup.py", "Pipfile", "pixi.toml")
-    advice = (
-        f"name one of {', '.join(map(found.shown, others[:12]))}" if others else "name an environment file"
-    )
-    raise InputError(
-        f"{found.shown(found.folder)}: no lock, requirements.txt, environment.yml, Dockerfile"
-        f" or pyproject.toml with dependencies; {advice}"
-    )
+    raise NoProject(found.shown(found.folder), list(map(found.shown, others + present(*_READ_AS_TEXT))))

@@ -99,7 +99,7 @@ class RequirementLine:
             return self.name
         path = urlsplit(self.url).path if self.url else str(self.path or "")
         last = path.partition("@")[0].partition("/archive/")[0].rstrip("/").rpartition("/")[2]
-        return canonicalize_name(re.sub(r"\.git$|(-\d.*)?\.(tar\.gz|zip)$", "", last))
+        return canonicalize_name(re.sub(r"\.git$|(-\d.*)?\.(tar\.gz|zip)$", "", last)).strip("-")
 
     @property
     def wheel_version(self) -> str | None:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackshake.errors import InputError
-from stackshake.inputs.edits import Edit, appended_pins, applied, pins_beside, version_edit
+from stackshake.inputs.dockerfile import is_dockerfile
+from stackshake.inputs.edits import Edit, appended_pins, applied, pins_beside, removal, version_edit
 from stackshake.inputs.formats import format_by_name, format_by_text
 from stackshake.inputs.generated import recipe_of
 from stackshake.inputs.model import EnvironmentFile, RequirementLine
@@ -44,12 +45,13 @@ class ByHand:
     """A change that no edit of a version can make."""
 
     name: str
-    version: str
+    version: str  # empty for a package that is to go
     place: Place
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.place}: give {self.name} {self.version} yourself, as {self.reason}"
+        change = f"give {self.name} {self.version}" if self.version else f"remove {self.name}"
+        return f"{self.place}: {change} yourself, as {self.reason}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,15 +67,17 @@ class Rewrite:
 
 
 def plan_rewrite(
-    file: EnvironmentFile, changes: Mapping[str, str], python: str | None = None, arch: str = "x86_64"
+    file: EnvironmentFile, changes: Mapping[str, str | None], python: str | None = None, arch: str = "x86_64"
 ) -> Rewrite:
-    """The edits that pin each package of `changes` to its version. One that the file lacks is added."""
-    versions = {
-        str(canonicalize_name(name, validate=True)): str(Version(version))
-        for name, version in changes.items()
-    }
+    """The edits that pin each package of `changes` to its version. One that the file lacks is added.
+
+    None in place of a version takes the package out.
+    """
+    named = {str(canonicalize_name(name, validate=True)): version for name, version in changes.items()}
     planner = _Planner(python or file.pythons(arch)[0], arch)
+    versions = {name: str(Version(version)) for name, version in named.items() if version}
     planner.move(file, versions, must_pin=True)
+    planner.remove(file, named.keys() - versions.keys())
     return planner.result()
 
 
@@ -127,6 +131,22 @@ class _Planner:
             self._add(file, missing, versions, generated)
         for place, changes in generated.items():
             self._regenerate(file, place, changes)
+
+    def remove(self, file: EnvironmentFile, names: Collection[str]) -> None:
+        """A lock drops by itself what nothing needs any more."""
+        for line in file.requirements:
+            if (
+                line.name not in names
+                or not line.applies(self._python, self._arch)
+                or self._is_generated(line)
+            ):
+                continue
+            is_list = line.place.path and file.format != "listing" and line.place.span
+            edit = removal(self._source(line.place), line) if is_list else None
+            if edit and not is_dockerfile(self._source(line.place)):
+                self._edit(line.place, edit)
+            else:
+                self._refuse(line.name, "", line.place, "it has no line of a list to itself")
 
     def result(self) -> Rewrite:
         files = []

@@ -309,3 +309,18 @@ replace_together({{pathlib.Path(name): b"new" for name in "ab"}})
         (tmp_path / name).write_text("old")
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -number
     assert [(tmp_path / name).read_text() for name in "ab"] == [expected] * 2
+
+
+@pytest.mark.parametrize("layout", ["requirements", "pyproject", "poetry", "conda", "conda's own"])
+def test_a_package_can_be_taken_out(read, layout):
+    name, _, ways, _ = LAYOUTS[layout]
+    versions, saved_as = {"trl": "1.0.0", "flash_attn": "2.0.0"}, ("\r\n", "utf-8")
+    file = read({name: render(layout, {"flash_attn": ways[1], "trl": ways[0]}, versions, saved_as)})
+    write(plan_rewrite(file, {"flash-attn": None}))
+    assert Path(name).read_bytes() == render(layout, {"trl": ways[0]}, versions, saved_as)
+
+
+def test_a_package_that_shares_its_line_is_not_taken_out(read):
+    file = read({"pyproject.toml": '[project]\ndependencies = [\n"trl==1", "vllm",\n]'})
+    with pytest.raises(InputError, match="line 3: remove trl yourself"):
+        write(plan_rewrite(file, {"trl": None}))
