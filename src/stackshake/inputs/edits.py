@@ -49,14 +49,12 @@ def version_edit(source: SourceFile, span: Span, version: str, chosen_build: str
 
 
 def removal(source: SourceFile, line: RequirementLine) -> Edit | None:
-    """Deletes a requirement that has a line of the file to itself. None for any other."""
+    """Deletes the line of the file that begins with this requirement. None if it does not end there too."""
     start = source.offset(line.place.line)
-    alone = re.compile(
-        rf"""(?i)[ \t]*(?:- +)?(["']?){_spellings(line.name)}(?![\w.-])((?:[^\r\n#\\])*?)\1"""
-        r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?:\r\n?|\n|\Z)"
-    )
-    whole = alone.match(source.text, start)
-    if not whole or whole[0].count("[") != whole[0].count("]") or (whole[1] and whole[1] in whole[2]):
+    whole = re.compile(
+        rf"""(?i)[ \t]*(?:- +)?["']?(?:\S+::)?{_spellings(line.name)}(?![\w.-])[^\r\n]*(?:\r\n?|\n|\Z)"""
+    ).match(source.text, start)
+    if not whole or whole[0].count("[") != whole[0].count("]") or whole[0].rstrip().endswith("\\"):
         return None
     return Edit(start=start, end=whole.end(), text="")
 

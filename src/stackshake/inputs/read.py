@@ -71,6 +71,8 @@ def is_environment_file(path: Path) -> bool:
     except OSError:
         return by_name is not None
     text = decoded(data)
+    if by_name == "conda":
+        return bool(re.search(r"""(?m)^(\{.*)?["']?dependencies["']? *:""", text))
     if by_name == "pyproject":
         return path.name == "pyproject.toml" and not re.search(
             r"(?m)^\[tool\.pixi\.(pypi-)?dependencies", text

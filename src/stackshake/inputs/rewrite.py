@@ -141,8 +141,9 @@ class _Planner:
                 or self._is_generated(line)
             ):
                 continue
-            is_list = line.place.path and file.format != "listing" and line.place.span
-            edit = removal(self._source(line.place), line) if is_list else None
+            here = [other for other in file.requirements if str(other.place) == str(line.place)]
+            is_alone = line.place.path and file.format != "listing" and len(here) == 1
+            edit = removal(self._source(line.place), line) if is_alone else None
             if edit and not is_dockerfile(self._source(line.place)):
                 self._edit(line.place, edit)
             else:

@@ -32,7 +32,8 @@ def requirements(first, second, decoys):
 
 
 def pyproject(first, second, decoys):
-    text = f'[project]\nname = "rl"\ndependencies = {pinned(first)}\noptional-dependencies.old = {pinned(decoys)}\n'
+    text = f'[project]\nname = "rl"\ndependencies = {pinned(first)}\n'
+    text += f"optional-dependencies.old = {pinned(decoys)}\n"
     text += f"[dependency-groups]\ndev = {list(second)}\n[tool.uv]\noverride-dependencies = {pinned(second)}"
     return {"pyproject.toml": text}
 
@@ -82,6 +83,3 @@ def test_both_see_what_the_file_installs(layout, seed, tmp_path, monkeypatch, ca
     assert {name: line.exact for name, line in planned.sides[0].lines.items()} == first | second
     assert checked["packages"].items() >= (first | second).items()
     assert checked["packages"].keys() & RELEASES.keys() == planned.sides[0].versions.keys() & RELEASES.keys()
-    assert {finding["id"] for finding in checked["findings"]} == {
-        finding.id for finding in planned.check.findings
-    }

@@ -20,9 +20,12 @@ STEPS = {
     "RUN pip3 install --no-cache-dir -qU 'trl[vllm] == 0.23.1' \\\n # vllm==0.1\n\n  vllm==0.12.0 # x": BOTH,
     'run ["python", "-m", "pip", "install", "trl==0.23.1", "vllm==0.12.0"]': BOTH,
     'RUN ["/bin/bash", "-lc", "pip install \\"trl==0.23.1\\" vllm==0.12.0"]': BOTH,
-    "RUN --mount=type=cache,target=/c MAX_JOBS=4 sudo -H /usr/bin/pip install trl==0.23.1;pip install vllm==0.12.0": BOTH,
-    "RUN uv --no-cache pip install --system --index-strategy unsafe-best-match trl==0.23.1 vllm==0.12.0 2>&1|tee x": BOTH,
-    "RUN <<EOF\nset -e\n# pip install torch\npip install \\\n trl==0.23.1\npip install vllm==0.12.0\nEOF": BOTH,
+    "RUN --mount=type=cache,target=/c MAX_JOBS=4 sudo -H /usr/bin/pip "
+    "install trl==0.23.1;pip install vllm==0.12.0": BOTH,
+    "RUN uv --no-cache pip install --system --index-strategy "
+    "unsafe-best-match trl==0.23.1 vllm==0.12.0 2>&1|tee x": BOTH,
+    "RUN <<EOF\nset -e\n# pip install torch\npip install \\\n "
+    "trl==0.23.1\npip install vllm==0.12.0\nEOF": BOTH,
     'RUN <<-"EOF" bash -eux -o pipefail\n\tpip install trl==0.23.1 vllm==0.12.0\n\tEOF': BOTH,
     "RUN python <<EOF\nfrom x import y\npip install torch\nEOF\nRUN pip install trl": "trl",
     "RUN echo 'pip install torch' && pip download vllm && pip install --dry-run a && pip install trl": "trl",
@@ -49,17 +52,22 @@ STEPS = {
     "RUN pip install git+https://git.example/trl\nRUN pip install trl==0.23.1": "trl==0.23.1",
     "RUN pip install trl==0.23.1 || pip install trl==0.1": "trl==0.23.1",
     # Conditions
-    'ARG G=1\nRUN if [ "$G" = 1 ]; then pip install vllm; else pip install torch; fi; pip install trl': "trl vllm",
+    'ARG G=1\nRUN if [ "$G" = 1 ]; then pip install vllm; else pip '
+    "install torch; fi; pip install trl": "trl vllm",
     "ARG G=c\n"
-    "RUN if [ $G = a ]; then pip install a; elif [[ $G == b ]]; then pip install b; else pip install c; fi": "c",
+    "RUN if [ $G = a ]; then pip install a; elif [[ $G == b ]]; then "
+    "pip install b; else pip install c; fi": "c",
     'ARG G=0\nRUN [ "$G" = 1 ] && cd x && pip install vllm || pip install trl': "trl",
     'RUN if [ "$TARGETARCH" != x ] && [ -f y ]; then pip install vllm; fi': "?command:",
     "RUN for i in 1 2; do pip install vllm; done && pip install trl": "trl ?command:",
     "RUN case $X in a) pip install vllm ;; *) true ;; esac; pip install trl": "trl ?command:",
     # Files
-    "COPY requirements.txt /tmp/r.txt\nCOPY envs /e\nRUN pip install -r/tmp/r.txt --requirement=/e/pins.txt": BOTH,
-    "WORKDIR /app\nCOPY . .\nRUN (cd envs && pip install -c pins.txt vllm) && pip install -r requirements.txt": BOTH,
-    'COPY ["req*.txt", "envs/pins.txt", "/x/"]\nWORKDIR /x\nRUN pip install -r requirements.txt -r pins.txt': BOTH,
+    "COPY requirements.txt /tmp/r.txt\nCOPY envs /e\nRUN pip install "
+    "-r/tmp/r.txt --requirement=/e/pins.txt": BOTH,
+    "WORKDIR /app\nCOPY . .\nRUN (cd envs && pip install -c pins.txt "
+    "vllm) && pip install -r requirements.txt": BOTH,
+    'COPY ["req*.txt", "envs/pins.txt", "/x/"]\nWORKDIR /x\nRUN pip '
+    "install -r requirements.txt -r pins.txt": BOTH,
     "RUN --mount=type=bind,source=envs/pins.txt,target=/p.txt pip install -r /p.txt": "vllm==0.12.0",
     "COPY envs/pins.txt /c\nENV PIP_CONSTRAINT=/c\nRUN pip install vllm": "vllm==0.12.0",
     "COPY <<EOF /r.txt\ntrl==0.23.1\nEOF\nRUN echo vllm==0.12.0 >> /r.txt && pip install -r /r.txt": BOTH,
@@ -88,10 +96,13 @@ STEPS = {
     "RUN pip install torch==2.8.0": "torch==2.8.0+cu126",
     "RUN uv pip install torch==2.8.0 --torch-backend=cpu": "torch==2.8.0+cpu",
     # Environments and stages
-    "RUN python -m venv /v\nENV PATH=/v/bin:$PATH\nRUN pip install trl==0.23.1 && /v/bin/pip install vllm==0.12.0": BOTH,
-    "RUN uv venv /a && uv venv /b && uv pip install -p /a trl && . /b/bin/activate && pip install vllm": "vllm ?command:",
+    "RUN python -m venv /v\nENV PATH=/v/bin:$PATH\nRUN pip install "
+    "trl==0.23.1 && /v/bin/pip install vllm==0.12.0": BOTH,
+    "RUN uv venv /a && uv venv /b && uv pip install -p /a trl && . "
+    "/b/bin/activate && pip install vllm": "vllm ?command:",
     "RUN pip install torch\nFROM python:3.11\nRUN pip install trl": "trl",
-    "RUN pip install trl==0.23.1\nENV V=0.12.0\nARG T=1\nFROM first\nRUN pip install vllm==$V ${T:+torch}": BOTH,
+    "RUN pip install trl==0.23.1\nENV V=0.12.0\nARG T=1\nFROM "
+    "first\nRUN pip install vllm==$V ${T:+torch}": BOTH,
     "RUN python -m venv /v && /v/bin/pip install trl\nFROM python:3.11\nCOPY --from=first /v /v": "trl",
     "RUN pip install trl\nFROM python:3.11\nCOPY --from=0 /usr/local/lib/python3.11/site-packages /s": "trl",
     "RUN pip install torch\nCOPY . /c\nFROM python\nCOPY --from=first /c/envs /e\n"

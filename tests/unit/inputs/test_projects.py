@@ -46,7 +46,7 @@ def test_conflicting_or_unknown_parts_are_refused(read):
 
 @pytest.mark.parametrize(("dev", "installed"), [("pytest", False), ("trl", True)])
 def test_a_stack_has_the_dev_group_only_where_that_holds_part_of_it(read, dev, installed):
-    stacks = "stacks: [{name: a, requirements: pyproject.toml}, {name: b, requirements: pyproject.toml, groups: dev}]"
+    stacks = "defaults: {requirements: pyproject.toml}\nstacks: [{name: a}, {name: b, groups: dev}]"
     read({"pyproject.toml": f'{HEAD}[dependency-groups]\ndev = ["{dev}"]', "matrix.yaml": stacks})
     assert [dev in stack.named for stack in load_matrix().stacks] == [installed, True]
 
