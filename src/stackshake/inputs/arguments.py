@@ -7,7 +7,7 @@ from stackshake.inputs.places import Excerpt
 
 
 @dataclass
-class Arguments:
+class CommandLine:
     """Options by their long names, in order. A flag has an empty value."""
 
     options: list[tuple[str, Excerpt]] = field(default_factory=list)
@@ -29,9 +29,9 @@ def split_arguments(
     with_value: Collection[str],
     long_names: Mapping[str, str],
     until_operand: bool = False,
-) -> Arguments:
+) -> CommandLine:
     """Raises ValueError if an option lacks its value. `until_operand` is for `uv run` and the like."""
-    result, waiting = Arguments(), list(reversed(words))
+    result, waiting = CommandLine(), list(reversed(words))
     while waiting:
         word = waiting.pop()
         if word.text == "--":

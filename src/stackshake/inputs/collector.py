@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from stackshake.catalogue import components
 from stackshake.errors import InputError
 from stackshake.inputs.model import (
@@ -29,6 +31,12 @@ _FREEZE = 25
 def stack_packages() -> frozenset[str]:
     """The names of torch, vLLM, the frameworks and the other packages that a stack has a key for."""
     return frozenset(map(components.distribution, components.packages()))
+
+
+def names_in(requirements: Iterable[object]) -> set[str]:
+    """The names that a list of requirements begins with, whether or not the rest of each can be read."""
+    texts = (item for item in requirements if isinstance(item, str))
+    return {canonicalize_name(re.split(r"[^\w.-]", text.strip())[0]) for text in texts}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +95,7 @@ class Collector:
     folder: Path  # where the installer is taken to run
     shown_from: Path | None  # files are named from here, so that they read the same on every machine
     opens_files: bool = True  # not for pasted text
+    is_for_stack: bool = False  # a stack is to be built from it, so notes say what that will lack
     format: Format = "requirements"
     files: list[Path] = field(default_factory=list)
     requirements: list[RequirementLine] = field(default_factory=list)
@@ -109,12 +118,18 @@ class Collector:
     left_out: list[RequirementLine] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unused: dict[str, Collection[str]] = field(default_factory=dict)  # extras and groups, with their packages
     projects: list[tuple[Path, RequirementLine]] = field(default_factory=list)  # folders still to be read
     included: set[tuple[Path, bool]] = field(default_factory=set)  # each with whether it was as constraints
 
     def another(self) -> "Collector":
         """An empty one for the same project."""
-        return Collector(folder=self.folder, shown_from=self.shown_from, opens_files=self.opens_files)
+        return Collector(
+            folder=self.folder,
+            shown_from=self.shown_from,
+            opens_files=self.opens_files,
+            is_for_stack=self.is_for_stack,
+        )
 
     def shown(self, path: Path) -> str:
         return os.path.relpath(path, self.shown_from) if self.shown_from else str(path)
@@ -142,7 +157,8 @@ class Collector:
     def leave_out(self, line: RequirementLine, why: str, version: str = "", is_own: bool = False) -> None:
         """Record a package that comes from a folder. The user's own project is no unknown package."""
         self.left_out.append(line)
-        self.notes.append(f"{line.place}: {line.name or 'a package'} is left out, as {why}")
+        if self.is_for_stack:
+            self.notes.append(f"{line.place}: {line.name or 'a package'} is left out, as {why}")
         if not is_own or line.name in stack_packages():
             reason = f"{line.name or 'a package'} comes from a folder, not from a release"
             self.unread.append(line.as_unread("folder", reason, version=version))
@@ -159,8 +175,10 @@ class Collector:
         reason = f"{line.likely_name} comes from {origin}, not from a release"
         self.unread.append(line.as_unread("git" if is_git else "url", reason, version=version))
 
-    def note_unused(self, source: SourceFile, names: Iterable[str]) -> None:
-        if unused := sorted(set(names)):
+    def note_unused(self, source: SourceFile, parts: Mapping[str, Collection[str]]) -> None:
+        """Name the extras and groups that are not installed. `parts` has the packages of each."""
+        self.unused |= parts
+        if unused := sorted(parts):
             self.notes.append(
                 f"{source.name}: these extras and groups are not asked for, and left out: {', '.join(unused)}"
             )
@@ -292,6 +310,25 @@ class Collector:
         minors = {tag[1] for name in names if (tag := re.search(r"-cp3(\d+)-cp3\1-", name))}
         return f"3.{minors.pop()}" if len(minors) == 1 else ""
 
+    def _frameworks_left_out(self) -> list[Unread]:
+        """A project that has its frameworks only in extras says little without one of those."""
+        frameworks = stack_packages().intersection(map(components.distribution, components.headline())) - {
+            "torch"
+        }
+        holders = sorted(part for part, names in self.unused.items() if frameworks.intersection(names))
+        if not holders or any(
+            line.likely_name in frameworks for line in (*self.requirements, *self.left_out)
+        ):
+            return []
+        reason = f"its frameworks are in extras or groups that were not asked for: {', '.join(holders)}"
+        return [
+            Unread(
+                kind="project",
+                reason=reason,
+                place=Place(file=self.shown(self.files[0]) if self.files else ""),
+            )
+        ]
+
     def result(self, name: str) -> EnvironmentFile:
         # A constraint or an override installs nothing by itself.
         idle = {line.likely_name for line in (*self.constraints, *self.overrides)} - stack_packages()
@@ -320,6 +357,6 @@ class Collector:
             is_whole=self.lists_dependencies,
             roots=None if self.roots is None else frozenset(self.roots),
             left_out=tuple(self.left_out),
-            unread=tuple(dict.fromkeys(unread)),
+            unread=tuple(dict.fromkeys((*unread, *self._frameworks_left_out()))),
             notes=tuple(dict.fromkeys(self.notes)),
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
-from stackshake.inputs.collector import Collector, Parts
+from stackshake.inputs.collector import Collector, Parts, names_in
 from stackshake.inputs.conda_files import add_conda_environment
 from stackshake.inputs.dockerfile import is_dockerfile
 from stackshake.inputs.image_build import add_dockerfile
@@ -98,7 +98,7 @@ def _add_exported_overrides(found: Collector, source: SourceFile) -> None:
     if not path or not re.match(r"#.*\n# +uv export", source.text):
         return
     items = Toml(found.open(path)).get(list, "tool", "uv", "override-dependencies")
-    names = {canonicalize_name(re.split(r"[^\w.-]", str(item))[0]) for item in items}
+    names = names_in(items)
     found.overrides += [replace(line, hashes=()) for line in found.requirements if line.name in names]
 
 

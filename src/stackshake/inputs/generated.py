@@ -15,7 +15,7 @@ _HEADER_COMMAND = re.compile(r"(?m)^# +((?:uv pip compile|uv export|pip-compile|
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Regeneration:
     """How a generated file is made. The command is shown and never run, as a file may have named it."""
 
     sources: tuple[Path, ...]
@@ -23,7 +23,7 @@ class Recipe:
     takes_versions: bool = True  # if not, its sources must pin each new version
 
 
-def recipe_of(source: SourceFile, changes: Mapping[str, str], is_hashed: bool) -> Recipe | None:
+def regeneration_of(source: SourceFile, changes: Mapping[str, str], is_hashed: bool) -> Regeneration | None:
     """None for a file that people edit by hand."""
     assert source.path
     folder, kind = source.path.parent, format_by_name(source.path)
@@ -31,9 +31,9 @@ def recipe_of(source: SourceFile, changes: Mapping[str, str], is_hashed: bool) -
     pins = [f"{name}=={version.partition('+')[0]}" for name, version in changes.items()]
     upgrades = " ".join(f"--upgrade-package {shlex.quote(pin)}" for pin in pins)
     if kind == "uv.lock":
-        return Recipe(sources=project, command=f"uv lock {upgrades}")
+        return Regeneration(sources=project, command=f"uv lock {upgrades}")
     if kind == "poetry.lock":
-        return Recipe(sources=project, command="poetry lock", takes_versions=False)
+        return Regeneration(sources=project, command="poetry lock", takes_versions=False)
     if header := _HEADER_COMMAND.search(source.text[:2000]):
         try:
             words = shlex.split(one_line(header[1], 1000))
@@ -43,18 +43,18 @@ def recipe_of(source: SourceFile, changes: Mapping[str, str], is_hashed: bool) -
         if not any(word.startswith(("-o", "--output")) for word in words) and words[0] == "uv":
             command += f" --output-file {shlex.quote(source.path.name)}"
         if words[1:2] == ["export"]:
-            return Recipe(sources=project, command=f"uv lock {upgrades} && {command}")
+            return Regeneration(sources=project, command=f"uv lock {upgrades} && {command}")
         names = [
             word for word in words if word.endswith((".in", ".txt", ".toml")) and not word.startswith("-")
         ]
         sources = _existing(folder, names or [f"{source.path.stem}.in"])
         sources = tuple(path for path in sources if path != source.path)
-        return Recipe(sources=sources, command=f"{command} {upgrades}")
+        return Regeneration(sources=sources, command=f"{command} {upgrades}")
     if kind == "pylock" or is_hashed:
         sources = _existing(folder, [f"{source.path.stem}.in", "requirements.in", "pyproject.toml"])[:1]
         origin = shlex.quote(sources[0].name) if sources else "requirements.in"
         output = shlex.quote(source.path.name)
-        return Recipe(
+        return Regeneration(
             sources=sources, command=f"uv pip compile {origin} --generate-hashes -o {output} {upgrades}"
         )
     return None

@@ -11,16 +11,16 @@ from stackshake.errors import InputError
 from stackshake.inputs.base_images import add_base_image
 from stackshake.inputs.collector import Collector, stack_packages
 from stackshake.inputs.dockerfile import Instruction, declare, parse_dockerfile
-from stackshake.inputs.image_state import Change, Checkout, ImageState, Written, is_below
+from stackshake.inputs.image_state import Checkout, ImageState, InstallStep, Written, is_below
 from stackshake.inputs.places import Excerpt, SourceFile
 from stackshake.inputs.run_scripts import RunScript
 from stackshake.inputs.shell import expand, expand_text
 
 MAX_STAGES = 100
 MAX_INSTRUCTIONS = 2000
-# Where an image's own Python has its packages, and where `pip install --user` or `--prefix` puts them.
+# Where an image's own Python has its packages, and where `pip install --user`  puts them.
 _PACKAGE_FOLDER = re.compile(
-    r"/|/usr(/local)?(/lib(/python[^/]*)?)?|/opt(/\w*conda\w*)?|.*/(\.local|(site|dist)-packages|install|deps)"
+    r"/|/usr(/local)?(/lib(/python[^/]*)?)?|/opt(/\w*conda\w*)?|.*/(\.local|(site|dist)-packages|\.?venv)"
 )
 
 
@@ -91,7 +91,7 @@ class _Build:
         if earlier is not None:
             return self.stage(earlier).copy()
         apply = partial(add_base_image, source=self._source, image=image)
-        return ImageState(changes=[Change(environment="", apply=apply)])
+        return ImageState(changes=[InstallStep(environment="", apply=apply)])
 
     def _follow(self, instruction: Instruction, state: ImageState, number: int) -> None:
         if instruction.name == "ARG":
@@ -164,7 +164,10 @@ class _Build:
                         posixpath.join(destination, posixpath.relpath(environment, path))
                     )
             else:
-                is_copied = bool(_PACKAGE_FOLDER.fullmatch(path)) and not other.environment_at(path)
+                is_usual = bool(_PACKAGE_FOLDER.fullmatch(path)) and not other.environment_at(path)
+                is_copied = is_usual or any(
+                    is_below(folder, path) or is_below(path, folder) for folder in other.targets
+                )
             if is_copied and change.apply not in taken:
                 state.changes.append(
                     replace(change, environment=environment and state.add_environment(environment))

@@ -32,7 +32,7 @@ Content = Path | Written | Checkout
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class InstallStep:
     """An install or an uninstall. It is read only if its stage ends up in the image."""
 
     environment: str  # the folder of a virtual environment or of conda's; empty for the image's own Python
@@ -48,8 +48,9 @@ class ImageState:
     folder: str = "/"
     contents: list[tuple[str, Content]] = field(default_factory=list)  # by path in the image; the last wins
     environments: list[str] = field(default_factory=list)
+    targets: list[str] = field(default_factory=list)  # of `pip install --target` and the like
     pip_settings: dict[str, str] = field(default_factory=dict)  # from `pip config set`
-    changes: list[Change] = field(default_factory=list)
+    changes: list[InstallStep] = field(default_factory=list)
 
     def copy(self) -> "ImageState":
         return replace(
@@ -58,6 +59,7 @@ class ImageState:
             exported=set(self.exported),
             contents=list(self.contents),
             environments=list(self.environments),
+            targets=list(self.targets),
             pip_settings=dict(self.pip_settings),
             changes=list(self.changes),
         )

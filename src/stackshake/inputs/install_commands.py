@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
 from stackshake.inputs import pip_files
-from stackshake.inputs.arguments import Arguments, split_arguments
-from stackshake.inputs.collector import Collector, Parts
+from stackshake.inputs.arguments import CommandLine, split_arguments
+from stackshake.inputs.collector import Collector, Parts, names_in, stack_packages
 from stackshake.inputs.conda_files import add_conda_environment, add_conda_packages, parse_conda_package
-from stackshake.inputs.image_state import Change, Checkout, ImageState, Written
+from stackshake.inputs.image_state import Checkout, ImageState, InstallStep, Written
 from stackshake.inputs.lock_files import add_poetry_lock, add_pylock
 from stackshake.inputs.model import PUBLIC_INDEX, Index, RequirementLine, TorchBuild, build_of_index
 from stackshake.inputs.places import Excerpt, SourceFile
@@ -60,6 +60,8 @@ _WITH_VALUE = pip_files.WITH_VALUE | frozenset(
 _CONDA_NAMES = {"-n": "--name", "-p": "--prefix", "-c": "--channel", "-f": "--file", "-r": "--root-prefix"}
 _CONDA_WITH_VALUE = (*_CONDA_NAMES.values(), "--solver", "--cwd")
 _OTHER_INSTALLERS = ("pdm", "pipenv", "pixi", "rye", "hatch", "xargs")
+_ONLY_TEXT = ("echo", "printf", "sed", "grep", "apt", "apt-get")
+_PIP_INSTALL = re.compile(r"\bpip3?\W+install\b")
 _PIP_VARIABLES = ("index-url", "extra-index-url", "find-links", "constraint", "only-binary", "no-binary")
 _UV_VARIABLES = (*_PIP_VARIABLES, "default-index", "index", "override", "torch-backend", "index-strategy")
 
@@ -70,8 +72,9 @@ class InstallCommands:
     def __init__(self, source: SourceFile, words: Sequence[Excerpt], state: ImageState) -> None:
         self._source, self._words, self._state = source, list(words), state
         self._place = source.place(next((word.start for word in words if word.start is not None), 0))
-        self.changes: list[Change] = []
+        self.changes: list[InstallStep] = []
         self.created: list[str] = []  # environments
+        self.targets: list[str] = []  # folders that packages are put in, and that are no environment
         self.inner: list[Excerpt] = []  # the command that it runs, as `uv run` and `conda run` do
         self.inner_environment = ""
 
@@ -107,6 +110,10 @@ class InstallCommands:
                 name in _OTHER_INSTALLERS and _has_word(rest, "install", "sync", "add")
             ):
                 self.cannot_follow(f"what {name} installs is not followed")
+            elif name == "pipx":
+                self._tool_install(rest)
+            elif name not in _ONLY_TEXT and _PIP_INSTALL.search(" ".join(word.text for word in rest)):
+                self.cannot_follow(f"pip is run through {one_line(name, 40)}, which is not followed")
 
     def cannot_follow(self, reason: str) -> None:
         self._change(
@@ -114,14 +121,14 @@ class InstallCommands:
         )
 
     def _change(self, environment: str, apply: Callable[[Collector], None]) -> None:
-        self.changes.append(Change(environment=environment, apply=apply))
+        self.changes.append(InstallStep(environment=environment, apply=apply))
 
     def _add_python(self, environment: str, interpreter: str) -> None:
         """Note the Python of `python3.12`, `3.12` or `/usr/bin/python3.12`."""
         if version := re.search(r"(?:^|python|pip|[@-])(3\.\d+)[\d.]*$", interpreter):
             self._change(environment, lambda found: setattr(found, "python_pin", version[1]))
 
-    def _venv(self, arguments: Arguments, interpreter: str = "") -> None:
+    def _venv(self, arguments: CommandLine, interpreter: str = "") -> None:
         folder = self._state.absolute(arguments.operands[0].text if arguments.operands else ".venv")
         self.created.append(folder)
         self._add_python(folder, arguments.last("--python") or interpreter or self._state.value("UV_PYTHON"))
@@ -136,6 +143,8 @@ class InstallCommands:
         state = self._state
         if command == "venv":
             self._venv(arguments)
+        elif command == "tool":
+            self._tool_install(arguments.operands)
         elif command == "pip":
             environment = (
                 state.environment_at(state.value("VIRTUAL_ENV") or ".venv") or state.active_environment()
@@ -162,7 +171,11 @@ class InstallCommands:
             elif command == "run":
                 self.inner, self.inner_environment = arguments.operands, environment
 
-    def _poetry(self, arguments: Arguments, environment: str) -> None:
+    def _tool_install(self, words: list[Excerpt]) -> None:
+        if names := stack_packages() & names_in(word.text for word in words):
+            self.cannot_follow(f"{min(names)} is installed as a tool, into an environment of its own")
+
+    def _poetry(self, arguments: CommandLine, environment: str) -> None:
         command = arguments.operands[0].text if arguments.operands else ""
         if command in ("install", "sync"):
             only = _names(arguments.values("--only"))
@@ -185,7 +198,7 @@ class InstallCommands:
         lock_name: str,
         parts: Parts,
         is_exact: bool,
-        arguments: Arguments,
+        arguments: CommandLine,
     ) -> None:
         lock, project = (self._state.content_of(f"{folder}/{name}") for name in (lock_name, "pyproject.toml"))
         skipped = _names(arguments.values("--no-install-package"))
@@ -215,11 +228,13 @@ class InstallCommands:
 
         self._change(environment, apply)
 
-    def _pip(self, arguments: Arguments, environment: str, tool: str) -> None:
+    def _pip(self, arguments: CommandLine, environment: str, tool: str) -> None:
         command = arguments.operands.pop(0).text if arguments.operands else ""
         if interpreter := arguments.last("--python"):
             environment = self._state.environment_at(interpreter) if "/" in interpreter else environment
             self._add_python(environment, interpreter)
+        for folder in arguments.values("--target", "--prefix", "--root"):
+            self.targets.append(self._state.absolute(folder))
         if command == "sync":
             arguments.options += [("--requirement", operand) for operand in arguments.operands]
             arguments.operands.clear()
@@ -230,8 +245,8 @@ class InstallCommands:
             names = _names([operand.text for operand in arguments.operands])
             self._change(environment, lambda found: found.uninstall(names))
 
-    def _install(self, found: Collector, given: Arguments, tool: str) -> None:
-        arguments = Arguments([*self._settings(tool), *given.options], given.operands)
+    def _install(self, found: Collector, given: CommandLine, tool: str) -> None:
+        arguments = CommandLine([*self._settings(tool), *given.options], given.operands)
         later = found.another()
         for option, value in arguments.options:
             into = {
@@ -257,7 +272,15 @@ class InstallCommands:
             and (not name.endswith("index-url") or "://" in value.text)
         ]
         with pip_files.reading(self._place, "install"):
-            pip_files.add_options(later, Arguments(known), later.folder, self._place)
+            pip_files.add_options(later, CommandLine(known), later.folder, self._place)
+        if (
+            any(is_local)
+            and arguments.has("--no-index")
+            and not all(line.exact for line in later.requirements)
+        ):
+            later.cannot_read(
+                "command", self._place, "the versions are those of a folder that is not at hand"
+            )
         self._tie_to_indexes(later, arguments, tool)
         later.prereleases |= arguments.last("--prerelease") == "allow"
         if arguments.has("--no-build"):
@@ -277,7 +300,7 @@ class InstallCommands:
             options += [(option, Excerpt.foreign(word)) for word in value.split()]
         return options
 
-    def _tie_to_indexes(self, later: Collector, arguments: Arguments, tool: str) -> None:
+    def _tie_to_indexes(self, later: Collector, arguments: CommandLine, tool: str) -> None:
         """An index of one command serves that command alone."""
         indexes, build = later.indexes, later.build
         if tool == "UV":
@@ -304,7 +327,7 @@ class InstallCommands:
             later.set_build(build)
 
     def _add_file(
-        self, later: Collector, name: str, into: list[RequirementLine], arguments: Arguments
+        self, later: Collector, name: str, into: list[RequirementLine], arguments: CommandLine
     ) -> None:
         content = None if is_unknown(name) or "://" in name else self._state.content_of(name)
         if isinstance(content, Written) and content.text:
@@ -320,7 +343,7 @@ class InstallCommands:
         else:
             pip_files.add_requirements_file(later, content, into, self._place)
 
-    def _add_operand(self, later: Collector, word: Excerpt, arguments: Arguments) -> None:
+    def _add_operand(self, later: Collector, word: Excerpt, arguments: CommandLine) -> None:
         text = word.text
         written = word if word.start is not None else Excerpt.at(text, self._words[0].start or 0)
         place = self._source.place(written.start or 0)
@@ -444,7 +467,7 @@ def _declared_name(state: ImageState, file: str) -> str:
     return declared[1] if declared else "base"
 
 
-def _uv_parts(arguments: Arguments, state: ImageState) -> Parts:
+def _uv_parts(arguments: CommandLine, state: ImageState) -> Parts:
     without = arguments.values("--no-group", "--no-extra")
     if arguments.has("--no-dev") or state.value("UV_NO_DEV") in ("1", "true"):
         without.append("dev")

@@ -1,7 +1,7 @@
 """pylock.toml and poetry.lock, and what all TOML locks have in common."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.inputs import markers, poetry
-from stackshake.inputs.collector import Collector, Parts
+from stackshake.inputs.collector import Collector, Parts, names_in
 from stackshake.inputs.model import PUBLIC_INDEX, Index, RequirementLine
-from stackshake.inputs.pip_files import add_location, parse_requirement, reading
+from stackshake.inputs.pip_files import add_location, checked_url, parse_requirement, reading
 from stackshake.inputs.places import Place
 from stackshake.inputs.pyproject import add_pyproject
 from stackshake.inputs.toml_text import Toml
@@ -58,6 +58,8 @@ def add_locked(
         sorted({text.removeprefix("sha256:") for text in hashes if re.fullmatch(r"(sha256:)?\w{64}", text)})
     )
     with reading(place, package.name):
+        if markers.NEVER in marker and not markers.may_hold(marker):
+            return  # it is for an extra or a group that is left out
         if location:
             add_location(
                 found,
@@ -81,7 +83,7 @@ def from_index(found: Collector, line: RequirementLine, url: str) -> Requirement
     is_flat = "://" not in url
     if is_flat and line.place.path:
         url = str((line.place.path.parent / url).resolve())
-    found.indexes = found.indexes.with_explicit(url)
+    found.indexes = found.indexes.with_explicit(url if is_flat else checked_url(url))
     return replace(line, index=Index(url=url, is_flat=is_flat))
 
 
@@ -140,7 +142,7 @@ def add_pylock(found: Collector, file: Toml, parts: Parts) -> None:
         index = file.get(str, "index", within=table)
         add_locked(found, file, package, marker, _pylock_location(file, table), index, hashes)
     found.python = file.python("requires-python")
-    found.note_unused(file.source, {*extras, *groups} - {*chosen_extras, *chosen_groups})
+    found.note_unused(file.source, dict.fromkeys({*extras, *groups} - {*chosen_extras, *chosen_groups}, ()))
     close_lock(found)
 
 
@@ -166,7 +168,7 @@ def add_poetry_lock(found: Collector, file: Toml, parts: Parts) -> None:
         poetry.add_poetry_project(asked, project, parts)
         roots = [*asked.requirements, *(line for _, line in asked.projects), *asked.left_out]
         found.roots = {line.likely_name for line in roots}
-        found.notes += [note for note in asked.notes if note.startswith(f"{project.source.name}: ")]
+        found.note_unused(project.source, asked.unused)
     else:
         members: dict[str, set[str]] = {}
         for package in packages:
@@ -176,14 +178,16 @@ def add_poetry_lock(found: Collector, file: Toml, parts: Parts) -> None:
         offered = file.lists("extras")
         extras, groups = parts.choose(offered, members, members, (), file.place("extras"))
         roots = []
-        found.note_unused(file.source, {*offered, *members} - {*extras, *groups})
+        lists = members | {name: names_in(items) for name, items in offered.items()}
+        found.note_unused(file.source, {name: lists[name] for name in lists.keys() - {*extras, *groups}})
     installed = (
         _by_groups(file, packages, extras, ["main", *groups])
         if any("groups" in package.table for package in packages)
-        else _by_dependencies(file, packages, extras, ["main", *groups], roots)
+        else _by_dependencies(file, packages, extras, ["main", *groups], roots, found.unused)
     )
-    for package, marker in installed:
-        _add_poetry_package(found, file, package, marker)
+    with reading(Place(file=file.source.name), "[[package]]"):
+        for package, marker in installed:
+            _add_poetry_package(found, file, package, marker)
     if python := file.get(str, "metadata", "python-versions"):
         with reading(Place(file=file.source.name), python):
             found.python = poetry.python_specifier(python)
@@ -213,20 +217,26 @@ def _by_groups(
 
 
 def _by_dependencies(
-    file: Toml, packages: list[Locked], extras: list[str], groups: list[str], roots: list[RequirementLine]
+    file: Toml,
+    packages: list[Locked],
+    extras: list[str],
+    groups: list[str],
+    roots: list[RequirementLine],
+    unused: Mapping[str, Collection[str]],
 ) -> Iterator[tuple[Locked, str]]:
     """The same of an older lock. There a package applies wherever one that requires it says so."""
     by_name: dict[str, list[Locked]] = {}
     for package in packages:
         by_name.setdefault(package.name, []).append(package)
     needs = [(line.likely_name, [line.specifier], line.marker) for line in roots]
-    if not roots:
-        required = {name for package in packages for name, _, _ in _poetry_needs(file, package)}
-        activated = {canonicalize_name(str(name)) for extra in extras for name in file.lists("extras")[extra]}
-        for package in packages:
-            is_default = not package.table.get("optional") and _groups_of(file, package)[0] in groups
-            if package.name in activated or (is_default and package.name not in required):
-                needs.append((package.name, [f"=={package.version}"], ""))
+    # One that nothing requires is the project's own, unless it is in a part that is left out.
+    required = {name for package in packages for name, _, _ in _poetry_needs(file, package)}
+    accounted = required.union((line.likely_name for line in roots), *unused.values())
+    activated = names_in(name for extra in extras for name in file.lists("extras").get(extra, ()))
+    for package in packages:
+        is_default = not package.table.get("optional") and _groups_of(file, package)[0] in groups
+        if (package.name in activated and not roots) or (is_default and package.name not in accounted):
+            needs.append((package.name, [f"=={package.version}"], ""))
     conditions: dict[tuple[str, str], list[str]] = {}
     while needs:
         name, specifiers, marker = needs.pop()

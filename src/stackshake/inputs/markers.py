@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
+from stackshake.inputs.model import marker_holds
+
 ALWAYS = 'python_version >= "0"'
 NEVER = 'python_version < "0"'
 
@@ -35,6 +37,12 @@ def settled(marker: str, extras: Collection[str], groups: Collection[str] = ()) 
 
     decided = _MEMBER.sub(member, _EXTRA.sub(extra, marker))
     return "" if decided == ALWAYS else decided
+
+
+def may_hold(marker: str) -> bool:
+    """Whether it is true of any Python on Linux."""
+    pythons = [f"3.{minor}" for minor in range(8, 20)]
+    return any(marker_holds(marker, python, arch) for python in pythons for arch in ("x86_64", "aarch64"))
 
 
 def _joined(word: str, markers: list[str]) -> str:

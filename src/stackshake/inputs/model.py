@@ -27,6 +27,7 @@ VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _BUILD_FOLDER = re.compile(r"/(?:whl|[\w-]*torch[\w-]*)/(?:\w+/)?(cpu|xpu|cu\d+|rocm[\d.]+)(?:/[\w.]*)?/?$")
 # Both in the order in which one is taken where several would do.
 _USUAL_PYTHONS = ("3.11", "3.12", "3.13", "3.10")
+_NEWEST_PYTHON = "3.14"  # few stacks run on it, so it is taken only for a package that is meant for it alone
 _RARE_PYTHONS = tuple(f"3.{minor}" for minor in (*range(14, 20), 9, 8, 7, 6))
 
 Format = Literal[
@@ -238,6 +239,10 @@ class EnvironmentFile:
             return (self.stated_python,)
         allowed = [python for python in _USUAL_PYTHONS if self.allows_python(python)]
         allowed = allowed or [python for python in _RARE_PYTHONS if self.allows_python(python)][:1]
+        if allowed and not self.is_whole and self.allows_python(_NEWEST_PYTHON):
+            usual = {name for python in allowed for name in _by_name(self.requirements, python, arch)}
+            if _by_name(self.requirements, _NEWEST_PYTHON, arch).keys() - usual:
+                allowed.append(_NEWEST_PYTHON)
         markers = sorted({line.marker for line in (*self._lines, *self.left_out)})
         distinct: dict[tuple[bool, ...], str] = {}
         for python in allowed:

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from stackshake.errors import InputError
-from stackshake.inputs.arguments import Arguments, split_arguments
+from stackshake.inputs.arguments import CommandLine, split_arguments
 from stackshake.inputs.collector import Collector
 from stackshake.inputs.model import VARIABLE, RequirementLine, TorchBuild, build_of_index
 from stackshake.inputs.places import Excerpt, Place, SourceFile, Span
@@ -148,7 +148,7 @@ def add_line(found: Collector, source: SourceFile, written: Excerpt, into: list[
             add_options(found, arguments, _folder_of(found, source), place)
 
 
-def _arguments(text: str) -> Arguments:
+def _arguments(text: str) -> CommandLine:
     # A backslash here is that of a path typed on Windows. shlex is slow on a lock's many hashes.
     text = text.replace("\\", "/")
     words = shlex.split(text) if re.search("['\"]", text) else text.split()
@@ -160,11 +160,12 @@ def _arguments(text: str) -> Arguments:
 
 
 def _add_includes(
-    found: Collector, source: SourceFile, arguments: Arguments, place: Place, into: list[RequirementLine]
+    found: Collector, source: SourceFile, arguments: CommandLine, place: Place, into: list[RequirementLine]
 ) -> None:
     for option, target in (("--requirement", into), ("--constraint", found.constraints)):
         for written in arguments.values(option):
             name = VARIABLE.sub(lambda variable: os.environ.get(variable[1], variable[0]), written)
+            name = re.sub(r"^file:(//(?=/))?", "", name)
             if "://" in name:
                 reason = "a file at a URL is not read, as it may change unseen; keep a copy beside this one"
                 found.cannot_read("include", place, reason)
@@ -176,7 +177,7 @@ def _add_includes(
                 add_requirements_file(found, _folder_of(found, source) / name, target, place)
 
 
-def add_options(found: Collector, arguments: Arguments, folder: Path, place: Place) -> None:
+def add_options(found: Collector, arguments: CommandLine, folder: Path, place: Place) -> None:
     """Add pip's options on where packages come from. Paths start at `folder`."""
 
     def locations(option: str) -> tuple[str, ...]:
@@ -222,7 +223,7 @@ def _add_format(names: str, chosen: list[str], opposite: list[str]) -> None:
 def location_of(found: Collector, text: str, folder: Path) -> str:
     """An index's URL as written, or its folder's absolute path."""
     if "://" in text or text.startswith("${"):
-        return _checked(text)
+        return checked_url(text)
     if not found.opens_files:
         return text
     if not (path := _find(found, text, folder)).exists():
@@ -310,17 +311,17 @@ def add_location(
         (note for note in _EDITABLE_NOTE.finditer(source.text) if source.place(note.end()) == place), None
     )
     name = name or fragment.get("egg") or (noted[1] if noted else _UNNAMED)
-    hashes = hashes or _sha256([f"sha256:{fragment['sha256']}"] if "sha256" in fragment else ())
+    hashes = hashes or _sha256([f"sha256:{value}" for key, value in fragment.items() if key == "sha256"])
     line = parse_requirement(name + extras + (f"; {marker}" if marker.strip() else ""), place, hashes)
     if name == _UNNAMED:
         line = replace(line, name="")
     if parts.scheme.startswith("git+") or (parts.scheme in ("http", "https") and ARCHIVE.search(target)):
-        found.add_direct(replace(line, url=_checked(location)), into, version)
+        found.add_direct(replace(line, url=checked_url(location)), into, version)
     elif parts.scheme in ("", "file"):
         _add_local(found, line, target, _folder_of(found, source), into, version)
     else:
         reason = "a URL is read only if it names a .whl, .tar.gz or .zip file, or a git+ repository"
-        found.cannot_read("location", place, reason, replace(line, url=_checked(location)).likely_name)
+        found.cannot_read("location", place, reason, replace(line, url=checked_url(location)).likely_name)
 
 
 def _add_local(
@@ -373,6 +374,8 @@ def parse_requirement(text: str, place: Place, hashes: tuple[str, ...] = ()) -> 
         raise ValueError("not a package; -r includes a file")
     if "===" in text:
         Requirement(f"name{line.specifier}")
+        if "===" in line.specifier:
+            raise ValueError("not a version")
     line.applies("3.11", "x86_64")
     return line
 
@@ -402,9 +405,9 @@ def _sha256(hashes: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _checked(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
-        _ = urlsplit(VARIABLE.sub("1", url)).port
+        _ = urlsplit(url), urlsplit(VARIABLE.sub("1", url)).port
     except ValueError:
         raise ValueError("the URL is malformed; percent-encode its password") from None
     return url

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackshake.inputs import markers
-from stackshake.inputs.collector import Collector, Parts
+from stackshake.inputs.collector import Collector, Parts, names_in
 from stackshake.inputs.model import RequirementLine, build_of_index
 from stackshake.inputs.pip_files import add_location, parse_requirement, reading
 from stackshake.inputs.toml_text import Toml
@@ -100,7 +100,10 @@ def add_poetry_project(found: Collector, file: Toml, parts: Parts) -> None:
     if python := file.get(str, "tool", "poetry", "dependencies", "python"):
         with reading(file.place(python), python):
             found.python = ",".join(filter(None, (found.python, python_specifier(python))))
-    found.note_unused(file.source, {*_extra_names(file), *tables, *lists} - {*extras, *groups})
+    offered = file.lists("tool", "poetry", "extras") | file.lists("project", "optional-dependencies") | lists
+    offered |= {name: list(table) for name, table in tables.items()}
+    unused = offered.keys() - {*extras, *groups}
+    found.note_unused(file.source, {name: names_in(offered[name]) for name in unused})
 
 
 def add_poetry_dependencies(found: Collector, file: Toml, extras: Collection[str]) -> None:

@@ -1,7 +1,6 @@
 """pyproject.toml, as uv reads it, and the projects that a file installs from folders."""
 
 import os
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from stackshake.inputs import markers, poetry
-from stackshake.inputs.collector import Collector, Parts
+from stackshake.inputs.collector import Collector, Parts, names_in
 from stackshake.inputs.model import RequirementLine
 from stackshake.inputs.pip_files import add_location, add_requirements_file, reading
 from stackshake.inputs.toml_text import Toml
@@ -35,7 +34,7 @@ def add_pyproject(found: Collector, file: Toml, parts: Parts) -> None:
     project = _Project(found, file, workspace_root(found, file))
     extras, groups = parts.choose(
         project.extras,
-        {name: project.names_in(name) for name in project.groups},
+        {name: project.packages_of(name) for name in project.groups},
         default_groups(file, file.get(dict, "tool", "uv"), list(project.groups)),
         conflict_sets(file.get(list, "tool", "uv", "conflicts")),
         file.place("optional-dependencies"),
@@ -44,8 +43,13 @@ def add_pyproject(found: Collector, file: Toml, parts: Parts) -> None:
     project.add_overrides_and_constraints()
     add_resolver_settings(found, project.root)
     found.python = file.python("project", "requires-python")
-    unused = [name for name in project.extras if name not in project.chosen_extras]
-    found.note_unused(file.source, [*unused, *(project.groups.keys() - project.chosen_groups)])
+    unused = {
+        name: names_in(items) for name, items in project.extras.items() if name not in project.chosen_extras
+    }
+    unused |= {
+        name: project.packages_of(name) for name in project.groups if name not in project.chosen_groups
+    }
+    found.note_unused(file.source, unused)
 
 
 def add_projects(found: Collector) -> None:
@@ -114,13 +118,17 @@ class _Project:
         self._added: set[tuple[str, str]] = set()
         self._listed: list[RequirementLine] = []
 
-    def names_in(self, group: str, seen: Collection[str] = ()) -> set[str]:
+    def packages_of(self, group: str) -> set[str]:
+        """The names in a group and in those that it includes."""
         names: set[str] = set()
-        for item in self.groups.get(group, ()):
-            if isinstance(item, str):
-                names.add(canonicalize_name(re.split(r"[^\w.-]", item.strip())[0]))
-            elif isinstance(item, dict) and group not in seen:
-                names |= self.names_in(canonicalize_name(str(item.get("include-group"))), {*seen, group})
+        groups = [group]
+        for name in groups:
+            items = self.groups.get(name, [])
+            names |= names_in(items)
+            included = {
+                canonicalize_name(str(item.get("include-group"))) for item in items if isinstance(item, dict)
+            }
+            groups += sorted(included.difference(groups))
         return names
 
     def add(self, extras: Collection[str], groups: Collection[str]) -> None:
@@ -195,7 +203,7 @@ class _Project:
     def _sources_of(self, name: str) -> tuple[Toml, list[dict[str, Any]]]:
         """The file whose `[tool.uv.sources]` has this package, and its sources for the chosen parts."""
         for file in (self._file, self.root):
-            tables = {
+            tables: dict[str, Any] = {
                 canonicalize_name(key): value
                 for key, value in file.get(dict, "tool", "uv", "sources").items()
             }

@@ -33,16 +33,17 @@ def read_path(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] =
         found = _read_folder(found, parts)
     else:
         _add_file(found, whole, parts)
-    if not found.requirements and not found.unread:
+    file = found.result(str(path))
+    if not file.requirements and not file.unread:
         raise _nothing_listed(found, str(path))
-    return replace(found.result(str(path)), extras=parts.extras, groups=parts.groups)
+    return replace(file, extras=parts.extras, groups=parts.groups)
 
 
 def read_environment(
     folder: Path, name: str, extras: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> EnvironmentFile:
     """The file `name` below a matrix file's `folder`, to build a stack from. Raises InputError."""
-    found, path = Collector(folder=folder, shown_from=folder), folder / name
+    found, path = Collector(folder=folder, shown_from=folder, is_for_stack=True), folder / name
     if format_by_name(path) == "dockerfile":
         raise InputError(f"{name}, line 1: name a Dockerfile under `dockerfile`, not under `requirements`")
     _add_file(found, path, replace(_parts(extras, groups), dev_tools=False))
@@ -70,13 +71,11 @@ def is_environment_file(path: Path) -> bool:
             data = file.read(_SAMPLE_BYTES)
     except OSError:
         return by_name is not None
-    text = decoded(data)
+    text = re.sub(r"\r\n?", "\n", decoded(data))
     if by_name == "conda":
         return bool(re.search(r"""(?m)^(\{.*)?["']?dependencies["']? *:""", text))
-    if by_name == "pyproject":
-        return path.name == "pyproject.toml" and not re.search(
-            r"(?m)^\[tool\.pixi\.(pypi-)?dependencies", text
-        )
+    if path.name.lower() == "pyproject.toml":
+        return not re.search(r"(?m)^\[tool\.pixi\.(pypi-)?dependencies", text)
     if path.name in ("Pipfile", "setup.py", "setup.cfg", "pixi.toml", "pixi.lock", *_OTHER_LOCKS):
         return False
     if len(data) == _SAMPLE_BYTES:

@@ -15,7 +15,7 @@ from stackshake.errors import InputError
 from stackshake.inputs.dockerfile import is_dockerfile
 from stackshake.inputs.edits import Edit, appended_pins, applied, pins_beside, removal, version_edit
 from stackshake.inputs.formats import format_by_name, format_by_text
-from stackshake.inputs.generated import recipe_of
+from stackshake.inputs.generated import regeneration_of
 from stackshake.inputs.model import EnvironmentFile, RequirementLine
 from stackshake.inputs.places import MAX_BYTES, Place, SourceFile, decoded
 from stackshake.inputs.read import read_path
@@ -200,7 +200,7 @@ class _Planner:
         self._by_hand.append(ByHand(name=name, version=version, place=place, reason=reason))
 
     def _is_generated(self, line: RequirementLine) -> bool:
-        return bool(line.place.path and recipe_of(self._source(line.place), {}, bool(line.hashes)))
+        return bool(line.place.path and regeneration_of(self._source(line.place), {}, bool(line.hashes)))
 
     def _change(self, file: EnvironmentFile, line: RequirementLine, versions: dict[str, str]) -> None:
         name, place = line.likely_name, line.place
@@ -260,18 +260,20 @@ class _Planner:
     def _regenerate(self, file: EnvironmentFile, place: Place, changes: dict[str, str]) -> None:
         """Leave a lock to its own tool, and change what it is made from where that is in the way."""
         assert place.path
-        recipe = recipe_of(self._source(place), changes, is_hashed=True)
-        if not recipe or place.path in self._regenerated:
+        regeneration = regeneration_of(self._source(place), changes, is_hashed=True)
+        if not regeneration or place.path in self._regenerated:
             return
         self._regenerated.add(place.path)
-        for path in recipe.sources:
+        for path in regeneration.sources:
             is_project = path.name == "pyproject.toml"
             source = read_path(
                 path, extras=file.extras if is_project else (), groups=file.groups if is_project else ()
             )
-            self.move(source, changes, must_pin=not recipe.takes_versions)
+            self.move(source, changes, must_pin=not regeneration.takes_versions)
         folder = os.path.dirname(place.file)
-        self._commands.append(f"cd {shlex.quote(folder)} && {recipe.command}" if folder else recipe.command)
+        self._commands.append(
+            f"cd {shlex.quote(folder)} && {regeneration.command}" if folder else regeneration.command
+        )
 
 
 def _fits(line: RequirementLine, version: str) -> bool:

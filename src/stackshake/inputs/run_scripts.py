@@ -78,6 +78,12 @@ class RunScript:
                 else self._state.environment_at(texts[0])
             )
             self._state.activate(environment)
+        elif name == "eval" and texts:
+            self._shell(
+                [Excerpt.foreign("sh"), Excerpt.foreign("-c"), Excerpt.join(_spaced(words[1:], " "))],
+                runs,
+                None,
+            )
         elif name in _SHELLS or name.endswith(".sh"):
             self._shell(words, runs, command)
         elif name in ("sed", "perl") and any(re.match(r"-\w*i|--in-place", text) for text in texts):
@@ -176,6 +182,7 @@ class RunScript:
         commands.read()
         for environment in commands.created:
             self._state.add_environment(environment)
+        self._state.targets += commands.targets
         if commands.changes and not runs and not words[0].text.startswith("python3."):
             commands.changes.clear()
             commands.cannot_follow("whether this install runs depends on a condition or a loop")
@@ -190,7 +197,10 @@ class RunScript:
     def _shell(self, words: list[Excerpt], runs: Truth, command: Command | None) -> None:
         """Follow `bash -c`, a here-document or a script that was copied into the image."""
         is_shell = words[0].text.rpartition("/")[2] in _SHELLS
-        arguments = split_arguments(words[1:] if is_shell else words, ("-o",), {}, until_operand=True)
+        try:
+            arguments = split_arguments(words[1:] if is_shell else words, ("-o",), {}, until_operand=True)
+        except ValueError:
+            return
         source, script = self._source, command.document if command else None
         if arguments.has("-c") and arguments.operands:
             script = arguments.operands[0]
@@ -250,13 +260,12 @@ class RunScript:
             text = expand_text(command.document, self._state.variables)
         elif name in ("echo", "printf"):
             operands = [word for word in words[1:] if word.text not in ("-e", "-n", "%s\\n")]
-            blank = Excerpt.foreign(" " if name == "echo" else "\n")
-            joined = Excerpt.join(part for word in operands for part in (word, blank))
+            joined = Excerpt.join(_spaced(operands, " " if name == "echo" else "\n"))
             lines = [
                 joined[line.start(1) : line.end(1)]
                 for line in re.finditer(r"(?s)(.+?)(?:\\n|$)", joined.text)
             ]
-            text = Excerpt.join(part for line in lines for part in (line, Excerpt.foreign("\n")))
+            text = Excerpt.join(_spaced(lines, "\n"))
         before = self._state.content_of(path)
         if text and command.appends and before:
             is_own = isinstance(before, Written) and before.source is self._source
@@ -267,6 +276,10 @@ class RunScript:
         if not runs or (text and is_unknown(text.text) and not path.endswith(".sh")):
             text = None
         self._state.contents.append((path, Written(source=self._source, text=text)))
+
+
+def _spaced(words: list[Excerpt], separator: str) -> list[Excerpt]:
+    return [part for word in words for part in (word, Excerpt.foreign(separator))]
 
 
 def _test(words: list[str]) -> Truth:

@@ -21,7 +21,7 @@ from stackshake.inputs.lock_files import (
     project_beside,
 )
 from stackshake.inputs.model import RequirementLine
-from stackshake.inputs.pip_files import add_line, logical_lines
+from stackshake.inputs.pip_files import add_line, logical_lines, reading
 from stackshake.inputs.places import Excerpt
 from stackshake.inputs.toml_text import Toml
 from stackshake.inputs.uv_settings import (
@@ -53,6 +53,8 @@ def add_uv_lock(found: Collector, file: Toml, parts: Parts) -> None:
         flags += [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
         _add_export(found, file, packages, members, _export(file, flags))
     else:
+        _chosen_parts(found, file, project, chosen, parts)
+        found.roots = None
         _add_all(found, file, [package for package in packages if package not in members])
     found.python = file.python("requires-python")
     close_lock(found)
@@ -112,7 +114,8 @@ def _chosen_parts(
         file.source.place(),
     )
     found.roots.update(*(extras[name] for name in chosen_extras), *(groups[name] for name in chosen_groups))
-    found.note_unused(file.source, [*(extras.keys() - chosen_extras), *(groups.keys() - chosen_groups)])
+    unused = {name: extras[name] for name in extras.keys() - chosen_extras}
+    found.note_unused(file.source, unused | {name: groups[name] for name in groups.keys() - chosen_groups})
     return chosen_extras, chosen_groups
 
 
@@ -163,7 +166,8 @@ def _add_all(found: Collector, file: Toml, packages: list[Locked]) -> None:
         location = source.get("url") or source.get("path") or _folder_of(file, package) or ""
         if "git" in source:
             location = "git+" + re.sub(r"(\?.*)?#", "@", str(source["git"]))
-        marker = markers.any_of(file.items(str, "resolution-markers", within=package.table))
+        with reading(file.source.place(package.offset), package.name):
+            marker = markers.any_of(file.items(str, "resolution-markers", within=package.table))
         add_locked(found, file, package, marker, str(location), _registry(file, package))
 
 
@@ -188,6 +192,8 @@ def _export(file: Toml, flags: list[str]) -> str:
         text = f"revision = {_STANDALONE_REVISION}\n{text}"
     elif revision < _STANDALONE_REVISION:
         text = re.sub(r"(?m)^revision *= *\d+", f"revision = {_STANDALONE_REVISION}", text, count=1)
+    if "requires-python" not in file.data:
+        text = f'requires-python = ">=3"\n{text}'
     command = [uv.find_uv_bin(), "export", "--frozen", "--offline", "--no-config", "--no-cache", "--quiet"]
     command += ["--preview-features=frozen-lockfile", "--color=never", "--no-default-groups", "--no-annotate"]
     with tempfile.TemporaryDirectory(prefix="stackshake-") as scratch:

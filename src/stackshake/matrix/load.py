@@ -65,8 +65,8 @@ def _check_version(node: Node) -> None:
 
 
 def _topology(node: Node) -> Topology:
-    chosen = parsed(node, "topology", partial(values.choice, spellings={each: each for each in TOPOLOGIES}))
-    return next(each for each in TOPOLOGIES if each == chosen)
+    chosen = parsed(node, "topology", partial(values.choice, spellings={name: name for name in TOPOLOGIES}))
+    return next(name for name in TOPOLOGIES if name == chosen)
 
 
 def _probe_name(node: Node, what: str, names: tuple[str, ...]) -> str:

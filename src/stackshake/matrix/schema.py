@@ -25,7 +25,7 @@ _DESCRIPTIONS = {
     "image": "An image, or a .sif file, that is probed as it is.",
     "interpreter": "The Python, or the folder, of an environment that exists. It is probed as it is.",
     "base": "An image that the lock is installed over.",
-    "requirements": "A requirements.txt, uv.lock, pyproject.toml or conda environment.",
+    "requirements": "A requirements file, a pyproject.toml, a lock or a conda environment.",
     "extras": "Extras of the project under requirements.",
     "groups": "Dependency groups of the project under requirements.",
     "code": "Files and folders of your own Python. The imports that they make are tried in the stack.",
@@ -71,7 +71,7 @@ def _stack_key(key: str) -> Schema:
         "role": {"enum": list(get_args(StackRole))},
         "accelerator": _usually(ACCELERATORS),
         "arch": _usually(("x86_64", "aarch64")),
-        "chip": _usually(chip for each in ACCELERATORS.values() for chip in each.chips),
+        "chip": _usually(chip for accelerator in ACCELERATORS.values() for chip in accelerator.chips),
         "force": _FLAG,
         "wheels_only": _FLAG,
         "sources": {"enum": list(SOURCES)},
@@ -84,10 +84,12 @@ def _stack_key(key: str) -> Schema:
     }.get(key, _TEXT)
     if key in (*axis_keys(), "extras", "groups", "code"):
         value = {"anyOf": [value, _list(value)]}
-    version = f"The version of {components.distribution(key)}." * (key in components.axes())
-    return value | {
-        "description": _DESCRIPTIONS.get(key, version) + " A list is an axis." * (key in axis_keys())
-    }
+    description = _DESCRIPTIONS.get(key, "")
+    if key in components.axes():
+        description = f"The version of {components.distribution(key)}."
+    if key in axis_keys():
+        description += " A list is an axis."
+    return value | {"description": description}
 
 
 def _usually(words: Iterable[str]) -> Schema:

@@ -128,7 +128,8 @@ def expand(
     common = (
         _settings(defaults, "defaults", set(stack_keys()) - {"name"}) if defaults and defaults.value else {}
     )
-    rules = [_exclusion(node) for node in exclude.sequence("exclude")] if exclude else []
+    exclusions = exclude.sequence("exclude") if exclude else []
+    rules = [_exclusion(node) for node in exclusions]
     if len(rules) > MAX_STACKS and exclude:
         raise exclude.key_error(f"over the limit of {MAX_STACKS:,} items in exclude")
     items = [(node, _settings(node, "a stack", stack_keys())) for node in stacks.sequence("stacks")]
@@ -153,7 +154,7 @@ def expand(
                 raise node.error(f"two different stacks have the id {stack.id!r}; give each its own name")
     if not found:
         raise stacks.key_error("exclude leaves no stack" if items else "stacks is empty")
-    for number, node in enumerate(exclude.sequence("exclude") if exclude else ()):
+    for number, node in enumerate(exclusions):
         if number not in used:
             warn(str(node.error("this item of exclude matches no stack")))
     return tuple(found.values())
@@ -220,8 +221,10 @@ def _packages(node: Node) -> dict[str, str]:
 
 
 def _env(node: Node) -> dict[str, str]:
-    result = {}
-    for name, value in ({} if node.value is None else node.mapping("env")).items():
+    result: dict[str, str] = {}
+    if node.value is None:
+        return result
+    for name, value in node.mapping("env").items():
         checked = parsed(Node(name, value.path, value.key_line), "env", values.env_name)
         result[checked] = parsed(value, f"env {checked}", values.env_value)
     return result
@@ -244,7 +247,7 @@ def _points(
         return
     for name in settings["requirements"]:
         file = files.environment(settings | {"requirements": name})
-        listed = {each.likely_name for each in file.requirements}
+        listed = {line.likely_name for line in file.requirements}
         defaults = {key: value for key, value in common.items() if distribution(key) not in listed}
         defaults["packages"] = {
             key: value for key, value in common.get("packages", {}).items() if key not in listed
@@ -271,7 +274,7 @@ def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> It
     if source := next((key for given in (own, settings) for key in _AS_IT_IS if key in given), None):
         refused = (*components.axes(), *_NOT_FOR_IMAGES, *(key for key in _AS_IT_IS if key != source))
         if given := [key for key in refused if key in own]:
-            advice = "; `base` installs over an image" * (source != "interpreter")
+            advice = "" if source == "interpreter" else "; `base` installs over an image"
             raise node.error(f"{_AS_IT_IS[source]} as it is and takes no {given[0]}{advice}")
         settings = {key: value for key, value in settings.items() if key not in refused}
     elif "base" not in settings:
@@ -287,7 +290,7 @@ def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> It
     for combination in itertools.product(*(settings[key] for key in axes)):
         point = settings | dict(zip(axes, combination, strict=True))
         foreign = {
-            key for kind, each in ACCELERATORS.items() if kind != point["accelerator"] for key in each.keys
+            key for kind, other in ACCELERATORS.items() if kind != point["accelerator"] for key in other.keys
         }
         foreign -= set(ACCELERATORS[point["accelerator"]].keys)
         yield {key: value for key, value in point.items() if key not in foreign}
@@ -328,9 +331,14 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
     else:
         shown = ("accelerator", *components.axes(), "image", "base", "chip", "arch", "as_of")
         shown += ("requirements", "dockerfile", "interpreter")
-        words = [_word(key, point[key]) for key in shown if key in point] + ["forced"] * stack.force
-        words += [*stack.extras, *stack.groups] + [stack.role] * (stack.role != "both")
-        words += [f"sources-{stack.sources}"] * bool(stack.sources)
+        words = [_word(key, point[key]) for key in shown if key in point]
+        if stack.force:
+            words.append("forced")
+        words += [*stack.extras, *stack.groups]
+        if stack.role != "both":
+            words.append(stack.role)
+        if stack.sources:
+            words.append(f"sources-{stack.sources}")
         if stack.packages or stack.env or stack.template or stack.wheels_only:
             template = stack.template and stack.template.name
             words.append(
@@ -341,11 +349,12 @@ def _stack(point: dict[str, Any], varied: list[str], files: OwnFiles) -> Stack:
 
 
 def _word(key: str, value: str) -> str:
-    label = (
-        COMPONENTS[key].label or key
-        if key in COMPONENTS
-        else key * (key not in ("accelerator", "arch", "chip", "requirements", "dockerfile", "interpreter"))
-    )
+    if key in COMPONENTS:
+        label = COMPONENTS[key].label or key
+    elif key in ("accelerator", "arch", "chip", "requirements", "dockerfile", "interpreter"):
+        label = ""
+    else:
+        label = key
     joint = "-" if label and (key not in components.axes() or value == "latest") else ""
     text = f"{label.replace('_', '-')}{joint}{value.replace('../', '').lstrip('/~')}".lower()
     return "".join(

@@ -46,7 +46,7 @@ def choice(text: str, spellings: Mapping[str, str]) -> str:
 
 def accelerator(text: str) -> str:
     return choice(
-        text, {word: name for name, each in ACCELERATORS.items() for word in (name, *each.spellings)}
+        text, {word: name for name, kind in ACCELERATORS.items() for word in (name, *kind.spellings)}
     )
 
 
@@ -55,18 +55,18 @@ def arch(text: str) -> str:
 
 
 def chip(text: str) -> str:
-    for each in ACCELERATORS.values():
-        if each.chips:
-            text = each.chip_spelling(text)
-    return choice(text, {word: name for each in ACCELERATORS.values() for word, name in each.chips.items()})
+    for kind in ACCELERATORS.values():
+        if kind.chips:
+            text = kind.chip_spelling(text)
+    return choice(text, {word: name for kind in ACCELERATORS.values() for word, name in kind.chips.items()})
 
 
 def role(text: str) -> str:
-    return choice(text, {each: each for each in get_args(StackRole)})
+    return choice(text, {word: word for word in get_args(StackRole)})
 
 
 def sources(text: str) -> str:
-    return choice(text, {each: each for each in SOURCES})
+    return choice(text, {word: word for word in SOURCES})
 
 
 def flag(text: str) -> bool:

@@ -13,13 +13,14 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from stackshake.inputs.model import RequirementLine
+from stackshake.inputs.model import marker_holds
 from stackshake.reports import machine
 from stackshake.reports.choose import choose
 from stackshake.reports.mentions import find_mentions
 from stackshake.reports.text import Text
+from stackshake.util.versions import agree
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]
 
 NAME = r"[A-Za-z](?:[A-Za-z0-9._-]{0,80}[A-Za-z0-9])?"
 EXTRAS = r"(?:\[[\w, -]{1,80}\])?"
@@ -58,6 +59,9 @@ _ADVICE = re.compile(
     rf"(?P<command>\bpip3? install(?: +-[\w-]+| +['\"]?{NAME}{EXTRAS}{SPECIFIER}['\"]?){{1,20}})"
 )
 _REQUIRES_PYTHON = re.compile(rf"\b(?:requires-python|python_requires) ?= ?[\"']({SPECIFIER})[\"']")
+_FILE_OPENING = re.compile(r"^(?:\[project\]\s*$|ARG \w+|FROM \S+(?: AS \S+)? *$)", re.M)
+_PIN = re.compile(rf"(?<![\w.-])(?P<name>{NAME}){EXTRAS}==(?P<version>\d[\w.+!]{{0,80}})(?P<marked> *;)?")
+_MOST_PARSED = 200_000
 _PYTHONS = [f"3.{minor}" for minor in (*range(11, 20), 10, 9)]
 
 
@@ -76,18 +80,21 @@ def environment_only(text: Text) -> tuple[Text, dict[str, str]]:
     """The text with all else blanked, each offset unchanged; and the pins for other platforms, with why."""
     body = text.body
     text = _blanked(text, [*_comments(body), *_old_side(body), *_advice(body)])
+    overruled = _overruled(text.body)
+    text = _blanked(text, overruled)
+    left_out = dict.fromkeys(overruled.values(), "another version is stated too")
     marked = list(_marked(text.body))
     text = _blanked(
         text, [*(marker for _, _, marker, _ in marked), *(m.span() for m in _HASH.finditer(body))]
     )
     if not marked:
-        return text, {}
-    stated, _ = choose(text, [each for each in find_mentions(text) if each.key == "python"])
+        return text, left_out
+    stated, _ = choose(text, [mention for mention in find_mentions(text) if mention.key == "python"])
     python = stated["python"].value if stated else allowed_python(text) or _PYTHONS[0]
     arch = machine.arch(text.body.lower()) or "x86_64"
     foreign = [(pin, span) for pin, span, _, markers in marked if not _applies(markers, python, arch)]
     why = f"their markers are not for Python {python} on Linux {arch}"
-    return _blanked(text, [span for _, span in foreign]), {pin: why for pin, _ in foreign}
+    return _blanked(text, [span for _, span in foreign]), left_out | {pin: why for pin, _ in foreign}
 
 
 def allowed_python(text: Text) -> str | None:
@@ -99,7 +106,7 @@ def allowed_python(text: Text) -> str | None:
     return None
 
 
-def _blanked(text: Text, spans: Iterable[Span]) -> Text:
+def _blanked(text: Text, spans: Iterable[Offsets]) -> Text:
     parts, done = [], 0
     for start, end in sorted(spans):
         start, end = max(start, done), max(end, done)
@@ -110,7 +117,30 @@ def _blanked(text: Text, spans: Iterable[Span]) -> Text:
     return blanked
 
 
-def _marked(body: str) -> Iterator[tuple[str, Span, Span, list[str]]]:
+def _overruled(body: str) -> dict[Offsets, str]:
+    """The pins of a pasted pyproject.toml or Dockerfile that its installer would not take, by their spans.
+
+    Those are the pins of an earlier stage or an unused extra, and those that the file overrides.
+    """
+    opening = _FILE_OPENING.search(body)
+    if not opening or len(body) > _MOST_PARSED:
+        return {}
+    from stackshake.inputs.read import read_listing  # slow to import
+
+    lines = re.compile(r"^.*$", re.M).finditer(body, opening.start())
+    end = max((line.end() for line in lines if _FILE_LINE.fullmatch(line[0])), default=len(body))
+    file = read_listing(body[opening.start() : end], "the report")
+    if not file or len(file.pythons()) > 1:
+        return {}
+    wanted, overruled = file.wanted(file.pythons()[0]), {}
+    for pin in _PIN.finditer(body, opening.start(), end):
+        line = wanted.get(canonicalize_name(pin["name"]))
+        if line and line.exact and not agree(line.exact, pin["version"]) and not pin["marked"]:
+            overruled[pin.span()] = f"{line.name}=={pin['version']}"
+    return overruled
+
+
+def _marked(body: str) -> Iterator[tuple[str, Offsets, Offsets, list[str]]]:
     """Each pin that has markers: its text, where it is, where they are, and the markers."""
     if not re.search(_VARIABLE, body):
         return
@@ -129,13 +159,13 @@ def _applies(markers: list[str], python: str, arch: str) -> bool:
     """A marker that cannot be read, or that names an extra, rules nothing out."""
     try:
         return not markers or any(
-            "extra" in each or RequirementLine(name="", marker=each).applies(python, arch) for each in markers
+            "extra" in marker or marker_holds(marker, python, arch) for marker in markers
         )
     except (ValueError, UndefinedComparison, UndefinedEnvironmentName, RecursionError):
         return True
 
 
-def _comments(body: str) -> Iterator[Span]:
+def _comments(body: str) -> Iterator[Offsets]:
     """Those on, or between, the lines of such a file. Elsewhere # starts a heading or ends a prompt."""
     lines = list(re.finditer(r"^.*$", body, re.M))
     if len(lines) == 1:  # a paste that lost its line breaks; there only a list's next item ends a comment
@@ -145,10 +175,10 @@ def _comments(body: str) -> Iterator[Span]:
     code = [line[0][: found.start()] if found else line[0] for line, found in zip(lines, starts, strict=True)]
     # The last comment of a one-line paste would take all that follows with it.
     of_file = [
-        len(line[0]) < 3000 and bool(_FILE_LINE.fullmatch(each.rstrip()))
-        for line, each in zip(lines, code, strict=True)
+        len(line[0]) < 3000 and bool(_FILE_LINE.fullmatch(statement.rstrip()))
+        for line, statement in zip(lines, code, strict=True)
     ]
-    filled = [number for number, each in enumerate(code) if each.strip()]
+    filled = [number for number, statement in enumerate(code) if statement.strip()]
     only_file = sum(of_file) >= max(3, 0.8 * len(filled))
     for above, below in zip([-1, *filled], [*filled, len(lines)], strict=True):
         over, under = above >= 0 and of_file[above], below < len(lines) and of_file[below]
@@ -163,25 +193,29 @@ def _comments(body: str) -> Iterator[Span]:
                 yield lines[number].span()
 
 
-def _old_side(body: str) -> Iterator[Span]:
+def _old_side(body: str) -> Iterator[Offsets]:
     """What a diff, or uv's list of changes, takes away. A minus sign alone is only a bullet."""
     changes = list(_CHANGE.finditer(body))
-    added = {canonicalize_name(each["name"]): each.start() for each in changes if each["sign"] == "+"}
+    added = {canonicalize_name(change["name"]): change.start() for change in changes if change["sign"] == "+"}
+    if not added:
+        return
     runs: list[list[re.Match[str]]] = []
-    for each in changes if added else ():
-        if not runs or body[runs[-1][-1].end() : each.start()].strip(' \n",'):
+    for change in changes:
+        if not runs or body[runs[-1][-1].end() : change.start()].strip(' \n",'):
             runs.append([])
-        runs[-1].append(each)
+        runs[-1].append(change)
 
     def column(change: re.Match[str]) -> int:
         return change.start() - body.rfind("\n", 0, change.start())
 
     for run in runs:
-        columns = {column(each) for each in run if each["sign"] == "+"}
-        for each in (each for each in run if each["sign"] == "-"):
-            if each.start() < added.get(canonicalize_name(each["name"]), 0) or column(each) in columns:
-                yield each.span()
+        columns = {column(change) for change in run if change["sign"] == "+"}
+        for change in run:
+            is_replaced = change.start() < added.get(canonicalize_name(change["name"]), 0)
+            if change["sign"] == "-" and (is_replaced or column(change) in columns):
+                yield change.span()
 
 
-def _advice(body: str) -> Iterator[Span]:
-    return (found.span("command") for found in (_ADVICE.finditer(body) if "pip" in body else ()))
+def _advice(body: str) -> Iterator[Offsets]:
+    if "pip" in body:
+        yield from (found.span("command") for found in _ADVICE.finditer(body))

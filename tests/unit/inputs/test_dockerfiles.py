@@ -92,6 +92,11 @@ STEPS = {
     "RUN conda create -n a python=3.12 && . activate a && pip install trl\n"
     "RUN /opt/conda/envs/a/bin/pip install vllm": "trl vllm",
     "RUN pipenv install --system": "?command:",
+    "RUN gosu me pip install vllm": "?command:",
+    "RUN uv tool install ruff && pipx install vllm": "?command:",
+    "RUN eval 'pip install' trl": "trl",
+    "RUN pip install --no-index -f /wheels vllm": "vllm ?command:",
+    "RUN pip install -t /x trl\nFROM python\nCOPY --from=first /x /y": "trl",
     "RUN pip install torch==2.8.0 -i https://download.pytorch.org/whl/cu126\n"
     "RUN pip install torch==2.8.0": "torch==2.8.0+cu126",
     "RUN uv pip install torch==2.8.0 --torch-backend=cpu": "torch==2.8.0+cpu",

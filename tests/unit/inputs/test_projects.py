@@ -24,12 +24,12 @@ CONFLICTS = '[tool.uv]\ndefault-groups = ["old"]\nconflicts = [[{group = "old"},
 @pytest.mark.parametrize(
     ("more", "parts", "added"),
     [
-        ("", {}, "pytest"),
+        ("", {}, "pytest ?project:"),
         ("", {"extras": ["all"]}, "pytest vllm"),
-        ("", {"extras": ["dev"]}, "from-extra pytest"),
+        ("", {"extras": ["dev"]}, "from-extra pytest ?project:"),
         (CONFLICTS, {"groups": ["ci"]}, "nox pytest trl==0.1"),
         (CONFLICTS, {"groups": ["new"]}, "trl==0.2"),
-        ('[tool.uv]\ndev-dependencies = ["ruff"]', {}, "pytest ruff"),
+        ('[tool.uv]\ndev-dependencies = ["ruff"]', {}, "pytest ruff ?project:"),
     ],
 )
 def test_extras_and_groups_are_apart(read, summary, more, parts, added):
@@ -197,7 +197,7 @@ def test_a_lock_of_poetry_2(read, summary):
     )
     text += '[extras]\nserve = ["vllm"]\n[metadata]\npython-versions = "^3.12"\n'
     file = read({"poetry.lock": text})
-    assert (file.pythons(), summary(file)) == (("3.12",), "colorama==0.4 ourlib==1.0 torch==2.8.0")
+    assert (file.pythons(), summary(file)) == (("3.12",), "colorama==0.4 ourlib==1.0 torch==2.8.0 ?project:")
     assert file.wanted("3.12")["ourlib"].index.url == "https://ours.example"
     assert "vllm==0.11.0" in summary(read({}, "poetry.lock", extras=["serve"]))
 
@@ -213,7 +213,8 @@ numpy = [{version = "<2", markers = "python_version == '3.8'"}, {version = ">=2"
     )
     text += '[metadata]\npython-versions = ">=3.8"\n'
     assert summary(read({"poetry.lock": text})) == "mkdocs==1.0 numpy==2.2.6 trl==0.23.1"
-    file = read({"pyproject.toml": '[tool.poetry.dependencies]\ntrl = "^0.27"'}, ".")
+    docs = 'group.docs = {optional = true, dependencies = {mkdocs = "*"}}'
+    file = read({"pyproject.toml": '[tool.poetry]\ndependencies.trl = "^0.27"\n' + docs}, ".")
     assert summary(file) == "numpy==2.2.6 trl==0.23.1 ?project:"
     assert "lock it again" in file.unread[0].reason
 
@@ -250,7 +251,7 @@ def test_a_standard_lock(read, summary):
         {"pylock.toml": PYLOCK, "matrix.yaml": "stacks: [{requirements: pylock.toml, extras: serve}]"}
     )
     assert summary(file) == "torch==2.8.0 trl ?git:trl"
-    assert (file.wanted("3.12")["torch"].hashes, file.requirements[1].place.line) == ((HASH,), 11)
+    assert (file.wanted("3.12")["torch"].hashes, file.requirements[1].place.line) == ((HASH,), 19)
     assert load_matrix().stacks[0].named == ("torch", "vllm", "trl")
 
 
@@ -275,3 +276,49 @@ def test_a_part_of_a_uv_lock_gives_all_its_packages(read, summary):
     file = read({"uv.lock": text})
     assert (summary(file), file.overridden) == ("transformers==5.4.0 trl ?git:trl", {"transformers"})
     assert file.unread[0].version == "0.23.1"
+    with pytest.raises(InputError, match="no extra or dependency group 'serve'"):
+        read({}, "uv.lock", extras=["serve"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "digest"),
+    [
+        (
+            "env.yml",
+            "dependencies:\n- python=3.11\n- pytorch=2.5.1\n- numpy\n- mkl=1.2\n- pip:\n  - trl==0.2\n",
+            "468b7a5f2c567769",
+        ),
+        (
+            "pyproject.toml",
+            """[project]
+name="a"
+dependencies=["torch==2.8.0","x; os_name=='posix'"]
+[tool.uv.sources]
+torch=[{index="c",marker="sys_platform=='linux'"}]
+[[tool.uv.index]]
+name="c"
+url="https://download.pytorch.org/whl/cu126"
+explicit=true
+""",
+            "22b6bec42a6d7dcc",
+        ),
+    ],
+)
+def test_a_file_has_the_digest_that_released_versions_stored_in_its_lock(read, name, text, digest):
+    read({name: text, "matrix.yaml": f"stacks: [{{requirements: {name}}}]"})
+    assert load_matrix().stacks[0].requirements.digest == digest
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.txt", "trl====1.0"),
+        ("uv.lock", uv_package("a", "1", 'resolution-markers = ["os_name"]')),
+        ("poetry.lock", poetry_package("a", "")),
+        ("pylock.toml", '[[packages]]\nname = "a"\nversion = "1"\nindex = "https://["'),
+        ("pylock.toml", '[[packages]]\nname = "a"\nwheels = [1]'),
+    ],
+)
+def test_a_mangled_file_is_refused_by_name(read, name, text):
+    with pytest.raises(InputError, match=f"^{name}"):
+        read({name: text})

@@ -18,6 +18,7 @@ HASH = "ab" * 32
         ("--requirement=base.txt\n-rbase.txt\n-r r.txt", "trl==0.23.1"),
         ("-c base.txt\ntrl\nvllm", "trl==0.23.1 vllm"),
         ("-c base.txt\nvllm", "vllm"),
+        ("-r file:base.txt", "trl==0.23.1"),
         ("trl>=0.20\nTRL<0.24\ntrl!=0.22.0", "trl!=0.22.0,<0.24,>=0.20"),
         ("## trl==0.27.0\ntrl==0.23.1 # trl==0.26.0\n\t#x \\\nvllm", "trl==0.23.1 vllm"),
         ("Flash_Attn === 2.8.3 --config-settings=a=b -C c=d --global-option x", "flash-attn==2.8.3"),
@@ -59,6 +60,7 @@ def test_each_python_that_markers_tell_apart_is_offered(read, summary):
     file = read({"r.txt": "vllm\ntrl==0.23.1; python_version >= '3.12'"})
     assert [summary(file, python) for python in file.pythons()] == ["vllm", "trl==0.23.1 vllm"]
     assert [str(line) for line in file.passed_over("3.11")] == ["trl==0.23.1"]
+    assert read({"r.txt": "vllm\ntrl; python_version >= '3.14'"}).pythons() == ("3.11", "3.14")
     assert read({".python-version": "# ours\n3.13.2\n"}, "r.txt").pythons() == ("3.13",)
 
 
@@ -236,3 +238,15 @@ def test_a_folder_without_a_lock(read, summary, files, expected):
 def test_a_folder_with_several_candidates_names_them(read):
     with pytest.raises(InputError, match=r"name one of requirements-a\.txt, requirements-b\.txt, setup\.py"):
         read({"requirements-a.txt": "a", "requirements-b.txt": "b", "setup.py": ""}, ".")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.amd.toml", PROJECT),
+        ("PYPROJECT.TOML", PROJECT),
+        ("env.yml", "name: a\rdependencies: [vllm]"),
+    ],
+)
+def test_a_file_is_known_under_another_name_or_line_end(read, name, text):
+    assert "vllm" in read({name: text}).wanted("3.11") and is_environment_file(Path(name))

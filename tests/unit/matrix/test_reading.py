@@ -66,10 +66,12 @@ def test_a_file_with_every_part(load):
 
 
 def test_the_example_in_the_manual_reads(load, tmp_path):
-    (tmp_path / "envs").mkdir()
-    (tmp_path / "envs/train.txt").write_text("torch==2.8.0")
+    for folder in ("src", "docker"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "docker/Dockerfile").write_text("FROM example/serve")
+    (tmp_path / "pyproject.toml").write_text('[project.optional-dependencies]\nrollout = ["vllm==0.10.0"]')
     page = (ROOT / "docs/matrix.md").read_text()
-    assert "newer-nccl" in ids(load(page.split("```yaml\n")[1].split("```")[0]).stacks)
+    assert "candidate" in ids(load(page.split("```yaml\n")[1].split("```")[0]).stacks)
 
 
 @pytest.mark.parametrize(
