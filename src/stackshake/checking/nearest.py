@@ -37,6 +37,11 @@ class Nearest:
             parts.append(text if side == "stack" else f"{text} on the {side}")
         return "; ".join(parts)
 
+    @property
+    def advice(self) -> str:
+        """The changes, and whether anything is left to confirm."""
+        return str(self) if self.resolved else f"{self} (not resolved)"
+
     def to_json(self) -> dict[str, Any]:
         server = {} if self.server is None else {"server": dict(self.server)}
         changes = dict(self.changes)

@@ -129,7 +129,7 @@ def _reasons_to_read(settled: Settled, check: Check) -> list[NoData]:
     if "torch" in side.given and "vllm" not in side.versions and on_torch:
         add(f"what {side.title(on_torch[0])} needs of {side.title('torch')} was not read")
     for finding in own:
-        if finding.kind == "requirement" and finding.provider == "vllm" and side.accelerator != DEFAULT.name:
+        if finding.kind == "requirement" and _is_of_recipe(finding, settled):
             add(f"what {finding.package} needs of {side.title('vllm')} was not read")
     return reasons
 
@@ -204,6 +204,8 @@ def _weighed(finding: Finding, settled: Settled | None) -> Finding | None:
         return replace(finding, warning=True)  # one of them has won, and the walk sees whether it loads
     if finding.kind != "requirement" or finding.warning:
         return finding
+    if _is_of_recipe(finding, settled):
+        return finding
     if settled.is_resolved and settled.resolution:
         return None  # uv has judged that
     if settled.site:
@@ -216,6 +218,11 @@ def _weighed(finding: Finding, settled: Settled | None) -> Finding | None:
     if compiled or settled.file.on_conflict(settled.lines.get(finding.package or ""), line) != "keeps":
         return finding
     return replace(finding, detail=f"{finding.detail}, which the file sets on purpose", warning=True)
+
+
+def _is_of_recipe(finding: Finding, settled: Settled) -> bool:
+    """Whether it is about the vLLM that an accelerator's plugin goes with, which no metadata declares."""
+    return finding.provider == "vllm" and _side(settled, [settled]).accelerator != DEFAULT.name
 
 
 def _merged(found: Sequence[Finding]) -> list[Finding]:

@@ -32,7 +32,7 @@ def _shown(stack: "Stack") -> dict[str, str]:
 def _break_lines(breaks: "KnownBreaks") -> Iterator[str]:
     for name, (first, *_) in list(breaks.stacks.items())[:_SHOWN]:
         near = breaks.nearest(name)
-        advice = f". Nearest: {', or '.join(map(str, near))}" if near else ""
+        advice = f". Nearest: {', or '.join(one.advice for one in near)}" if near else ""
         yield f"{name} is known to break ({first.basis}): {first.detail}{advice}"
     for name, (first, *_) in list(breaks.pairs.items())[:_SHOWN]:
         yield f"{name} is known to break ({first.basis}): {first.detail}"

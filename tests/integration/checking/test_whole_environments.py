@@ -99,6 +99,19 @@ def test_an_installed_environment_is_read_with_no_index(library, check, monkeypa
     assert (check()[0], library.requests) == (1, [])
 
 
+def test_a_plugin_beside_another_series_of_vllm_breaks_though_uv_resolves_it(index, check):
+    for name, version in (
+        ("vllm", "0.11.0"),
+        ("vllm-ascend", "0.13.0"),
+        ("torch", "2.8.0"),
+        ("torch-npu", "2.8.0.post2"),
+    ):
+        index.add(name, version)
+    code, found = check(write("requirements.txt", "vllm==0.11.0\nvllm-ascend==0.13.0\n"))
+    assert code == 1 and found["read"]["packages"]
+    assert "vllm-ascend:vllm" in [finding["id"] for finding in found["findings"]]
+
+
 def test_two_wheels_that_write_one_library_are_reported(library, check):
     for name in ("vision", "vision-headless"):
         library.add(name, "1.0", files={"vision/__init__.py": "", "vision/libs/libvision.so.1": name})

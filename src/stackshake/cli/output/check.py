@@ -135,7 +135,7 @@ def _problems(reply: Reply) -> Iterator[_Row]:
     if hidden:
         yield _label(""), f"and {hidden} more, which --json lists"
     for number, near in enumerate(reply.nearest):
-        yield _label("or" if number else "nearest"), str(near)
+        yield _label("or" if number else "nearest"), near.advice
     if check.findings and not reply.nearest:
         yield _label("nearest"), "none was found; `stackshake upgrade` searches further"
 

@@ -48,7 +48,7 @@ def summary(reply: Reply) -> str:
             cells = ("warning" if finding.warning else "break", where, finding.detail, finding.id)
             rows.append(f"| {' | '.join(map(_text, cells))} |")
         parts.append("\n".join(rows))
-    items = [f"Nearest: {near}" for near in reply.nearest]
+    items = [f"Nearest: {near.advice}" for near in reply.nearest]
     if findings[_MOST_ROWS:]:
         items.append(f"{len(findings) - _MOST_ROWS} more findings are not shown")
     items += [f"Not judged: {reason}" for reason in not_judged(check.no_data)[:_MOST_ROWS]]
@@ -117,7 +117,7 @@ def _message(finding: Finding, reply: Reply) -> str:
     if finding.package and finding.line:
         message += f", at {finding.file}:{finding.line}"
     if reply.nearest and not finding.warning:
-        message += f". Nearest: {', or '.join(map(str, reply.nearest))}"
+        message += f". Nearest: {', or '.join(near.advice for near in reply.nearest)}"
     return message
 
 
