@@ -72,6 +72,9 @@ def fit(job: training.Training) -> None:
     if job.variant == training.LIGER:
         has_own_switch = GRPOConfig.__dataclass_fields__.get("use_liger_loss")
         settings["use_liger_loss" if has_own_switch else "use_liger_kernel"] = True
+        if job.on_cpu:  # its loss is plain torch, but Triton's interpreter cannot run its layers
+            layers = ("rope", "rms_norm", "swiglu", "cross_entropy", "fused_linear_cross_entropy")
+            settings["liger_kernel_config"] = dict.fromkeys(layers, False)
     if job.variant == training.ZERO_3:
         settings |= {"deepspeed": _ZERO_3, "use_cpu": False}  # with which accelerate leaves DeepSpeed out
     adapter = None

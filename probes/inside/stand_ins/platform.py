@@ -11,6 +11,7 @@ import functools
 import importlib
 import inspect
 import os
+import sys
 from typing import Any
 
 from inside import inventory
@@ -76,6 +77,7 @@ def install() -> None:
     choose()
     cuda.install()
     communicator.install()
+    _interpret_earlier_kernels()
     importlib.import_module("torch._dynamo.config").disable = True  # type: ignore[attr-defined]
     torch.set_num_threads(1)
     registry._run_in_subprocess = lambda function: function()  # a new interpreter would have no stand-ins
@@ -84,6 +86,20 @@ def install() -> None:
     worker.determine_available_memory = always(_CACHE_BYTES)
     worker.compile_or_warm_up_model = _compile_nothing
     worker._maybe_get_memory_pool_context = always(contextlib.nullcontext())
+
+
+def _interpret_earlier_kernels() -> None:
+    """TRITON_INTERPRET does not reach the kernels that a fork server had imported before it was set."""
+    if "triton.runtime.jit" not in sys.modules:
+        return
+    kernel = sys.modules["triton.runtime.jit"].JITFunction
+
+    @functools.cache
+    def interpreted(function: Any) -> Any:
+        return importlib.import_module("triton.runtime.interpreter").InterpretedFunction(function)
+
+    kernel.run = lambda self, *arguments, **keywords: interpreted(self.fn).run(*arguments, **keywords)
+    kernel.__call__ = lambda self, *arguments, **keywords: interpreted(self.fn)(*arguments, **keywords)
 
 
 @functools.cache
@@ -99,6 +115,7 @@ def _platform_class() -> type:
         "get_device_total_memory": 8 << 30,
         "get_current_memory_usage": 0,
         "is_pin_memory_available": False,
+        "num_compute_units": 1,
         "opaque_attention_op": False,
         "supports_v1": True,
         "update_block_size_for_backend": None,

@@ -20,6 +20,8 @@ from stackshake.runtimes.sandbox import Placement
 
 # One thread each, as torchrun sets it. torch looks up its peers' names, which must not take long to fail.
 CPU_DEFAULTS = {"OMP_NUM_THREADS": "1", "RES_OPTIONS": "timeout:1 attempts:1"}
+# A container without cards leaves this unset, and vLLM then switches Triton off for good as it is imported.
+_WITHOUT_CARDS = {**CPU_DEFAULTS, "CUDA_VISIBLE_DEVICES": ""}
 
 
 @dataclass
@@ -71,7 +73,7 @@ class ForkServer:
         keys = (key for key in preloaded(packages) if key not in self.broken)
         parent = self.worker if self.forks else None
         return RankPlacement(
-            link=self.link, role=role, parent=parent, imports=modules(keys), defaults=CPU_DEFAULTS
+            link=self.link, role=role, parent=parent, imports=modules(keys), defaults=_WITHOUT_CARDS
         )
 
     def place_beside_engine(self, context: ProbeContext, rank: RankPlacement) -> RankPlacement:
@@ -120,7 +122,7 @@ def start_fork_server(
         while True:
             job = Job(
                 probe="resident",
-                seats=[RankPlacement(link=link, imports=modules(imports), defaults=CPU_DEFAULTS)],
+                seats=[RankPlacement(link=link, imports=modules(imports), defaults=_WITHOUT_CARDS)],
                 deadline=context.options.import_deadline,
                 import_deadline=context.options.import_deadline,
                 arguments={"packages": dict(zip(keys, modules(keys), strict=True))},
