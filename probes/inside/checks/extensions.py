@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
+from inside.abi_rules import TORCH_LIBRARY
 from inside.distributions import Distribution, source_of
 
-TORCH_LIBRARY = re.compile(r"lib(?:torch|c10)(?:_(cpu|python|cuda|npu|hip|xpu))?\.so")
 _PT_LOAD, _PT_DYNAMIC, _DT_NEEDED, _DT_STRTAB = 1, 2, 1, 5
 
 

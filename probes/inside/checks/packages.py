@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import platform
 import re
@@ -10,7 +10,7 @@ import sys
 
 from inside import inventory
 from inside.checks import extensions, import_errors
-from inside.distributions import installed, is_standard, normalise
+from inside.distributions import installed, is_standard, normalise, owner, source_of
 from inside.rank import ProbeFailure, Rank
 from inside.wire import Message
 
@@ -23,6 +23,8 @@ def load(rank: Rank) -> Message:
         if module:
             with import_errors.loading(rank, module):
                 importlib.import_module(module)
+        for place in rank.arguments["usual"]:
+            _load_usual(rank, *place.partition(":")[::2])
     except ProbeFailure as failure:
         # A frozen environment names all that was pulled in, such as ms-swift's attrdict, which nothing loads.
         lost = import_errors.gone(failure.__cause__ or failure)
@@ -30,6 +32,56 @@ def load(rank: Rank) -> Message:
             raise
         return {"notes": [f"a dependency is older than this Python and does not import: {failure}"]}
     return {"module": module, "loaded": _loaded()}
+
+
+def _load_usual(rank: Rank, module: str, name: str) -> None:
+    """Import what users do of a package, if this release has it."""
+    if not source_of(module):
+        return
+    with import_errors.loading(rank, f"{module}.{name}" if name else module):
+        loaded = importlib.import_module(module)
+        try:
+            getattr(loaded, name or "__name__")
+        except AttributeError as error:
+            if name not in str(error):
+                raise
+
+
+def load_for_code(rank: Rank) -> Message:
+    """Run the imports that the user's files make of installed packages. Their own code is not run.
+
+    A file of a folder that imports an absent package is for another environment, and is passed over.
+    """
+    done, notes = set(), []
+    for file in rank.arguments["files"]:
+        tops = {module.partition(".")[0] for module, _, _ in file["imports"]}
+        absent = sorted(top for top in tops if not importlib.util.find_spec(top))
+        if absent:
+            notes.append(f"{file['path']} imports {', '.join(absent)}, which this stack does not have")
+        if absent and not file["is_named"]:
+            continue
+        for module, name, line in file["imports"]:
+            top = module.partition(".")[0]
+            if (module, name) not in done and top not in absent and not is_standard(top):
+                done.add((module, name))
+                _load_for_line(rank, module, name, f"{file['path']}:{line}")
+    if len(notes) > 3:
+        notes[3:] = [f"and so for {len(notes) - 3} more files"]
+    return {"count": len(done), "loaded": _loaded(), "notes": notes}
+
+
+def _load_for_line(rank: Rank, module: str, name: str, place: str) -> None:
+    try:
+        with import_errors.loading(rank, module):
+            import_errors.load(module, name)
+    except ProbeFailure as failure:
+        raise ProbeFailure(failure.failure, f"{place} imports {module}: {failure}") from failure.__cause__
+    except (ImportError, AttributeError) as error:
+        lost = import_errors.gone(error)
+        if not lost:
+            raise
+        sentence = f"{place} needs {lost[1]}, which {owner(lost[0])} does not have"
+        raise ProbeFailure("api-mismatch", sentence) from error
 
 
 def load_core(rank: Rank) -> Message:
@@ -80,7 +132,7 @@ def _needs() -> dict[str, list[str]]:
 
 
 def _is_required(package: str) -> bool:
-    lines = (line for each in installed().values() for line in each.requires)
+    lines = (line for distribution in installed().values() for line in distribution.requires)
     return any(normalise(re.split(r"[^\w.-]", line)[0]) == package for line in lines)
 
 
@@ -89,8 +141,10 @@ def requirements(rank: Rank) -> Message:
     implementation = ".".join(map(str, sys.implementation.version[:3]))
     device = rank.accelerator.device_type
     return {
-        "requires": {name: each.requires for name, each in installed().items()},
-        "extensions": [name for name, each in installed().items() if extensions.linking_torch(each, device)],
+        "requires": {name: package.requires for name, package in installed().items()},
+        "extensions": [
+            name for name, package in installed().items() if extensions.linking_torch(package, device)
+        ],
         "markers": {
             "implementation_name": sys.implementation.name,
             "implementation_version": implementation,

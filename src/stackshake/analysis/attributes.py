@@ -150,7 +150,7 @@ class Attributes(Imports):
             return True
         if module.loading or name in self.patched or name in module.outline.globals:
             return True
-        if name.startswith("__") and name != "__version__":
+        if (name.startswith("__") and name != "__version__") or self.is_added_by_plugin(module, name):
             return True
         stubs = self.knowledge.stubs.get(self.settings.accelerator, {}).get(module.name)
         if not (module.open and stubs):
@@ -224,6 +224,8 @@ class Attributes(Imports):
                 has_stars |= original == "*"
                 if bound == name and source and source != module.name:
                     return self._optional_name(source, original)
+        if has_stars and not self.settings.searches_packages:
+            return UNKNOWN
         if has_stars and (exporter := self._exporter(module.file, name)):
             return self._optional_name(exporter, name)
         if not module.outline.hinted or self.spells(module.file, name):
@@ -301,7 +303,7 @@ class Attributes(Imports):
         return UNKNOWN if holder.open or may_be_set or not of.is_plain else value
 
     def _ask_instance(self, holder: Instance, hook: Any, name: str) -> Any:
-        """A `__getattr__` that ends in a refusal serves names from data. Only users ask for those."""
+        """A `__getattr__` that looks only in its class's constants has no name that the class lacks."""
         value = self._ask_hook(Bound(hook, (holder,)), name)
         if not isinstance(value, Unknown) or self.stack[-1].module.is_users or type(hook) is not Function:
             return value
@@ -309,8 +311,12 @@ class Attributes(Imports):
         if not (file and isinstance(node, nodes.FunctionDef)):
             return value
         text = "\n".join(self.sources.lines(file.distribution, file.path)[node.line : node.last_line])
-        hands_on = re.search(r"getattr\((?!self,)|\[(name|key|attr|item)\]\s*$", text, re.M)
-        return MISSING if "raise AttributeError" in text and not hands_on else value
+        asked = node.signature.positional[-1]
+        in_data = (
+            rf"\[{asked}\b|(?<!__getattr__)[(,] ?{asked}[,)]| in (?!self\.(?:[A-Z]|__dict__:))[\w.]+[:( \n]"
+        )
+        tests = "\n".join(line for line in text.splitlines() if not re.search(r"\bfor\b|^\s*#|f\"", line))
+        return MISSING if "raise AttributeError" in text and not re.search(in_data, tests + "\n") else value
 
     def _in_super(self, holder: Super, name: str) -> Any:
         instance = holder.of if isinstance(holder.of, Instance) else None
@@ -350,6 +356,8 @@ class Attributes(Imports):
         self.settle(of)
         if not of.is_plain or name in self.patched or name.startswith("__"):
             return False
+        if any(holder.module.opaque for holder in of.lineage):
+            return False  # its constructor is not read
         if of.find("__getattribute__") is not MISSING:
             return False
         return not any(not one.module.file or self.spells(one.module.file, name) for one in of.lineage)

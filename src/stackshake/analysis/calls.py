@@ -99,7 +99,11 @@ class Calls(Attributes):
             self.call(chosen, arguments)
 
         one, other = callee.classes
-        self.undecided(Frame(self.stack[-1].module, {}), lambda: branch(one), lambda: branch(other))
+        watched, self.watched = self.watched, set()  # the arguments are meant for only one of them
+        try:
+            self.undecided(Frame(self.stack[-1].module, {}), lambda: branch(one), lambda: branch(other))
+        finally:
+            self.watched = watched
         return UNKNOWN
 
     def _call_function(self, function: Function, arguments: Arguments) -> Any:
@@ -213,6 +217,8 @@ class Calls(Attributes):
         caller = self.stack[-1 - depth]
         if caller.module.owner == callee.owner or not caller.call:
             return self.not_entered(arguments)
+        if depth and (first_called := self.stack[-depth].function) and not first_called.frame.function:
+            name = first_called.name
         head, dot, rest = nodes.dotted(caller.call.callee).partition(".")
         if head in caller.module.origins:
             name = caller.module.origins[head] + dot + rest

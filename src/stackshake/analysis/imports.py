@@ -46,6 +46,7 @@ class Settings:
     versions: dict[str, str] = field(default_factory=dict)  # and those of the distributions that are left out
     shallow: frozenset[str] = frozenset()  # the distributions that are only asked what they offer
     reads_libraries: bool = True
+    searches_packages: bool = True  # for the module that defines a name, which reads all their files
     # A project holds scripts for other environments, so its own imports of absent packages are passed over.
     is_project: bool = False
     progress: Callable[[str], None] | None = None
@@ -150,7 +151,7 @@ class Imports(Flow):
             return True
 
     def _may_have_submodule(self, parent: Module, file: ModuleFile, last: str) -> bool:
-        if file.kind != "source" or not parent.outline:
+        if file.kind != "source" or not parent.outline or self.is_added_by_plugin(parent, last):
             return True
         if not file.distribution.complete and ("_" in last or last == "version"):
             return True  # compiled and generated modules are named so
@@ -159,6 +160,17 @@ class Imports(Flow):
             return True
         spelt = self.sources.words(file.distribution, file.path)
         return {"sys", "modules", last} <= spelt and not parent.lazy
+
+    def is_added_by_plugin(self, module: Module, name: str) -> bool:
+        for top in self.knowledge.extended_by.get(module.owner or "", ()):
+            plugin = self.site.find_module(top)
+            if not plugin:
+                continue
+            if name in self.sources.definitions(plugin.distribution, top) or self.site.find_module(
+                f"{top}.{name}"
+            ):
+                return True
+        return False
 
     def _is_vendored(self, name: str, distribution: DistributionFiles, folder: str | None) -> bool:
         if folder is not None:
@@ -274,7 +286,7 @@ class Imports(Flow):
                 module.open = True
                 if raised.problem or isinstance(statement, nodes.Import | nodes.ImportFrom):
                     failures += raised.with_later()
-                elif raised.is_a(ImportError):
+                elif raised.is_a(ImportError) and not module.shallow:
                     failures.append(raised)
                 if (
                     raised.problem

@@ -50,6 +50,8 @@ class Sources:
         def parse() -> nodes.Outline:
             try:
                 return parsing.outline(self.text(distribution, path))
+            except RecursionError:
+                raise Unreadable("it is nested too deeply") from None
             except SyntaxError as error:
                 python = "{}.{}".format(*sys.version_info)
                 place = f" (line {error.lineno})" if error.lineno else ""

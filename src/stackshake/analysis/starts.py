@@ -120,23 +120,28 @@ def main_modules(distribution: DistributionFiles) -> list[str]:
     return same or (modules if len(modules) == 1 else [])
 
 
-def read_entry_point(walker: Walker, entry: EntryPoint, certain: bool = True) -> str | None:
-    """Load a part of a framework, and read the functions that every run goes through. Gives its module."""
+def read_entry_point(walker: Walker, entry: EntryPoint, certain: bool = True) -> tuple[str | None, int]:
+    """Load a part of a framework, and read the functions that every run goes through.
+
+    Gives the module that has loaded, and the number of those functions.
+    """
     for place in entry.places:
-        if has_place(walker, place):
-            failures = len(walker.problems)
-            if start(walker, partial(load, walker, place), certain) is not MISSING:
-                break
-            if len(walker.problems) > failures or place.partition(":")[0] not in walker.modules:
-                return None
+        module = place.partition(":")[0]
+        if not has_place(walker, place):
+            continue
+        if start(walker, partial(load, walker, place), certain) is not MISSING:
+            break
+        if module not in walker.modules:
+            return None, 0
     else:
-        return None
-    module = place.partition(":")[0]
+        return None, 0
+    functions = []
     for run in entry.runs:
         home, _, name = run.rpartition(":")
-        for function, of in functions_named(walker, home or module, name, certain):
-            start(walker, partial(read_with_inner, walker, function, of), certain)
-    return module
+        functions += functions_named(walker, home or module, name, certain)
+    for function, of in functions:
+        start(walker, partial(read_with_inner, walker, function, of), certain)
+    return module, len(functions)
 
 
 def functions_named(

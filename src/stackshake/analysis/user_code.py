@@ -28,6 +28,7 @@ class UserFile:
     is_script: bool  # it asks whether it is the main module
     imported: frozenset[str]  # each dotted name that any of its imports may load, with their parents
     statements: tuple[tuple[str, str, int], ...]  # the module, name and line of each unconditional import
+    patches: frozenset[str]  # the attributes that it sets on anything but `self`
 
 
 def find(paths: Sequence[Path], sources: Sources) -> tuple[list[DistributionFiles], list[UserFile]]:
@@ -59,6 +60,48 @@ def starts(files: Sequence[UserFile]) -> list[UserFile]:
     return [one for one in files if one.is_named or one.is_script or one.file.name not in imported]
 
 
+def sure_imports(paths: Sequence[Path]) -> dict[str, list[tuple[str, str, int]]]:
+    """By each file that a run of this code surely loads, its unconditional imports of others' modules.
+
+    Each is a module, a name or nothing, and a line. A name that the code itself patches in is left out.
+    """
+    sources = Sources()
+    folders, files = find(paths, sources)
+    own = {name.partition(".")[0].rstrip("/") for folder in folders for name in _importable(folder)}
+    by_name = {one.file.name: one for one in files}
+    patched = {name for one in files for name in one.patches}
+    found: dict[str, list[tuple[str, str, int]]] = {}
+    waiting = starts(files)
+    while waiting:
+        one = waiting.pop(0)
+        path = os.path.join(one.file.distribution.root, one.file.path)
+        if path in found:
+            continue
+        found[path] = []
+        folder = one.file.name.rpartition(".")[0]
+        for module, name, line in one.statements:
+            inner = [other for other in _with_parents(f"{module}.{name}") if other in by_name]
+            beside = [other for other in [f"{folder}.{module}"] if other in by_name]
+            waiting += [by_name[other] for other in inner or beside]
+            if module and module.partition(".")[0] not in own and not beside and name not in patched:
+                found[path].append((module, name, line))
+    return found
+
+
+def _importable(folder: DistributionFiles) -> list[str]:
+    names = folder.names_in("")
+    return [
+        name
+        for name in names
+        if name.endswith(".py") or (name[-1] == "/" and folder.has(f"{name}__init__.py"))
+    ]
+
+
+def _with_parents(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
 def _import_root(folder: Path) -> Path:
     while (folder / "__init__.py").exists() and folder != folder.parent and folder.name.isidentifier():
         folder = folder.parent
@@ -85,10 +128,11 @@ def _read(folder: DistributionFiles, path: str, is_named: bool, sources: Sources
     try:
         text = sources.text(folder, path)
         tree = parsing.parse(text)
-    except (Unreadable, SyntaxError):  # the walk reports it
-        text, tree = "", ast.Module([], [])
+        patches = sources.outline(folder, path).patches
+    except (Unreadable, SyntaxError, RecursionError):  # the walk reports it
+        text, tree, patches = "", ast.Module([], []), set()
     parts = name.split(".") if is_package else name.split(".")[:-1]
-    imported, statements = set(), []
+    imported, statements, top_level = set(), [], set(map(id, tree.body))
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             pairs = [(alias.name, "") for alias in node.names]
@@ -100,9 +144,8 @@ def _read(folder: DistributionFiles, path: str, is_named: bool, sources: Sources
             continue
         for module, inner in pairs:
             for whole in (f"{module}.{inner}", ".".join([*parts, module])):  # the second lies beside a script
-                words = whole.split(".")
-                imported.update(".".join(words[:end]) for end in range(1, len(words) + 1))
-            if node.col_offset == 0 or node in tree.body:
+                imported.update(_with_parents(whole))
+            if id(node) in top_level:
                 statements.append((module, inner.strip("*"), node.lineno))
     return UserFile(
         file=file,
@@ -110,4 +153,5 @@ def _read(folder: DistributionFiles, path: str, is_named: bool, sources: Sources
         is_script=bool(re.search(r"""__name__ == ["']__main__["']""", text)),
         imported=frozenset(imported),
         statements=tuple(statements),
+        patches=frozenset(patches),
     )

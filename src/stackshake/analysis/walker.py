@@ -512,7 +512,8 @@ class Walker(Expressions):
 
     def _refusal(self, error: Raised, frame: Frame) -> Raised:
         """An exception that code raises itself, with a problem if it is the environment that it refuses."""
-        if frame.module.opaque or error.is_a(_ORDINARY) or isinstance(error.kind, Unknown):
+        is_put_off = frame.module.opaque or (frame.module.shallow and not frame.function)
+        if is_put_off or error.is_a(_ORDINARY) or isinstance(error.kind, Unknown):
             return error
         if not error.is_a(ImportError):
             importing = next(one for one in reversed(self.stack) if not one.function).module

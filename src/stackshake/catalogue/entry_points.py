@@ -22,6 +22,7 @@ class Knowledge:
     on_accelerator: Mapping[str, Mapping[str, Sequence[str]]]
     plugin_groups: Mapping[str, Sequence[str]]
     provided_by: Mapping[str, Sequence[str]]
+    extended_by: Mapping[str, Sequence[str]]
     opaque: frozenset[str]
     stand_ins: Mapping[str, str]
     records: frozenset[str]

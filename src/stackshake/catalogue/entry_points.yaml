@@ -59,6 +59,10 @@ provided_by:
   te: [ascend]
   torchair: [torch-npu]
 
+# By distribution, the top-level packages that copy their own names and modules into it as they are imported.
+extended_by:
+  torch: [torch_npu]
+
 # Large packages that fit what they declare. Only what others use of them is read, and no body of a function.
 opaque:
   [jax, matplotlib, mpmath, networkx, numpy, pydantic, pygments, rich, scikit-learn, scipy, sympy, tensorflow,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.components import distribution
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.frameworks.base import EntryPoint, Framework
 from stackshake.probing.context import ProbeContext
@@ -82,8 +82,7 @@ def _load(
         {
             "name": entry.name,
             "places": entry.places,
-            "runs": entry.runs,
-            "engine": entry.engine and COMPONENTS[entry.engine].module,
+            "also": _modules_of_runs(side, entry),
         }
         for entry in entries
     ]
@@ -92,9 +91,29 @@ def _load(
     result = run_alone(
         context, side, "framework", code, preloaded, {"entry_points": listed, "inside": _inside(preloaded)}
     )
-    if reasons := result.data.get("untested"):
+    if result.status != "pass":
+        return result
+    # `doctor` does without the libraries of `analysis` until a framework is there.
+    from stackshake.probing.framework_calls import check_calls
+
+    calls = check_calls(context, side, owner, entries)
+    result = replace(result, data={**result.data, "calls": calls.fitting, "notes": calls.notes})
+    if calls.failures:
+        first, *others = calls.failures
+        detail = f"{first} (and {len(others)} more)" if others else first
+        return replace(
+            result, status="fail", failure="api-mismatch", detail=detail, log="\n".join(calls.failures)
+        )
+    if reasons := [*result.data["untested"], *calls.untested]:
         return replace(result, status="untested", detail="; ".join(dict.fromkeys(reasons)))
     return result
+
+
+def _modules_of_runs(side: ForkServer, entry: EntryPoint) -> list[str]:
+    """The further modules whose functions a run of this part goes through."""
+    if not (entry.engine and side.has(entry.engine)):
+        return []
+    return sorted({run.partition(":")[0] for run in entry.runs if ":" in run})
 
 
 def _inside(keys: Sequence[str]) -> list[str]:

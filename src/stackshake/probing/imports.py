@@ -1,13 +1,18 @@
 """The `imports` probe: which packages of a stack are imported, and which that leaves out."""
 
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.entry_points import usual_entry_points
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing.context import ProbeContext
 from stackshake.probing.fork_server import ForkServer
+from stackshake.probing.framework_checks import beneath
 from stackshake.probing.single_rank import combined, run_alone, side_by_side
 from stackshake.results.model import ProbeResult
 
@@ -30,6 +35,9 @@ def imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
     unnamed = _unnamed(side, survey.data["needs"]) - named
     modules = {component.distribution: component.module for component in COMPONENTS.values()}
 
+    files = _users_imports(side)
+    used = {module.partition(".")[0] for file in files for module, _, _ in file["imports"]}
+
     def load(package: str) -> ProbeResult:
         if not package:
             obstacle = ""
@@ -40,7 +48,7 @@ def imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
         if package not in side.inventory["installed"] and package in (side.subject.packages or ()):
             detail = f"{package} is in the lock, but Python does not find it"
             return ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
-        what = {"package": package, "module": modules.get(package)}
+        what = {"package": package, "module": modules.get(package), "usual": _usual(side, package, used)}
         result = run_alone(context, side, "imports", "checks.packages:load", (), what)
         if result.status == "untested" and package in unnamed:
             return ProbeResult(
@@ -50,12 +58,41 @@ def imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
 
     core, *others = side_by_side(context, load, ["", *sorted(named | unnamed)])
     detail = core.detail
+    if files:
+        others.append(
+            run_alone(context, side, "imports", "checks.packages:load_for_code", (), {"files": files})
+        )
+        detail += f"; {others[-1].data.get('count', 0)} imports of your code"
     if alone := [result.data["module"] for result in others if result.data.get("module")]:
         detail += f"; each alone: {', '.join(alone)}"
     loaded = {name for result in (core, *others) for name in result.data.get("loaded", ())}
     imported = [name for name, provided in survey.data["provides"].items() if loaded.intersection(provided)]
     result = combined([side.loading, core, *others], detail)
     return replace(result, data={**result.data, "imported": sorted(imported)})
+
+
+def _users_imports(side: ForkServer) -> list[dict[str, Any]]:
+    """Each file of the user's that a run surely loads, with its imports."""
+    if not side.subject.code:
+        return []
+    from stackshake.analysis.user_code import sure_imports
+
+    named = set(map(os.path.abspath, side.subject.code))
+    above = os.path.commonpath([os.path.dirname(path) for path in named])
+    return [
+        {"path": os.path.relpath(path, above), "is_named": path in named, "imports": imports}
+        for path, imports in sure_imports(side.subject.code).items()
+    ]
+
+
+def _usual(side: ForkServer, package: str, used: set[str]) -> Sequence[str]:
+    """A package's usual entry points, unless the user's code or a framework above it shows which it needs."""
+    places = usual_entry_points(package)
+    trainers = [key for key, framework in FRAMEWORKS.items() if framework.entry_points]
+    unused = trainers if side.subject.role == "server" else beneath(side)
+    if package in map(distribution, unused) or any(re.split("[.:]", place)[0] in used for place in places):
+        return ()
+    return places
 
 
 def _named(side: ForkServer) -> set[str]:

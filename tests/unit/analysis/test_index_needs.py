@@ -4,8 +4,9 @@ import textwrap
 
 import pytest
 
+from stackshake.analysis.index import clients
 from stackshake.analysis.index.needs import Needs
-from stackshake.analysis.index.releases import ReleaseFiles
+from stackshake.analysis.index.releases import ReleaseFiles, across
 from stackshake.analysis.installed import open_site_folders
 from stackshake.util.files import write_atomic
 
@@ -56,6 +57,11 @@ CASES = {
     ),
     "in a function that no run calls": ("def other():\n    from vllm.params import Old", {}),
     "in a function that every run calls": ("def llm_worker():\n    from vllm.params import Old", OLD),
+    "in a route": (
+        "def llm_worker(app):\n    @app.post('/')\n    def route():\n        from vllm.params import Old",
+        OLD,
+    ),
+    "in an inner function": ("def llm_worker():\n    def unused():\n        from vllm.params import Old", {}),
     "under a setting": ("def llm_worker(args):\n    if args.old:\n        from vllm.params import Old", {}),
     "for type checkers": (
         "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from vllm.params import Old",
@@ -166,3 +172,29 @@ def test_the_needs_of_a_plugin_that_every_engine_loads(wheel, group, done, expec
     plugin = f"def register():\n    if {done}:\n        return\n    from vllm.params import Old"
     trl = wheel("trl", "0.20.0", {"plugin": plugin}, f"[{group}]\nmine = trl.plugin:register\n")
     assert unmet(wheel, trl) == expected
+
+
+def test_the_requests_of_a_client(wheel):
+    client = """
+    class VLLMClient:
+        def __init__(self, url, lora=False):
+            body = {"port": 1, "info": {"rank": 0}}
+            if lora:
+                body["lora"] = True
+            answer = self.session.post(f"{url}/init/", json=body).json()
+            self.size = answer["size"]
+            if "name" in answer:
+                self.name = answer["name"]
+    """
+    releases = {"vllm": [wheel("vllm", "0.9.0", {"__init__": ""})]}
+    releases["transformers"] = [wheel("transformers", "4.50.0", {"__init__": ""})]
+    [found] = clients.client(wheel("trl", "0.20.0", {"extras/vllm_client": client}), releases)
+    request = {"sends": ["info", "info.rank", "port"], "reads": ["size"], "parses": True}
+    assert found["requests"] == {"/init/": request}
+
+
+def test_a_change_between_releases_is_found_with_a_few_readings():
+    read = []
+    found = across(range(100), lambda number: read.append(number) or 30 <= number < 71, [50])
+    assert [number for number in found if found[number]] == list(range(30, 71))
+    assert len(read) < 20
