@@ -11,7 +11,7 @@ from stackshake.cli.result_inputs import Packages, fail_if_damaged, read_results
 def command(
     results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Other files in it are left alone.")],
-    title: Annotated[str, typer.Option(help="The page's heading.")] = "LLM stacks that work together",
+    title: Annotated[str, typer.Option(help="The page's heading.")] = "Which stacks handshake",
     force: Annotated[
         bool,
         typer.Option("--force", help="Replace an index.html or other output that stackshake did not write."),

@@ -130,11 +130,13 @@ def run_matrix(
                 for cell in failed:
                     save_attempt(options.results, cell)
             return failed
-        if options.matrix_file:
-            save_plan(options.results, options.matrix_file, (stack.id for stack in matrix.stacks))
         if options.retire:
             _retire(matrix, options.results, progress)
-        return Run(matrix, runtimes, options, progress).execute(selection)
+        recorded = Run(matrix, runtimes, options, progress).execute(selection)
+    # Only now: a stack that an interrupted run never reached was not left out on purpose.
+    if options.matrix_file:
+        save_plan(options.results, options.matrix_file, (stack.id for stack in matrix.stacks))
+    return recorded
 
 
 def _retire(matrix: Matrix, results: Path, progress: Progress) -> None:

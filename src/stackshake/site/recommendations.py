@@ -138,6 +138,8 @@ def _options(cells: Iterable[Cell], anchors: Mapping[int, str]) -> Iterator[Reco
             continue
         framework = outermost[-1]
         passed = {probe.name: probe for probe in cell.probes if probe.status == "pass"}
+        if TRAINED in passed and not passed[TRAINED].data.get("modes"):  # only a client ran
+            del passed[TRAINED]
         if probe := next((passed[name] for name in _evidence(framework) if name in passed), None):
             anchor = anchors.get(id(cell), "")
             yield Recommendation(

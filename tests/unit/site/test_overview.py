@@ -103,8 +103,9 @@ def test_the_ranges_hold_every_answer_newest_first():
             assert all(overview.answers.statuses(table.grid, release) == statuses for release in row.releases)
 
 
-def recorded(trl, cuda="12.8", entry=(), verdict="partial", **statuses):
+def recorded(trl, cuda="12.8", entry=(), verdict="partial", modes=("server",), **statuses):
     cell = with_trl(trl, CLEAR[1], verdict, **statuses)
+    cell = replace(cell, probes=tuple(replace(probe, data={"modes": modes}) for probe in cell.probes))
     side = Side(
         stack=cell.id, entry=dict(entry), packages={"torch": "2.9.1", "peft": "0.18.1; rm", "six": "1"}
     )
@@ -119,7 +120,8 @@ def test_the_set_to_take_is_the_newest_that_trained(monkeypatch):
         recorded("1.3.0", rollout="pass"),
         recorded("1.4.0", rollout="pass"),
         recorded("1.5.0", protocol="pass", rollout="untested"),
-        recorded("1.5.1", verdict="fail", rollout="pass", nccl="fail"),
+        recorded("1.7.1", verdict="fail", rollout="pass", nccl="fail"),
+        recorded("1.5.1", modes=(), rollout="pass"),
         recorded("1.6.0", entry={"force": True}, rollout="pass"),
         recorded("1.20.0", rollout="untested", framework="untested", gloo="pass"),
         recorded("1.7.0", cuda="13.0", framework="pass"),
