@@ -13,7 +13,7 @@ from typing import Any
 
 from stackshake.analysis import nodes
 from stackshake.analysis.files import DistributionFiles, SitePackages
-from stackshake.analysis.problems import Kind, Problem, Unread
+from stackshake.analysis.problems import Kind, Problem, UnreadSource
 from stackshake.analysis.sources import Sources
 from stackshake.analysis.values import (
     MISSING,
@@ -48,7 +48,7 @@ class Flow(ABC):
         # The distributions whose undecided branches are searched for possible problems. None is the user.
         self.watched: set[str | None] = {None}
         self.problems: dict[tuple[str, int, str], Problem] = {}
-        self.unread: dict[Unread, None] = {}
+        self.unread: dict[UnreadSource, None] = {}
 
     @abstractmethod
     def block(self, body: Sequence[nodes.AnyStatement], frame: Frame) -> Exit: ...
@@ -214,7 +214,7 @@ class Flow(ABC):
 
     def cannot_read(self, distribution: DistributionFiles, path: str, reason: object) -> None:
         file = path if distribution.name else self.users_path(distribution, path)
-        self.unread[Unread(package=distribution.name or None, file=file, reason=str(reason))] = None
+        self.unread[UnreadSource(package=distribution.name or None, file=file, reason=str(reason))] = None
 
     def place(self, frame: Frame) -> str:
         return f"{self.file_name(frame.module)}:{frame.line}" if frame.module.file else ""

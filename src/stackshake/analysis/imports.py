@@ -12,7 +12,7 @@ from stackshake.analysis import nodes
 from stackshake.analysis.files import DistributionFiles, ModuleFile, SitePackages, Unreadable
 from stackshake.analysis.flow import Flow
 from stackshake.analysis.native import LoadFault, NativeLibraries
-from stackshake.analysis.problems import Unread
+from stackshake.analysis.problems import UnreadSource
 from stackshake.analysis.sources import Sources
 from stackshake.analysis.values import (
     MISSING,
@@ -111,7 +111,9 @@ class Imports(Flow):
                 return found
             return UNKNOWN if self._may_exist(name, parent) else None
         except Unreadable as error:
-            self.unread[Unread(package=parent.owner if parent else None, file="", reason=str(error))] = None
+            self.unread[
+                UnreadSource(package=parent.owner if parent else None, file="", reason=str(error))
+            ] = None
             return UNKNOWN
 
     def _beside_script(self, name: str) -> ModuleFile | None:
@@ -131,7 +133,7 @@ class Imports(Flow):
         if self.settings.absent is not None:
             return name not in self.settings.absent
         for package, reason in self.site.unread.items():
-            self.unread[Unread(package=package, file="", reason=reason)] = None
+            self.unread[UnreadSource(package=package, file="", reason=reason)] = None
         providers = self.knowledge.provided_by.get(name, ())
         if self.site.unread or any(
             one in (self.settings.accelerator, *self.site.distributions) for one in providers

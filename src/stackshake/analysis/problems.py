@@ -36,7 +36,7 @@ class Problem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unread:
+class UnreadSource:
     """A package or file that a run reaches, and that could not be read."""
 
     package: str | None
@@ -51,4 +51,4 @@ class Analysis:
     problems: tuple[Problem, ...]  # the certain ones first
     packages: tuple[str, ...]  # the distributions of which a module was read
     modules: int
-    unread: tuple[Unread, ...]
+    unread: tuple[UnreadSource, ...]

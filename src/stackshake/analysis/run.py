@@ -14,7 +14,7 @@ from stackshake.analysis import starts, user_code
 from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
 from stackshake.analysis.imports import Settings
 from stackshake.analysis.offers import Offers
-from stackshake.analysis.problems import Analysis, Problem, Unread
+from stackshake.analysis.problems import Analysis, Problem, UnreadSource
 from stackshake.analysis.sources import Sources
 from stackshake.analysis.walker import Walker
 from stackshake.catalogue.components import distribution as distribution_of
@@ -48,7 +48,7 @@ def analyse(
         names = sorted({canonicalize_name(root) for root in roots})
         for name in names:
             if name in site.unread:
-                walker.unread[Unread(package=name, file="", reason=site.unread[name])] = None
+                walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None
             elif (root := site.distribution(name)) and (is_project or name not in used):
                 certain = not code or (is_project and name not in used)
                 starts.start(walker, partial(_read_root, walker, root, certain))

@@ -9,7 +9,7 @@ from stackshake.analysis.calls import WATCHED_ALLOWANCE
 from stackshake.analysis.files import DistributionFiles, Unreadable
 from stackshake.analysis.flow import LimitReached
 from stackshake.analysis.imports import USERS_ALLOWANCE
-from stackshake.analysis.problems import Unread
+from stackshake.analysis.problems import UnreadSource
 from stackshake.analysis.user_code import UserFile
 from stackshake.analysis.values import (
     MISSING,
@@ -38,7 +38,7 @@ def start(walker: Walker, run: Callable[[], Any], certain: bool = True) -> Any:
                 walker.record(one, certain)
         except (LimitReached, RecursionError, Unreadable) as error:
             reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-            walker.unread[Unread(package=None, file="", reason=reason)] = None
+            walker.unread[UnreadSource(package=None, file="", reason=reason)] = None
     return MISSING
 
 

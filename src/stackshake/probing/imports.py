@@ -35,6 +35,9 @@ def imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
     unnamed = _unnamed(side, survey.data["needs"]) - named
     modules = {component.distribution: component.module for component in COMPONENTS.values()}
 
+    # A trainer requires more than a run imports, and the `framework` probe loads what it does.
+    trainers = [distribution(key) for key, framework in FRAMEWORKS.items() if framework.entry_points]
+    brought = _with_requirements(trainers, survey.data["needs"]) - {*trainers, *_COMPANIONS}
     files = _users_imports(side)
     used = {module.partition(".")[0] for file in files for module, _, _ in file["imports"]}
 
@@ -50,7 +53,9 @@ def imports(context: ProbeContext, side: ForkServer) -> ProbeResult:
             return ProbeResult(name="imports", status="fail", failure="import-error", detail=detail)
         what = {"package": package, "module": modules.get(package), "usual": _usual(side, package, used)}
         result = run_alone(context, side, "imports", "checks.packages:load", (), what)
-        if result.status == "untested" and package in unnamed:
+        if package in unnamed and (
+            result.status == "untested" or (result.status == "fail" and package in brought)
+        ):
             return ProbeResult(
                 name="imports", status="pass", data={"notes": [f"not imported: {result.detail}"]}
             )

@@ -42,6 +42,12 @@ def test_a_freeze_starts_from_what_nothing_requires_and_records_what_loaded(tmp_
     assert result.status == "fail" and "broken 1.0" in result.detail
 
 
+def test_what_a_trainer_only_requires_need_not_import(tmp_path):
+    files = package("transformers") | package("verl", "", "streamer")
+    result = imports(tmp_path, files | package("streamer", "from transformers import Old", "transformers"))
+    assert result.status == "pass" and "streamer 1.0 needs transformers.Old" in result.data["notes"][0]
+
+
 LAZY = """def __getattr__(name):
     if name == "LoraConfig":
         import absent
