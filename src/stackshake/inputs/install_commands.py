@@ -1,69 +1,36 @@
 """The commands of pip, uv, Poetry and conda in a Dockerfile, as changes to an environment."""
 
-import fnmatch
-import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from stackshake.errors import InputError
 from stackshake.inputs import pip_files
 from stackshake.inputs.arguments import CommandLine, split_arguments
 from stackshake.inputs.collector import Collector, Parts, names_in, stack_packages
 from stackshake.inputs.conda_files import add_conda_environment, add_conda_packages, parse_conda_package
-from stackshake.inputs.image_state import Checkout, ImageState, InstallStep, Written
-from stackshake.inputs.lock_files import add_poetry_lock, add_pylock
-from stackshake.inputs.model import PUBLIC_INDEX, Index, RequirementLine, TorchBuild, build_of_index
+from stackshake.inputs.image_state import ImageState, InstallStep
+from stackshake.inputs.lock_files import add_poetry_lock
+from stackshake.inputs.pip_install import (
+    LONG_NAMES,
+    WITH_VALUE,
+    PipInstall,
+    package_names,
+    shown_path,
+    uv_parts,
+)
 from stackshake.inputs.places import Excerpt, SourceFile
 from stackshake.inputs.pyproject import add_projects, add_pyproject
 from stackshake.inputs.shell import is_unknown
 from stackshake.inputs.toml_text import Toml
 from stackshake.inputs.uv_lock import add_uv_lock
-from stackshake.util.redact import redact
 from stackshake.util.text import line as one_line
 
-_LONG_NAMES = pip_files.LONG_NAMES | {
-    "-U": "--upgrade",
-    "-I": "--force-reinstall",
-    "-P": "--upgrade-package",
-    "-p": "--python",
-    "-t": "--target",
-    "-b": "--build-constraint",
-    "-E": "--extra",
-    "--extras": "--extra",
-    "--requirements": "--requirement",
-    "--constraints": "--constraint",
-    "--overrides": "--override",
-    "--ignore-installed": "--force-reinstall",
-    "--reinstall": "--force-reinstall",
-    "--no-dependencies": "--no-deps",
-    "--default-index": "--index-url",
-    "--index": "--extra-index-url",
-}
-_WITH_VALUE = pip_files.WITH_VALUE | frozenset(
-    """
-    --abi --allow-insecure-host --build-constraint --build-constraints --cache-dir --cert --client-cert
-    --color --config-file --config-setting --config-settings-package --default-timeout --directory
-    --env-file --exclude-newer --exclude-newer-package --excludes --exists-action --extra --fork-strategy
-    --group --implementation --index-strategy --keyring-provider --link-mode --log --no-binary-package
-    --no-build-isolation-package --no-build-package --no-extra --no-group --no-install-package --only
-    --only-group --override --package --platform --prefix --prerelease --progress-bar --project --prompt
-    --proxy --python --python-platform --python-preference --python-version --refresh-package
-    --reinstall-package --report --resolution --resume-retries --retries --root --root-user-action --src
-    --target --timeout --torch-backend --upgrade-package --upgrade-strategy --use-deprecated --with
-    --without
-    """.split()  # noqa: SIM905
-)
 _CONDA_NAMES = {"-n": "--name", "-p": "--prefix", "-c": "--channel", "-f": "--file", "-r": "--root-prefix"}
 _CONDA_WITH_VALUE = (*_CONDA_NAMES.values(), "--solver", "--cwd")
 _OTHER_INSTALLERS = ("pdm", "pipenv", "pixi", "rye", "hatch", "xargs")
 _ONLY_TEXT = ("echo", "printf", "sed", "grep", "apt", "apt-get")
 _PIP_INSTALL = re.compile(r"\bpip3?\W+install\b")
-_PIP_VARIABLES = ("index-url", "extra-index-url", "find-links", "constraint", "only-binary", "no-binary")
-_UV_VARIABLES = (*_PIP_VARIABLES, "default-index", "index", "override", "torch-backend", "index-strategy")
 
 
 class InstallCommands:
@@ -97,13 +64,13 @@ class InstallCommands:
                 self.cannot_follow("its installer is named by a variable that has no value")
         with pip_files.reading(self._place, name):
             if re.fullmatch(r"pip[\d.]*", name):
-                self._pip(split_arguments(rest, _WITH_VALUE, _LONG_NAMES), environment, "PIP")
+                self._pip(split_arguments(rest, WITH_VALUE, LONG_NAMES), environment, "PIP")
             elif name in ("venv", "virtualenv"):
-                self._venv(split_arguments(rest, _WITH_VALUE, _LONG_NAMES), program)
+                self._venv(split_arguments(rest, WITH_VALUE, LONG_NAMES), program)
             elif name == "uv":
                 self._uv(rest)
             elif name == "poetry":
-                self._poetry(split_arguments(rest, _WITH_VALUE, _LONG_NAMES), environment)
+                self._poetry(split_arguments(rest, WITH_VALUE, LONG_NAMES), environment)
             elif name in ("conda", "mamba", "micromamba"):
                 self._conda(rest)
             elif name == "pip-sync" or (
@@ -130,14 +97,17 @@ class InstallCommands:
 
     def _venv(self, arguments: CommandLine, interpreter: str = "") -> None:
         folder = self._state.absolute(arguments.operands[0].text if arguments.operands else ".venv")
-        self.created.append(folder)
+        if arguments.has("--system-site-packages"):  # it adds to the image's own packages
+            folder = ""
+        else:
+            self.created.append(folder)
         self._add_python(folder, arguments.last("--python") or interpreter or self._state.value("UV_PYTHON"))
 
     def _uv(self, words: list[Excerpt]) -> None:
-        leading = split_arguments(words, _WITH_VALUE, _LONG_NAMES, until_operand=True)
+        leading = split_arguments(words, WITH_VALUE, LONG_NAMES, until_operand=True)
         command = leading.operands[0].text if leading.operands else ""
         arguments = split_arguments(
-            leading.operands[1:], _WITH_VALUE, _LONG_NAMES, until_operand=command == "run"
+            leading.operands[1:], WITH_VALUE, LONG_NAMES, until_operand=command == "run"
         )
         arguments.options += leading.options
         state = self._state
@@ -164,10 +134,15 @@ class InstallCommands:
                 if environment:
                     self.created.append(environment)
                 is_exact = command == "sync" and not arguments.has("--inexact")
-                self._sync(environment, folder, "uv.lock", _uv_parts(arguments, state), is_exact, arguments)
+                self._sync(environment, folder, "uv.lock", uv_parts(arguments, state), is_exact, arguments)
                 self._add_python(environment, arguments.last("--python") or state.value("UV_PYTHON"))
             if command == "add":
-                self._change(environment, lambda found: self._install(found, arguments, "UV"))
+                self._change(
+                    environment,
+                    lambda found: PipInstall(self._source, self._place, self._state).apply(
+                        found, arguments, "UV"
+                    ),
+                )
             elif command == "run":
                 self.inner, self.inner_environment = arguments.operands, environment
 
@@ -178,14 +153,18 @@ class InstallCommands:
     def _poetry(self, arguments: CommandLine, environment: str) -> None:
         command = arguments.operands[0].text if arguments.operands else ""
         if command in ("install", "sync"):
-            only = _names(arguments.values("--only"))
+            only = package_names(arguments.values("--only"))
             parts = Parts(
-                extras=_names(arguments.values("--extra")),
-                groups=tuple(name for name in (*_names(arguments.values("--with")), *only) if name != "main"),
+                extras=package_names(arguments.values("--extra")),
+                groups=tuple(
+                    name for name in (*package_names(arguments.values("--with")), *only) if name != "main"
+                ),
                 all_extras=arguments.has("--all-extras"),
                 all_groups=arguments.has("--all-groups"),
                 default_groups=not only,
-                without=_names([*arguments.values("--without"), "dev" if arguments.has("--no-dev") else ""]),
+                without=package_names(
+                    [*arguments.values("--without"), "dev" if arguments.has("--no-dev") else ""]
+                ),
             )
             self._sync(environment, ".", "poetry.lock", parts, False, arguments)
         elif command == "add" or (command == "run" and _has_word(self._words, "install")):
@@ -201,7 +180,7 @@ class InstallCommands:
         arguments: CommandLine,
     ) -> None:
         lock, project = (self._state.content_of(f"{folder}/{name}") for name in (lock_name, "pyproject.toml"))
-        skipped = _names(arguments.values("--no-install-package"))
+        skipped = package_names(arguments.values("--no-install-package"))
 
         def apply(found: Collector) -> None:
             later = found.another()
@@ -240,170 +219,15 @@ class InstallCommands:
             arguments.operands.clear()
             self._change(environment, Collector.forget_all)
         if command in ("install", "sync") and not arguments.has("--dry-run", "--help"):
-            self._change(environment, lambda found: self._install(found, arguments, tool))
+            self._change(
+                environment,
+                lambda found: PipInstall(self._source, self._place, self._state).apply(
+                    found, arguments, tool
+                ),
+            )
         elif command == "uninstall":
-            names = _names([operand.text for operand in arguments.operands])
+            names = package_names([operand.text for operand in arguments.operands])
             self._change(environment, lambda found: found.uninstall(names))
-
-    def _install(self, found: Collector, given: CommandLine, tool: str) -> None:
-        arguments = CommandLine([*self._settings(tool), *given.options], given.operands)
-        later = found.another()
-        for option, value in arguments.options:
-            into = {
-                "--requirement": later.requirements,
-                "--constraint": later.constraints,
-                "--override": later.overrides,
-            }
-            if option in into:
-                self._add_file(later, value.text, into[option], arguments)
-            elif option == "--editable":
-                self._add_operand(later, value, arguments)
-        for operand in arguments.operands:
-            self._add_operand(later, operand, arguments)
-        if arguments.has("--group") and not arguments.has("--requirement"):
-            self._add_file(later, "pyproject.toml", later.requirements, arguments)
-        add_projects(later)
-        is_local = [name == "--find-links" and "://" not in value.text for name, value in arguments.options]
-        known = [
-            (name, value)
-            for (name, value), local in zip(arguments.options, is_local, strict=True)
-            if not local
-            and not is_unknown(value.text)
-            and (not name.endswith("index-url") or "://" in value.text)
-        ]
-        with pip_files.reading(self._place, "install"):
-            pip_files.add_options(later, CommandLine(known), later.folder, self._place)
-        if (
-            any(is_local)
-            and arguments.has("--no-index")
-            and not all(line.exact for line in later.requirements)
-        ):
-            later.cannot_read(
-                "command", self._place, "the versions are those of a folder that is not at hand"
-            )
-        self._tie_to_indexes(later, arguments, tool)
-        later.prereleases |= arguments.last("--prerelease") == "allow"
-        if arguments.has("--no-build"):
-            later.only_binary.append(":all:")
-        upgraded = set(_names(arguments.values("--upgrade-package")))
-        found.forget(upgraded & {line.name for line in later.requirements})
-        found.install_over(later, arguments.has("--upgrade", "--force-reinstall"), arguments.has("--no-deps"))
-
-    def _settings(self, tool: str) -> list[tuple[str, Excerpt]]:
-        """The options that the tool's variables, or `pip config`, give to every install."""
-        options = []
-        for name in _PIP_VARIABLES if tool == "PIP" else _UV_VARIABLES:
-            value = self._state.value(f"{tool}_{name.upper().replace('-', '_')}")
-            if tool == "PIP":
-                value = value or self._state.pip_settings.get(name, "")
-            option = _LONG_NAMES.get(f"--{name}", f"--{name}")
-            options += [(option, Excerpt.foreign(word)) for word in value.split()]
-        return options
-
-    def _tie_to_indexes(self, later: Collector, arguments: CommandLine, tool: str) -> None:
-        """An index of one command serves that command alone."""
-        indexes, build = later.indexes, later.build
-        if tool == "UV":
-            indexes = replace(indexes, strategy=arguments.last("--index-strategy") or "first-index")
-            if build and indexes.strategy == "first-index" and any(map(build_of_index, indexes.extra)):
-                build = replace(build, is_binding=True)
-        if re.fullmatch(r"cpu|cu\d+|rocm[\d.]+|xpu", backend := arguments.last("--torch-backend")):
-            build = TorchBuild(name=backend, place=self._place)
-        default = indexes.default or ""
-        if (
-            default
-            and not indexes.extra
-            and not PUBLIC_INDEX.fullmatch(default)
-            and not build_of_index(default)
-        ):
-            later.requirements = [
-                replace(line, index=line.index or Index(url=default)) for line in later.requirements
-            ]
-            indexes = indexes.with_explicit(default)
-        extra = tuple(url for url in (*indexes.extra, default if indexes.extra else "") if url)
-        extra = tuple(url for url in extra if not PUBLIC_INDEX.fullmatch(url))
-        later.indexes, later.build = replace(indexes, default=None, extra=extra, no_index=False), None
-        if build:
-            later.set_build(build)
-
-    def _add_file(
-        self, later: Collector, name: str, into: list[RequirementLine], arguments: CommandLine
-    ) -> None:
-        content = None if is_unknown(name) or "://" in name else self._state.content_of(name)
-        if isinstance(content, Written) and content.text:
-            pip_files.add_requirements(later, content.source, into, content.text)
-        elif not isinstance(content, Path) or not content.is_file():
-            why = "is changed during the build" if isinstance(content, Written) else "is not at hand"
-            later.cannot_read("include", self._place, f"{_shown(name)} {why}")
-        elif content.name == "pyproject.toml":
-            parts = replace(_uv_parts(arguments, self._state), default_groups=False)
-            add_pyproject(later, Toml(later.open(content)), parts)
-        elif content.suffix == ".toml":
-            add_pylock(later, Toml(later.open(content), locate=False), Parts())
-        else:
-            pip_files.add_requirements_file(later, content, into, self._place)
-
-    def _add_operand(self, later: Collector, word: Excerpt, arguments: CommandLine) -> None:
-        text = word.text
-        written = word if word.start is not None else Excerpt.at(text, self._words[0].start or 0)
-        place = self._source.place(written.start or 0)
-        if is_unknown(text) and "://" not in text:
-            variable = re.search(r"\$\{(\w+)\}", text)
-            cause = (
-                f"the variable {variable[1]}, which has no value" if variable else "the output of a command"
-            )
-            name = _likely_name(text)
-            later.cannot_read("variable", place, f"{name or 'what it installs'} depends on {cause}", name)
-            return
-        if is_unknown(text.rpartition("/")[2]) and not text.startswith("git+") and " git+" not in text:
-            name = _likely_name(text)
-            later.cannot_read(
-                "variable", place, f"{name or 'a URL'} depends on a variable that has no value", name
-            )
-            return
-        path, _, extras = text.removeprefix("file://").partition("[")
-        is_path = "://" not in path and "@" not in path and ("/" in path or path.startswith("."))
-        is_path |= bool(pip_files.ARCHIVE.search(path)) and "://" not in path
-        is_path |= (
-            any(value is word for name, value in arguments.options if name == "--editable")
-            and "://" not in path
-        )
-        with pip_files.reading(place, text):
-            if is_path:
-                self._add_path(later, written, path, f"[{extras}" if extras else "")
-            else:
-                pip_files.add_requirement(later, self._source, written, later.requirements)
-
-    def _add_path(self, later: Collector, word: Excerpt, path: str, extras: str) -> None:
-        place, content = self._source.place(word.start or 0), self._state.content_of(path)
-        folder, _, filename = path.rpartition("/")
-        holder = self._state.content_of(folder or ".")
-        if "*" in filename and isinstance(holder, Path) and holder.is_dir():
-            matches = fnmatch.filter(sorted(os.listdir(holder)), filename)
-            for match in matches:
-                pip_files.add_location(
-                    later, self._source, place, "", str(holder / match), later.requirements
-                )
-            if matches:
-                return
-        if isinstance(content, Checkout):
-            url = f"git+{content.url}" + (f"@{content.revision}" if content.revision else "")
-            later.add_direct(RequirementLine(name="", url=url, place=place), later.requirements)
-        elif isinstance(content, Path):
-            pip_files.add_location(later, self._source, place, "", f"{content}{extras}", later.requirements)
-        elif filename.endswith(".whl") and "*" not in filename:
-            # It was downloaded or built, and its name says which release it is.
-            wheel = RequirementLine(name="", path=Path(filename))
-            later.requirements.append(
-                RequirementLine(
-                    name=_likely_name(filename), specifier=f"=={wheel.wheel_version}", place=place
-                )
-            )
-        else:
-            name = _likely_name(self._state.absolute(path))
-            later.cannot_read(
-                "location", place, f"what {_shown(self._state.absolute(path))} holds is not at hand", name
-            )
 
     def _conda(self, words: list[Excerpt]) -> None:
         is_run = bool(words) and words[0].text == "run"
@@ -415,7 +239,7 @@ class InstallCommands:
         if is_run:
             self.inner, self.inner_environment = arguments.operands, environment
         elif command in ("remove", "uninstall"):
-            names = _names([operand.text.replace("pytorch", "torch") for operand in operands])
+            names = package_names([operand.text.replace("pytorch", "torch") for operand in operands])
             self._change(environment, lambda found: found.uninstall(names))
         elif command in ("create", "install", "update"):
             files = arguments.values("--file")
@@ -440,7 +264,7 @@ class InstallCommands:
                 add_projects(later)
             else:
                 later.cannot_read(
-                    "include", self._place, f"{_shown(name)} is not at hand, or no environment file"
+                    "include", self._place, f"{shown_path(name)} is not at hand, or no environment file"
                 )
         add_conda_packages(later, packages)
         if later.python:
@@ -467,36 +291,5 @@ def _declared_name(state: ImageState, file: str) -> str:
     return declared[1] if declared else "base"
 
 
-def _uv_parts(arguments: CommandLine, state: ImageState) -> Parts:
-    without = arguments.values("--no-group", "--no-extra")
-    if arguments.has("--no-dev") or state.value("UV_NO_DEV") in ("1", "true"):
-        without.append("dev")
-    return Parts(
-        extras=_names(arguments.values("--extra")),
-        groups=_names(arguments.values("--group", "--only-group")),
-        all_extras=arguments.has("--all-extras"),
-        all_groups=arguments.has("--all-groups"),
-        default_groups=not arguments.has("--no-default-groups", "--only-group"),
-        without=_names(without),
-        members=("*",) if arguments.has("--all-packages") else _names(arguments.values("--package")),
-    )
-
-
 def _has_word(words: Sequence[Excerpt], *wanted: str) -> bool:
     return any(word.text in wanted for word in words)
-
-
-def _names(values: Sequence[str]) -> tuple[str, ...]:
-    words = [word for value in values for word in re.split(r"[\s,]+", value) if word]
-    return tuple(canonicalize_name(re.split(r"[=<>~\[]", word)[0]) for word in words)
-
-
-def _likely_name(text: str) -> str:
-    """The package that a requirement, or the last part of a path, begins with."""
-    last = text.rpartition("/")[2]
-    name = re.match(r"[A-Za-z][\w.-]*?(?=-[\d$*]|[\[=<>~!@ *]|$)", last)
-    return canonicalize_name(name[0]) if name else ""
-
-
-def _shown(name: str) -> str:
-    return "a file at a URL" if "://" in name else one_line(redact(name), 100)

@@ -194,11 +194,14 @@ def add_options(found: Collector, arguments: CommandLine, folder: Path, place: P
         trusted_hosts=(*known.trusted_hosts, *arguments.values("--trusted-host")),
     )
     for url in (*defaults, *extra, *links):
-        if build := build_of_index(url):
+        build = build_of_index(url)
+        # Of several builds of one release, pip takes the one whose name sorts last.
+        if build and (not found.build or build > found.build.name):
             found.build = TorchBuild(name=build, place=place)
     if found.build:
+        has_every_release = found.build.name == "cpu"
         only_index = build_of_index(found.indexes.default or "") and not found.indexes.extra
-        found.build = replace(found.build, is_binding=bool(only_index))
+        found.build = replace(found.build, is_binding=bool(only_index) or has_every_release)
     found.prereleases |= arguments.has("--pre")
     for option, value in arguments.options:
         if option == "--no-binary":
@@ -347,6 +350,8 @@ def _add_local(
         name = replace(line, path=path).likely_name
         reason = f"no wheel, source archive or folder {one_line(target, 120)} is at hand"
         found.unread.append(line.as_unread("location", reason, name))
+        if release := replace(line, path=path).wheel_version:
+            into.append(replace(line, specifier=f"=={release}"))
 
 
 def _folder_of(found: Collector, source: SourceFile) -> Path:

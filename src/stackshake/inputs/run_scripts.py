@@ -20,6 +20,7 @@ _KEYWORDS = (
     *("if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac"),
     *("{", "}", "(", ")", "!"),
 )
+_TESTS = ("[", "[[", "test", "true", "false")
 _SHELLS = ("sh", "bash", "zsh", "dash", "source", ".")
 _INSTALL_SCRIPT = re.compile(
     r"(?!.*(uv|conda|forge|mamba|rust|cuda|ofed)).*(install|setup|dep|requirement)", re.I
@@ -62,6 +63,12 @@ class RunScript:
         """Follow one command whose words are expanded. Returns whether it succeeds."""
         name, texts = words[0].text.rpartition("/")[2], [word.text for word in words[1:]]
         if name in ("[", "[[", "test"):
+            if (
+                texts[:1] in (["-f"], ["-e"], ["-d"])
+                and texts[1:]
+                and isinstance(self._state.content_of(texts[1]), Path)
+            ):
+                return True
             return _test([text for text in texts if text not in ("]", "]]")])
         if name in ("true", ":", "false"):
             return name != "false"
@@ -102,35 +109,39 @@ class RunScript:
         return None
 
     def _step(self, command: Command) -> None:
-        words, status = list(command.words), self._status
-        # The build goes on, so a command before && succeeded, unless it was a test.
-        if command.after == "&&":
-            own: Truth = status if self._was_test else True
-        elif command.after == "||":
-            own = False if self._has_installed else _negated(status)
-        else:
-            own = True
-        is_negated = False
+        words, is_reached, is_negated = list(command.words), self._is_reached(command), False
         while words and (keyword := words[0].text) in _KEYWORDS:
-            is_negated ^= keyword == "!"
-            self._keyword(keyword, own)
+            self._keyword(keyword, is_reached)
+            if keyword == "!":
+                is_negated = True
+            if keyword == "for" and words[1:]:
+                self._state.variables.pop(words[1].text, None)
             words = [] if keyword in ("for", "case") else words[1:]
-            own = True
-        runs = _all([own, *(branch.runs for branch in self._branches)])
+            is_reached = True
+        runs = _all([is_reached, *(branch.runs for branch in self._branches)])
         if runs is False or not words:
             return
         before = len(self._state.changes)
         outcome = self._simple(words, command, runs)
         self._has_installed = len(self._state.changes) > before
-        is_test = words[0].text in ("[", "[[", "test", "true", "false")
+        self._remember(command.after, words[0].text in _TESTS, _negated(outcome) if is_negated else outcome)
+
+    def _is_reached(self, command: Command) -> Truth:
+        """The build is taken to succeed: only a test stops a chain, and an install needs no fallback."""
         if command.after == "&&" and self._was_test:
-            outcome = _all([status, outcome if is_test else True])
-        elif command.after == "||" and status is None and not outcome:
-            outcome = None
-        elif is_negated:
-            outcome = _negated(outcome)
-        self._was_test = is_test or (self._was_test and command.after == "&&")
-        self._status = outcome
+            return self._status
+        if command.after == "||":
+            return False if self._has_installed else _negated(self._status)
+        return True
+
+    def _remember(self, operator: str, is_test: bool, outcome: Truth) -> None:
+        """Set the status of the chain of commands so far."""
+        continues_test = operator == "&&" and self._was_test
+        if continues_test:
+            outcome = _all([self._status, outcome if is_test else True])
+        elif operator == "||":
+            outcome = _any([self._status, outcome])
+        self._status, self._was_test = outcome, is_test or continues_test
 
     def _keyword(self, keyword: str, runs: Truth) -> None:
         branches = self._branches
@@ -138,15 +149,15 @@ class RunScript:
             branches.append(_Branch(runs=runs, folder=self._state.folder if keyword == "(" else None))
             if keyword == "if":
                 branches.append(_Branch(runs=True))
-        elif keyword in ("for", "while", "until", "case"):
+        elif keyword == "for":  # its body runs, with a variable that has no one value
+            branches.append(_Branch(runs=runs))
+        elif keyword in ("while", "until", "case"):
             branches.append(_Branch(runs=_all([runs, None])))
         elif not branches or keyword in ("do", "!"):
             return
         elif keyword == "then":
             branches[-1].runs = _all([branches[-1].runs, self._status])
-            branches[-1].was_taken = _negated(
-                _all([_negated(branches[-1].was_taken), _negated(self._status)])
-            )
+            branches[-1].was_taken = _any([branches[-1].was_taken, self._status])
         elif keyword in ("elif", "else"):
             branches[-1].runs = _negated(branches[-1].was_taken)
         elif keyword == ")":
@@ -303,3 +314,9 @@ def _all(truths: list[Truth]) -> Truth:
     if False in truths:
         return False
     return None if None in truths else True
+
+
+def _any(truths: list[Truth]) -> Truth:
+    if True in truths:
+        return True
+    return None if None in truths else False

@@ -59,7 +59,10 @@ STEPS = {
     "pip install b; else pip install c; fi": "c",
     'ARG G=0\nRUN [ "$G" = 1 ] && cd x && pip install vllm || pip install trl': "trl",
     'RUN if [ "$TARGETARCH" != x ] && [ -f y ]; then pip install vllm; fi': "?command:",
-    "RUN for i in 1 2; do pip install vllm; done && pip install trl": "trl ?command:",
+    "RUN for i in 1 2; do pip install vllm && break || sleep 9; done && pip install trl": "trl vllm",
+    "ENV P=a\nRUN for P in trl vllm; do pip install $P; done": "?variable:",
+    "RUN while read x; do pip install vllm; done": "?command:",
+    "RUN pip install trl\nRUN python -m venv --system-site-packages v && v/bin/pip install vllm": "trl vllm",
     "RUN case $X in a) pip install vllm ;; *) true ;; esac; pip install trl": "trl ?command:",
     # Files
     "COPY requirements.txt /tmp/r.txt\nCOPY envs /e\nRUN pip install "
@@ -75,6 +78,7 @@ STEPS = {
     "RUN printf 'trl==0.23.1\\nvllm==0.12.0\\n' > r.txt && pip install -r r.txt": BOTH,
     "COPY . .\nRUN echo vllm==0.12.0 >> requirements.txt && pip install -r requirements.txt": BOTH,
     "RUN pip install -r requirements.txt": "?include:",
+    "COPY . .\nRUN if [ -f envs/pins.txt ]; then pip install -r envs/pins.txt; fi": "vllm==0.12.0",
     "COPY . .\nRUN sed -i s/23/27/ requirements.txt && pip install -r requirements.txt": "?include:",
     "COPY setup.sh /\nENV VLLM=0.12.0\nRUN bash /setup.sh 0.23.1": BOTH,
     "RUN ./install_deps.sh": "?command:",

@@ -34,6 +34,7 @@ HASH = "ab" * 32
         ("trl @ file:///home/me/trl", "?folder:trl"),
         ("# Editable install with no version control (trl==0.23.1)\n-e /home/me/src", "?folder:trl"),
         ("-e ./gone/trl", "?location:trl"),
+        ("./trl-0.23.1-py3-none-any.whl", "trl==0.23.1 ?location:trl"),
         ("https://files.example/vllm-0.12.0%2Bcu129-cp38-abi3-linux_x86_64.whl", "vllm==0.12.0+cu129"),
         ("vllm==${UNSET}\ntrl==${SET}\n${SET}", "trl==0.23.1 ?variable:vllm ?variable:"),
         ("-r https://files.example/r.txt\n-r ${UNSET}/r.txt", "?include: ?variable:"),
@@ -90,6 +91,7 @@ def test_the_ban_on_source_builds(read, options, buildable):
         ("-i https://download.pytorch.org/whl/cu126\ntorch", ("cu126", True)),
         ("--extra-index-url https://download.pytorch.org/whl/cu121/\nvllm", ("cu121", False)),
         ("-f https://mirror.example/pytorch-wheels/cu118/torch_stable.html\ntorch", ("cu118", False)),
+        ("--extra-index-url https://download.pytorch.org/whl/cpu\ntorch", ("cpu", True)),
         ("torch==2.8.0", None),
     ],
 )
