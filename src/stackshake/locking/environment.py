@@ -16,7 +16,7 @@ from stackshake.locking.conflicts import Conflict, DownloadFailed, NoWheel
 from stackshake.locking.indexes import Indexes, user_indexes, without_login
 from stackshake.locking.lockfile import Target
 from stackshake.locking.resolution import Resolution, ResolvedPackage, Unmet
-from stackshake.locking.resolver import ResolvedFile, Resolver, ResolverRequest
+from stackshake.locking.resolver import ResolvedFile, Resolver, ResolverRequest, trim_resolver_cache
 from stackshake.locking.sources import declared_requirements
 from stackshake.util.progress import Progress
 
@@ -130,6 +130,7 @@ class _Attempt:
             why = "offline, and the cache does not hold the answer" if self._resolver.offline else str(error)
             return Resolution(conflicts=tuple(self._conflicts), unread=self._unread, unreachable=why)
         finally:
+            trim_resolver_cache()
             if self._sources_read:
                 remembered.remember(declared, self._resolver.declared)
         resolution = Resolution(
