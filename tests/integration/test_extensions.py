@@ -124,8 +124,40 @@ def test_a_made_up_accelerator_framework_and_launcher_need_no_change_to_the_core
     assert cells["z-zephyr2.0.0"]["versions"]["zephyr"] == "2.0.0"
 
 
+COMMANDS = """
+    import contextlib, io, json
+    import stackshake as api
+    from stackshake.cli import run
+
+    api.register_framework(api.Framework(component=api.Component(key="zephyr", module="zephyr", axis=99)))
+    answers = {}
+    for arguments in (
+        ["check", "zephyr 1.0.0 vllm 0.11.0", "--offline"],
+        ["explain", "It hangs since I installed Zephyr 1.0.0 beside vLLM 0.11.0."],
+        ["plan"],
+        ["upgrade", "zephyr", "-r", "requirements.txt"],
+    ):
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            run([*arguments, "--json"])
+        answers[arguments[0]] = json.loads(output.getvalue())
+    print(json.dumps(answers))
+"""
+
+
+def test_the_commands_know_a_framework_that_was_added(project):
+    for version in ("1.0.0", "2.0.0"):
+        project.index.add("zephyr", version)
+    project.write("[{name: z, torch: 2.8.0, zephyr: 1.0.0}]")
+    write(project.folder / "requirements.txt", "zephyr==1.0.0\n")
+    answers = json.loads(run_script(project, COMMANDS))
+    assert (answers["check"]["answer"], answers["check"]["no_data"][0]["package"]) == ("unknown", "zephyr")
+    assert answers["explain"]["versions"]["zephyr"]["value"] == "1.0.0"
+    assert answers["plan"]["stacks"][0]["versions"]["zephyr"] == "1.0.0"
+    assert answers["upgrade"]["changes"] == {"zephyr": {"from": "1.0.0", "to": "2.0.0"}}
+
+
 def test_the_manual_names_the_whole_api_and_its_example_runs(project):
-    manual = (ROOT / "docs/api.md").read_text()
+    manual = (ROOT / "docs/development.md").read_text()
     assert set(stackshake.__all__) <= set(re.findall(r"`(\w+)", manual))
     assert all(callable(getattr(stackshake, name)) for name in stackshake.__all__)
     project.write("[{name: a, torch: 2.8.0}]", pairs="all")

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from stackshake.catalogue.components import distribution
 from stackshake.checking.model import Finding, Measurement, NoData
+from stackshake.checking.question import is_package
 from stackshake.checking.run import Outcome
+from stackshake.checking.settling import Settled
 from stackshake.cli.output.reading import print_rows
 from stackshake.questions.reply import EXIT_CODES, Reply, shown_versions
 from stackshake.results.facts import WORKING
@@ -45,11 +47,22 @@ def subject(outcome: Outcome) -> str:
     sides = []
     for settled in outcome.sides:
         versions = shown_versions(settled)
+        if not settled.setup.is_typed:
+            versions = {
+                key: versions[key] for key in versions if is_package(key) or key in settled.setup.stated
+            }
         listed = ", ".join(f"{key} {version}" for key, version in versions.items())
-        if settled.setup.file and not versions.keys() - {"python"}:
-            listed = settled.setup.file.name
+        if name := _source(settled):
+            listed = f"{name} ({listed})" if listed else name
         sides.append(listed or "no version that could be read")
     return sides[0] if len(sides) == 1 else f"a trainer with {sides[0]}, and a server with {sides[1]}"
+
+
+def _source(settled: Settled) -> str:
+    """The file or interpreter that an environment was read from, or nothing for typed versions."""
+    if settled.setup.file:
+        return settled.setup.file.name
+    return (settled.site.interpreter or "") if settled.site else ""
 
 
 def not_judged(no_data: Sequence[NoData]) -> list[str]:
