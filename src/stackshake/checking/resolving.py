@@ -10,7 +10,7 @@ from pathlib import Path
 from stackshake.accelerators import DEFAULT
 from stackshake.analysis.files import SitePackages
 from stackshake.analysis.installed import open_installed
-from stackshake.catalogue import components, release_index
+from stackshake.catalogue import components
 from stackshake.catalogue.components import TORCH_FAMILY, distribution
 from stackshake.checking.model import Finding, NoData, SideName
 from stackshake.checking.question import Setup
@@ -18,6 +18,7 @@ from stackshake.checking.releases import releases, side_of
 from stackshake.checking.settling import (
     OFFLINE,
     Settled,
+    image_day,
     machine_versions,
     unread_parts,
     unresolved,
@@ -166,12 +167,10 @@ def _with_image(file: EnvironmentFile, shipped: Settled, offline: bool) -> Envir
     """The file, preferring what its base image holds: the dependencies of the day on which that was made."""
     from stackshake.locking.environment import resolve_environment
 
-    held = [line for line in file.requirements if line.is_in_image and line.exact]
-    indexed = (release_index.releases(package_key(line.name)).get(line.exact or "") for line in held)
-    day = max((release.date for release in indexed if release), default="")
-    if not day:
+    if not (day := image_day(file)):
         return file
-    image = replace(file, requirements=tuple(held), exclude_newer=day)
+    held = tuple(line for line in file.requirements if line.is_in_image and line.exact)
+    image = replace(file, requirements=held, exclude_newer=day)
     then = resolve_environment(image, shipped.python, shipped.setup.arch, offline=offline)
     upgraded = {line.likely_name for line in file.requirements if line.upgrades}
     preferred = [

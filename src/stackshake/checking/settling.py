@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from stackshake.catalogue import api_index
+from stackshake.catalogue import api_index, release_index
 from stackshake.catalogue.components import COMPONENTS, distribution
 from stackshake.checking.machine import unfit_wheels
 from stackshake.checking.model import Finding, NoData, SideName, Versions
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stackshake.analysis.files import SitePackages
     from stackshake.locking.resolution import Resolution
 
+_PYTHONS = tuple(f"3.{minor}" for minor in range(8, 20))
 OFFLINE = "offline, only the shipped facts and the cached wheels of a freeze or lock are read"
 
 
@@ -73,6 +74,9 @@ def settle_offline(name: SideName, setup: Setup, python: str) -> Settled:
                 notes.append(f"{distribution(key)}{allowed} is taken to be {release}")
         else:
             no_data.append(NoData(side=name, package=key, version=allowed, decides=True))
+    versions = _with_image_dependencies(name, setup, file, versions)
+    if "python" not in versions and not _fits_an_allowed_python(name, setup, file, versions):
+        versions["python"] = python
     return Settled(
         name=name,
         setup=setup,
@@ -108,6 +112,9 @@ def with_build(versions: Versions, file: EnvironmentFile, python: str, arch: str
     torch = versions.get("torch") or side_of("stack", versions).versions.get("torch")
     if not torch or "+" in torch:
         return dict(versions)
+    line = file.wanted(python, arch).get("torch") or file.limits(python, arch).get("torch")
+    if line and not accepts(line.specifier, torch):
+        return dict(versions)  # a later install has replaced that torch with the usual build of another
     return {**versions, "torch": f"{torch}+{build.name}"}
 
 
@@ -166,6 +173,38 @@ def _without_replaced(
             if dependency and file.on_conflict(lines.get(finding.package or ""), dependency) == "replaces":
                 kept.pop(package_key(dependency.likely_name), None)
     return kept
+
+
+def image_day(file: EnvironmentFile) -> str:
+    """The day on which the release in the file's base image came out, or nothing."""
+    held = (line for line in file.requirements if line.is_in_image)
+    indexed = (release_index.releases(package_key(line.name)).get(line.exact or "") for line in held)
+    return max((release.date for release in indexed if release), default="")
+
+
+def _with_image_dependencies(
+    name: SideName, setup: Setup, file: EnvironmentFile, versions: Versions
+) -> dict[str, str]:
+    """The versions, with the transformers of the base image's day, if later installs leave that in place."""
+    day, key = image_day(file), "transformers"
+    if not day or key in versions:
+        return dict(versions)
+    then = [version for version, release in api_index.releases(key).items() if release.date <= day]
+    held = {**versions, key: then[-1]} if then else dict(versions)
+    if len(_declared_breaks(name, setup, held)) > len(_declared_breaks(name, setup, versions)):
+        return dict(versions)
+    return held
+
+
+def _fits_an_allowed_python(name: SideName, setup: Setup, file: EnvironmentFile, versions: Versions) -> bool:
+    """Whether the versions can be installed on some Python in the range that the file allows."""
+    if not file.python:
+        return True
+    for python in filter(file.allows_python, _PYTHONS):
+        breaks = _declared_breaks(name, setup, {**versions, "python": python})
+        if all(finding.provider != "python" for finding in breaks):
+            return True
+    return False
 
 
 def _is_brought(name: SideName, setup: Setup, versions: Versions, key: str) -> bool:
