@@ -82,6 +82,13 @@ def test_a_conflict_through_an_open_package_is_mended(ask, index):
     assert moved(ask("engine==1.0\nkernels==1.0\n", "engine==3.0")) == {"engine": "3.0", "kernels": "2.0"}
 
 
+def test_a_range_that_an_indirect_dependency_rules_out_is_left(ask, index):
+    index.add("engine", "5.0", ["codecs"])
+    index.add("codecs", "1.0", ["loaders>=3"])
+    assert moved(ask("engine==1.0\nloaders<2\n", "engine==5.0")) == {"engine": "5.0", "loaders": "3.0"}
+    assert moved(ask("engine==5.0\nloaders<2\n", "--hold=engine")) == {"loaders": "3.0"}
+
+
 def test_a_freeze_gains_what_the_new_releases_require(ask, index):
     index.add("engine", "5.0", ["tensors==2.0", "helper"], files={"engine/__init__.py": "import helper"})
     index.add("helper", "1.0")

@@ -84,7 +84,12 @@ class Pins:
     def first_version(self, name: str) -> str | None:
         """The version that the file pins or, where it leaves that open, that an install takes today."""
         line = self.lines.get(name)
-        return (line and line.exact) or self.start.versions.get(package_key(name))
+        if version := (line and line.exact) or self.start.versions.get(package_key(name)):
+            return version
+        if not line or not line.specifier:
+            return None
+        listed = [release.version for release in self._client.releases(name) if not release.yanked]
+        return str(max(SpecifierSet(line.specifier).filter(listed), default="")) or None
 
     def is_open(self, name: str) -> bool:
         return name not in self.lines or not self.lines[name].exact

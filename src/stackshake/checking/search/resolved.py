@@ -111,8 +111,13 @@ class ResolvedSource:
         """The package's nearest release in one direction that is rid of a finding, or an empty text."""
         name, key = slot
         package, settled = distribution(key), _settled(trial, name)
-        now = _version(trial, slot)
-        candidates = self._candidates(trial, slot, now, newer, goal)
+        is_conflict = finding.kind == "requirement" and settled.resolution and settled.resolution.conflicts
+        candidates = self._candidates(trial, slot, newer, goal)
+        line = self.pins[name].lines.get(package)
+        if line and not line.exact and is_conflict:  # uv has tried the releases in the file's range
+            candidates = [release for release in candidates if not line.allows(release)]
+        elif line and not line.exact:
+            candidates = list(filter(line.allows, candidates)) or candidates
         shipped = check_sides(trial.sides, self._options.records).findings
         if any(are_alike(finding, other) for other in shipped):
             indexed = ShippedSource(trial.sides, self._options.records)
@@ -120,26 +125,28 @@ class ResolvedSource:
                 return given[key]
             # The shipped facts rule out every release that they know.
             candidates = [release for release in candidates if release not in api_index.releases(key)]
-        if finding.kind == "requirement" and settled.resolution and settled.resolution.conflicts:
+        if is_conflict:
             return self._resolving(trial, slot, candidates)
         if finding.line is not None and settled.site:
             candidates = self._without_known_breaks(trial, slot, candidates)
             return first_passing(candidates, self._source_test(trial, finding, settled, package))
         return ""
 
-    def _candidates(self, trial: Trial, slot: Slot, now: str | None, newer: bool, goal: Goal) -> list[str]:
-        """The releases in one direction that the kept packages allow; within the file's range if any is."""
+    def _candidates(self, trial: Trial, slot: Slot, newer: bool, goal: Goal) -> list[str]:
+        """The releases in one direction that the kept packages allow, nearest first."""
         name, package = slot[0], distribution(slot[1])
         pins = self.pins[name]
-        kept = {other: _version(trial, other) for other in (*goal.fixed, *goal.held) if other != slot}
-        versions = {
-            distribution(key): version for (side, key), version in kept.items() if version and side == name
+        kept = {
+            distribution(key): version
+            for side, key in (*goal.fixed, *goal.held)
+            if side == name and key != slot[1] and (version := _version(trial, (side, key)))
         }
-        candidates = list(filter(pins.allowed_by(package, versions), pins.outward(package, now, newer)))
-        line = pins.lines.get(package)
-        if line and not line.exact:
-            return list(filter(line.allows, candidates)) or candidates
-        return candidates
+        releases = pins.outward(package, _version(trial, slot) or pins.first_version(package), newer)
+        if slot in goal.fixed:  # a target steps back no further than to where it was
+            first = pins.first_version(package)
+            too_old = pins.outward(package, first, newer=False) if first else []
+            releases = [release for release in releases if release not in too_old]
+        return list(filter(pins.allowed_by(package, kept), releases))
 
     def _without_known_breaks(self, trial: Trial, slot: Slot, candidates: list[str]) -> list[str]:
         """Those releases whose source, as the shipped facts have it, fits the other packages."""
