@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from made_up_results import probes
+from made_up_results import probes, stack, write
 from stackshake.cli import run
 from stackshake.errors import RunnerError
+from stackshake.matrix.load import load_matrix
+from stackshake.pipeline.keys import planned_inputs
 from stackshake.probing.values import Outcome
+from stackshake.results.model import Side
 
 MATRIX = """
 defaults: {{interpreter: {python}}}
@@ -115,3 +118,31 @@ def test_an_earlier_result_does_not_stand_in_for_the_latest_attempt(gate, monkey
         code, answer = gate(folder, *BETWEEN)
         assert code == 3 and "in its latest attempt" in answer and "the runner is down" in answer
     assert matrix() == 0 and gate()[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("candidate", "file", "old", "new", "said"),
+    [
+        ("listed", "project/base.txt", "2.8.0", "2.9.0", "project/requirements.txt has changed"),
+        ("listed", "locks/listed.x86_64.txt", "filelock==3.18.0", "filelock==3.19.0", "the lock"),
+        ("built", "project/Dockerfile", "pip install", "pip install -U", "project/Dockerfile has changed"),
+        ("built", "project/base.txt", "2.8.0", "2.9.0", "project/Dockerfile has changed"),
+    ],
+)
+def test_an_edit_to_any_of_the_candidates_files_is_seen(
+    tmp_path, monkeypatch, capsys, candidate, file, old, new, said
+):
+    project = Path(__file__).parents[1] / "compat/release-2"
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "p", ignore=shutil.ignore_patterns("results")))
+    monkeypatch.setenv("STACKSHAKE_CACHE", str(tmp_path / "cache"))
+    planned = load_matrix()
+    inputs, entries = planned_inputs(planned), {item.id: item.entry() for item in planned.stacks}
+    cells = [
+        stack(name, inputs=min(inputs["stack", name]), sides={"stack": Side(stack=name, entry=entries[name])})
+        for name in ("existing", candidate)
+    ]
+    write(Path("results/all.json"), *cells)
+    command = ["diff", "results", "--from", "existing", "--to", candidate]
+    assert run(command) == 0
+    edit(file, old, new)
+    assert run(command) == 3 and said in capsys.readouterr().out.splitlines()[-1]
