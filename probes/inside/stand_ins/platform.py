@@ -138,6 +138,7 @@ def _configure(config: Any) -> None:
     import torch
 
     _set_known(config.model_config, enforce_eager=True, disable_cascade_attn=True, dtype=torch.float32)
+    _set_known(config.lora_config, lora_dtype=torch.float32)
     _set_known(config.cache_config, block_size=_BLOCK_SIZE)
     _set_known(config.scheduler_config, async_scheduling=False)
     _set_known(getattr(config, "kernel_config", None), enable_jit_warmup=False)
