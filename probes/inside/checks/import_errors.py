@@ -49,8 +49,8 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 def lack(error: BaseException) -> str:
     """What the machine lacks, if that is all that `error` says: "a driver (libcuda.so)"."""
-    for each in _chain(error):
-        text = f"{type(each).__name__}: {each}"
+    for link in _chain(error):
+        text = f"{type(link).__name__}: {link}"
         if "undefined symbol" in text and not re.search("undefined symbol: (cu|nvml)[A-Z]", text):
             return ""
         for thing, pattern in _LACKS.items():
@@ -93,9 +93,9 @@ def _frames(error: BaseException) -> list[tuple[str, str]]:
 def mismatch(error: BaseException) -> str:
     """A sentence with the name that one package needs of another and both their versions, or nothing."""
     # Lazy packages wrap the real error in one of their own.
-    for each in reversed(list(_causes(error))):
-        frames = _frames(each)
-        found = gone(each) or _lost_attribute(each, frames)
+    for link in reversed(list(_causes(error))):
+        frames = _frames(link)
+        found = gone(link) or _lost_attribute(link, frames)
         # A package's own look-up hooks raise on behalf of whoever asked.
         user = next((module for module, function in frames if function not in _LOOK_UPS), None)
         if found and user and owner(user) != owner(found[0]):
@@ -139,8 +139,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _unplugged(rank: Rank, error: BaseException) -> str:
     """As `lack`. On CPU, an accelerator's plugins and the vLLM that they patch need not load."""
     plugins = [name for name in rank.accelerator.plugins if name in sys.modules or source_of(name)]
-    for each in _chain(error) if plugins else ():
-        for module, function in _frames(each):
+    if not plugins:
+        return ""
+    for link in _chain(error):
+        for module, function in _frames(link):
             if module.partition(".")[0] in (*plugins, "vllm") and function == "<module>":
                 return f"a card, without which {module} does not load"
     return ""

@@ -226,6 +226,9 @@ class Calls(Attributes):
         raised = self.failure(TypeError, "call", symbol, callee.owner, misfit.reason, depth)
         assert raised.problem
         raised.problem = replace(raised.problem, line=caller.call.line)
+        receiver = arguments.get(0)
+        if self.condition and type(receiver) is Instance and caller.of_class in receiver.of.lineage[1:]:
+            self.record(raised, certain=False)  # an override that no longer fits its base is worth a warning
         raise raised
 
     def _instantiate(self, of: Class, arguments: Arguments) -> Any:
@@ -295,7 +298,9 @@ def _fields_signature(of: Class) -> tuple[nodes.Signature, dict[str, Any], list[
     defaults, init_only = {}, []
     for holder in reversed(of.lineage):
         keyword_only = holder.keyword_only
-        for name, marker in holder.node.fields if holder.is_dataclass else ():
+        if not holder.is_dataclass:
+            continue
+        for name, marker in holder.node.fields:
             keyword_only |= marker == "KW_ONLY"
             if marker in ("ClassVar", "KW_ONLY"):
                 continue

@@ -273,8 +273,8 @@ def item(flow: Flow, holder: Any, key: Any) -> Any:
         found = holder.names.get(key, MAYBE) if is_key(key) else MAYBE
         if found is not MAYBE:
             return flow.force(found)
-        if not is_key(key):  # whichever value it is may be changed
-            for value in holder.names.values() if not holder.owner else ():
+        if not is_key(key) and not holder.owner:  # whichever value it is may be changed
+            for value in holder.names.values():
                 if type(value) in (Items, Table):
                     value.open = True
     elif isinstance(key, int | slice):

@@ -446,7 +446,9 @@ def _type(walker: Library, arguments: Arguments) -> Any:
 def _isinstance(walker: Library, arguments: Arguments) -> Any:
     value, kinds = arguments.get(0), arguments.get(1)
     answers = []
-    for kind in kinds if isinstance(kinds, tuple) else (kinds,):
+    if not isinstance(kinds, tuple):
+        kinds = (kinds,)
+    for kind in kinds:
         if type(kind) is Named and isinstance(value, (*containers.SCALARS, tuple)):
             host = {"packaging.version.Version": Version, "pathlib.Path": PurePosixPath}.get(kind.name)
             answers.append(isinstance(value, host) if host else False if value is None else None)

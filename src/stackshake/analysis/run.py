@@ -116,7 +116,8 @@ def _outcome(walker: Walker) -> Analysis:
             continue
         last_users = [problem.file] if problem.package is None else []
         entered_from = [place.rpartition(":")[0] for place in problem.reached_from[:1]]
-        if walker.for_other_stacks.intersection(last_users or entered_from):
+        is_users_choice = walker.settings.is_project and last_users and problem.kind == "module"
+        if is_users_choice or walker.for_other_stacks.intersection(last_users or entered_from):
             problem = replace(problem, certain=False)
         is_absent = problem.kind == "module" and not problem.certain
         key = (problem.symbol,) if is_absent else (problem.file, problem.line, problem.symbol)

@@ -67,7 +67,8 @@ def _functions(module: Module) -> Iterator[tuple[Function, Class | None]]:
     """The functions and methods that a module defines, without their decorators."""
     for value in list(module.names.values()):
         of = value if type(value) is Class and value.module is module else None
-        for held in list(of.names.values()) if of else [value]:
+        members = list(of.names.values()) if of else [value]
+        for held in members:
             while type(held) is Decorated:
                 held = held.inner
             if type(held) is Function and held.frame.module is module:

@@ -518,7 +518,7 @@ class Walker(Expressions):
         if not error.is_a(ImportError):
             importing = next(one for one in reversed(self.stack) if not one.function).module
             # A package that calls into another as it is imported has no arguments of the user's to blame.
-            is_import = not frame.function or (importing.owner and importing.owner != frame.module.owner)
+            is_import = importing.owner and (not frame.function or importing.owner != frame.module.owner)
             if frame.guessed or not (is_import or _ABOUT_ENVIRONMENT.search(error.message)):
                 return error
         kind = error.kind.node.name if type(error.kind) is Class else error.kind.__name__

@@ -15,7 +15,7 @@ from stackshake.util.versions import predates
 
 def tokenizer(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
     """Each installed server loads a tokenizer in its own way. None if the stack is no server."""
-    servers = [each for each in FRAMEWORKS.values() if each.tokenizer_loaders and side.has(each.key)]
+    servers = [server for server in FRAMEWORKS.values() if server.tokenizer_loaders and side.has(server.key)]
     if not servers or side.subject.role == "trainer":
         return None
     if blocked := _blocked(side, "tokenizer", servers):
@@ -26,24 +26,26 @@ def tokenizer(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
             side,
             "tokenizer",
             "checks.tokenizer:probe",
-            [each.key],
-            {"places": each.tokenizer_loaders, "inside": _inside([each.key])},
+            [server.key],
+            {"places": server.tokenizer_loaders, "inside": _inside([server.key])},
         )
-        for each in servers
+        for server in servers
     ]
     return combined(parts, "; ".join(part.detail for part in parts))
 
 
 def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
     """Each framework's entry points load and fit their engine. None if the stack has no framework."""
-    frameworks = [each for key, each in FRAMEWORKS.items() if side.has(key) and key not in beneath(side)]
+    frameworks = [
+        trainer for key, trainer in FRAMEWORKS.items() if side.has(key) and key not in beneath(side)
+    ]
     # One process for each role, as in a real run: a trainer's patches must not mend its server.
     processes = [
-        (each, entries)
-        for each in frameworks
+        (trainer, entries)
+        for trainer in frameworks
         for role in ("trainer", "server")
         if side.subject.role in (role, "both")
-        and (entries := [entry for entry in each.entry_points if _applies(side, each, entry, role)])
+        and (entries := [entry for entry in trainer.entry_points if _applies(side, trainer, entry, role)])
     ]
     if not processes:
         return None
@@ -51,8 +53,8 @@ def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
         return blocked
     parts = side_by_side(context, lambda process: _load(context, side, *process), processes)
     loaded: dict[str, list[str]] = {}
-    for (each, _), part in zip(processes, parts, strict=True):
-        title = f"{distribution(each.key)} {side.version(each.key)}".strip()
+    for (trainer, _), part in zip(processes, parts, strict=True):
+        title = f"{distribution(trainer.key)} {side.version(trainer.key)}".strip()
         loaded.setdefault(title, []).extend(part.data.get("loaded", ()))
     calls = sum(part.data.get("calls", 0) for part in parts)
     detail = "; ".join(f"{title}: {', '.join(names)}" for title, names in loaded.items())
@@ -63,8 +65,8 @@ def framework(context: ProbeContext, side: ForkServer) -> ProbeResult | None:
 
 def beneath(side: ForkServer) -> set[str]:
     """The keys of the trainers that are there only because another is built on them, as TRL for ms-swift."""
-    present = [each for each in FRAMEWORKS.values() if each.entry_points and side.has(each.key)]
-    used = {key for each in present for key in each.builds_on} & {each.key for each in present}
+    present = [trainer for trainer in FRAMEWORKS.values() if trainer.entry_points and side.has(trainer.key)]
+    used = {key for trainer in present for key in trainer.builds_on} & {trainer.key for trainer in present}
     return {key for key in used if distribution(key) not in side.subject.named}
 
 
@@ -118,10 +120,10 @@ def _modules_of_runs(side: ForkServer, entry: EntryPoint) -> list[str]:
 
 def _inside(keys: Sequence[str]) -> list[str]:
     """These frameworks' modules under probes/inside."""
-    return [each.inside for key, each in FRAMEWORKS.items() if key in keys and each.inside]
+    return [found.inside for key, found in FRAMEWORKS.items() if key in keys and found.inside]
 
 
 def _blocked(side: ForkServer, name: str, needed: Sequence[Framework]) -> ProbeResult | None:
-    if {"torch", *(each.key for each in needed)} & set(side.broken):
+    if {"torch", *(found.key for found in needed)} & set(side.broken):
         return ProbeResult(name=name, status="untested", detail="imports failed", blocked_by="imports")
     return None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from stackshake.accelerators import ACCELERATORS
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS, distribution
+from stackshake.catalogue.variables import shown_env
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.probing import framework_checks, requirements
 from stackshake.probing.context import ProbeContext
@@ -14,7 +15,6 @@ from stackshake.probing.fork_server import ForkServer
 from stackshake.probing.imports import imports
 from stackshake.probing.single_rank import run_alone, side_by_side
 from stackshake.results.model import Hardware, ProbeResult
-from stackshake.util.redact import redact_env
 from stackshake.util.text import line, normalised_name
 from stackshake.util.versions import numbers
 
@@ -49,7 +49,7 @@ def run_static_checks(
 
 def with_driver(install: ProbeResult, side: ForkServer, hardware: Hardware) -> ProbeResult:
     """The result of `install`, which also fails if this machine's driver is too old for the stack."""
-    driver = hardware.driver * (hardware.accelerator == side.accelerator)
+    driver = hardware.driver if hardware.accelerator == side.accelerator else ""
     too_old = ACCELERATORS[side.accelerator].driver_problem(
         side.versions, side.inventory["installed"], driver
     )
@@ -69,7 +69,7 @@ def _install(context: ProbeContext, side: ForkServer) -> ProbeResult:
     if result.status == "pass":
         unmet = list(requirements.unmet(installed, result.data["requires"], result.data["markers"]))
         faults, notes = _sorted_out(side, unmet, result.data["extensions"])
-        log = "\n".join(each.sentence for each in unmet)
+        log = "\n".join(requirement.sentence for requirement in unmet)
         result = replace(result, detail=f"the requirements of {len(installed)} packages", log=log)
     result = replace(result, data={"notes": notes})
     if faults := [*mixtures(side.versions, installed), *faults]:
@@ -93,29 +93,31 @@ def _sorted_out(
         if engine in FRAMEWORKS
     }
     faults, overridden, strays, notes = [], [], [], []
-    for each in unmet:
-        if each.optional:
-            notes += [f"outside its declared range: {each.sentence}"] * (each.package in used)
-        elif each.package in superseded or each.target in subject.overridden:
-            overridden.append(each.sentence)
-        elif each.breaks(own, core):
-            faults.append(each.sentence)
+    for requirement in unmet:
+        if requirement.optional:
+            if requirement.package in used:
+                notes.append(f"outside its declared range: {requirement.sentence}")
+        elif requirement.package in superseded or requirement.target in subject.overridden:
+            overridden.append(requirement.sentence)
+        elif requirement.breaks(own, core):
+            faults.append(requirement.sentence)
         else:
-            strays.append(each.sentence)
+            strays.append(requirement.sentence)
     for title, sentences in (("overridden on purpose", overridden), ("unmet, and often harmless", strays)):
         more = f" (and {len(sentences) - 3} more, in the log of install)" if len(sentences) > 3 else ""
-        notes += [f"{title}: {'; '.join(sentences[:3])}{more}"] * bool(sentences)
+        if sentences:
+            notes.append(f"{title}: {'; '.join(sentences[:3])}{more}")
     return faults, notes
 
 
 def mixtures(versions: Mapping[str, str], installed: Mapping[str, str]) -> list[str]:
     """What any accelerator finds installed side by side that does not go together."""
-    return [found for each in ACCELERATORS.values() for found in each.mixtures(versions, installed)]
+    return [found for kind in ACCELERATORS.values() for found in kind.mixtures(versions, installed)]
 
 
 def _versions(side: ForkServer) -> ProbeResult:
     inventory = side.inventory
-    data = {"nccl_library": inventory["nccl_path"], "settings": redact_env(inventory["settings"])}
+    data = {"nccl_library": inventory["nccl_path"], "settings": shown_env(inventory["settings"])}
     if "torch" in side.broken:
         detail = "torch did not import, so the versions are those installed"
         return ProbeResult(name="versions", status="untested", detail=detail, blocked_by="imports", data=data)
@@ -142,7 +144,7 @@ def _off_the_entry(side: ForkServer) -> list[str]:
     )
     asked = {normalised_name(pin[1]): pin[2] for pin in pins if pin}
     asked |= {distribution(key): str(entry[key]) for key in components.packages() if key in entry}
-    there = side.inventory["installed"] | {distribution(key): each for key, each in side.versions.items()}
+    there = side.inventory["installed"] | {distribution(key): found for key, found in side.versions.items()}
     return [
         f"{name} {there[name]} is loaded, and the stack names {version}"
         for name, version in asked.items()
@@ -159,14 +161,14 @@ def off_the_lock(versions: Mapping[str, str], lock: Mapping[str, str]) -> list[s
     """What was loaded in place of the locked version."""
     locked = {key: [lock[name]] for key in components.packages() if (name := distribution(key)) in lock}
     locked |= {
-        key: [lock[name] for name in each.wheels_among(lock)]
-        for key, each in COMPONENTS.items()
-        if each.replaceable
+        key: [lock[name] for name in component.wheels_among(lock)]
+        for key, component in COMPONENTS.items()
+        if component.replaceable
     }
     return [
         f"{key} {versions[key]} is loaded, and the lock has {' and '.join(allowed)}"
         for key, allowed in locked.items()
         if key in versions
         and allowed
-        and numbers(versions[key])[:3] not in [numbers(each)[:3] for each in allowed]
+        and numbers(versions[key])[:3] not in [numbers(version)[:3] for version in allowed]
     ]
