@@ -18,6 +18,7 @@ from stackshake.errors import RunnerError
 
 # Each is resolved and read in full, and `check` is to answer soon. `upgrade` tries more.
 _MOST_RESOLVED_TRIALS = 3
+_CPU_SECONDS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +97,7 @@ def _resolved(question: Question, outcome: Outcome, options: CheckOptions) -> li
     from stackshake.checking.search.resolved import ResolvedSource
 
     with options.progress.task("look for a set that works") as task:
-        source = ResolvedSource(question, outcome.sides, options, task.update)
+        source = ResolvedSource(question, outcome.sides, options, task.update, _CPU_SECONDS)
         goal = Goal(most_trials=1 + _MOST_RESOLVED_TRIALS)
         try:
             # Where pins conflict, what their requirements force is the first set to try.

@@ -56,7 +56,7 @@ def resolve_environment(
 
 def indexes_for(file: EnvironmentFile, target: Target) -> Indexes:
     """The user's indexes and the file's, and the user's mirror of the build of torch that it chooses."""
-    indexes = user_indexes().with_file(file)
+    indexes = user_indexes().with_file(file, target)
     if not indexes.torch:
         return indexes
     pages = [

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 from stackshake.errors import InputError
 from stackshake.inputs.model import EnvironmentFile, Index, expanded
 from stackshake.locking.config_files import pip_settings, uv_settings
+from stackshake.locking.lockfile import Target
 from stackshake.matrix.values import package_name
 from stackshake.settings import setting
 
@@ -42,11 +43,12 @@ class Indexes:
     direct: tuple[str, ...] = ()  # single files and repositories, here for their credentials
     pinned: Mapping[str, Index] = field(default_factory=dict)  # the only index of a package, by its name
 
-    def with_file(self, file: EnvironmentFile | None) -> "Indexes":
+    def with_file(self, file: EnvironmentFile | None, target: Target) -> "Indexes":
         """These indexes with those that a file names, under the rules of that file's installer."""
         if not file:
             return self
         own, lines = file.indexes, (*file.requirements, *file.constraints, *file.overrides)
+        lines = tuple(line for line in lines if line.applies(target.python, target.arch))
         names = dict(own.names)
 
         def with_login(url: str) -> str:

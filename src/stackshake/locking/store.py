@@ -105,7 +105,7 @@ class LockStore:
         from stackshake.locking.tools import LockTools
         from stackshake.locking.wheel_cache import WheelCache
 
-        indexes = user_indexes().with_file(stack.requirements)
+        indexes = user_indexes().with_file(stack.requirements, target)
         wheels = WheelCache(indexes, progress)
         # A file's own indexes may have another package of the same name and version.
         declared = {} if stack.requirements else self.declared

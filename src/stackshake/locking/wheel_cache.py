@@ -106,7 +106,7 @@ class WheelCache:
 
         def with_indexes_of(file: EnvironmentFile | None) -> None:
             own = copy.copy(self)
-            own._indexes = self._indexes.with_file(file)
+            own._indexes = self._indexes.with_file(file, lock.target)
             own._session = IndexSession(own._indexes)
             with owners.scratch_folder() if file else nullcontext(self._folder) as scratch:
                 own._download(title, lock, pins, into, scratch)

@@ -89,7 +89,8 @@ def test_a_package_comes_only_from_its_own_index(stack, overridden):
         lines = tuple(
             replace(line, index=Index(url=private.url)) for line in as_file(["ourlib"]).requirements
         )
-        found = resolve(requirements=lines, overrides=lines if overridden else ())
+        elsewhere = replace(lines[0], marker="sys_platform == 'darwin'", index=Index(url=stack.url))
+        found = resolve(requirements=(*lines, elsewhere), overrides=lines if overridden else ())
     assert found.versions == {"ourlib": "1.0", "helper": "2.0"}
     assert found.packages["ourlib"].sha256 == own.sha256
     assert "sesame" not in repr(found)

@@ -1,6 +1,8 @@
 """Moves among the releases on the user's index. Each set is resolved by uv, and its source is read."""
 
 import functools
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -37,7 +39,10 @@ class ResolvedSource:
         start: Sequence[Settled],
         options: CheckOptions,
         on_status: Callable[[str], object],
+        cpu_seconds: float = math.inf,
     ) -> None:
+        """Once `cpu_seconds` are spent, the next reading of source raises RunnerError."""
+        self._deadline = time.process_time() + cpu_seconds
         self._question = question
         self._options = replace(options, history=False, progress=Progress(silent=True))
         self._on_status = on_status
@@ -54,7 +59,12 @@ class ResolvedSource:
                 completed[name, package_key(package)] = move
         return completed
 
+    def _check_time(self) -> None:
+        if time.process_time() > self._deadline:
+            raise RunnerError("the search took too long")
+
     def judge(self, moves: Moves) -> Trial:
+        self._check_time()
         shown = [
             f"{distribution(key)} {move.version}" for (_, key), move in moves.items() if not move.is_forced
         ]
@@ -201,6 +211,7 @@ class ResolvedSource:
             )
 
         def found_in(environment: Settled) -> set[str]:
+            self._check_time()
             walked = walk(environment, trial.side(settled.name), Progress(silent=True))
             return {other.id for other in walked.findings if not other.warning}
 
