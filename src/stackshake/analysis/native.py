@@ -24,6 +24,7 @@ _BUILT_FOR_TORCH = re.compile(
     r"\+.*?(?:torch|pt)(\d)\.?(\d\d?)(?!\d)"
 )  # +cu12torch2.6cxx11abiTRUE, +pt26cu124
 _IMPORTS_TORCH = re.compile(rb"^(?:import|from) torch\b", re.M)
+_REFUSES_NUMPY_1 = re.compile(rb"raise \w+Error\([^)]{0,200}requires numpy (?:>= ?)?2(?:\.0)?(?![.\d])", re.I)
 _SOURCES_SEARCHED = 30
 _LARGEST_SCANNED = 128 << 20
 _MOST_LINKED = 200  # libraries that one load is followed through
@@ -35,7 +36,9 @@ _NEEDS_OPERATORS = {"torchvision": ("torchvision/_meta_registrations.py", rb"^@.
 class LoadFault:
     """Why a library does not load."""
 
-    cause: Literal["undefined-symbol", "missing-library", "numpy-abi", "built-for-other-torch"]
+    cause: Literal[
+        "undefined-symbol", "missing-library", "numpy-abi", "needs-numpy-2", "built-for-other-torch"
+    ]
     package: str  # the distribution that has `library`
     library: str  # the one that was loaded, or one that it links
     provider: str | None  # the distribution that it does not fit
@@ -58,6 +61,8 @@ class LoadFault:
             return f"{self.library}: cannot find {self.symbol}"
         if self.cause == "numpy-abi":
             return f"{self.library} was compiled against NumPy 1, and cannot run with NumPy 2"
+        if self.cause == "needs-numpy-2":
+            return f"{self.library} requires NumPy 2.0 or newer"
         return f"{self.library} was built for {self.symbol}"
 
 
@@ -277,8 +282,10 @@ class NativeLibraries:
 
     def _numpy_fault(self, distribution: DistributionFiles, path: str) -> LoadFault | None:
         numpy = self._environment.distribution("numpy")
-        if not numpy or numbers(numpy.version) < (2,) or distribution in self._fits_numpy:
+        if not numpy or distribution in self._fits_numpy:
             return None
+        if numbers(numpy.version) < (2,):
+            return _refusal_of_numpy_1(distribution, path)
         if not _may_predate_numpy_2(distribution):
             return None
         # A package's bindings may lie in a library beside its modules, as pyarrow's do.
@@ -303,6 +310,24 @@ class NativeLibraries:
                     exception="ValueError" if build == "1 with sizes" else "ImportError",
                 )
         return None
+
+
+def _refusal_of_numpy_1(distribution: DistributionFiles, path: str) -> LoadFault | None:
+    """The fault of a Cython module whose source, shipped beside it, refuses NumPy 1 as it is imported."""
+    folder, name = posixpath.split(path)
+    source = posixpath.join(folder, f"{name.partition('.')[0]}.pyx")
+    if not distribution.has(source):
+        return None
+    for statement in re.split(rb"\n(?=[^\s#])", distribution.read(source)):
+        if statement.startswith(b"if ") and _REFUSES_NUMPY_1.search(statement):
+            return LoadFault(
+                cause="needs-numpy-2",
+                package=distribution.name,
+                library=path,
+                provider="numpy",
+                symbol="numpy",
+            )
+    return None
 
 
 def _required(distribution: DistributionFiles, name: str) -> list[str]:

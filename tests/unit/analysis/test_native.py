@@ -202,6 +202,16 @@ def test_a_build_tag_decides_where_the_symbols_cannot(environment_of, tag, cause
     assert (fault and fault.cause) == cause
 
 
+@pytest.mark.parametrize(
+    ("numpy", "opening", "refuses"),
+    [("1.26.4", "if old:", True), ("2.0.0", "if old:", False), ("1.26.4", "def convert():", False)],
+)
+def test_a_cython_module_that_refuses_numpy_1(environment_of, numpy, opening, refuses):
+    source = f'import os\n{opening}\n    raise ImportError(\n        f"ext requires NumPy 2.0 or newer")\n'
+    built = make_wheel("ext", "1.0", files={"ext/_C.so": library(), "ext/_C.pyx": source})
+    assert bool(fault_in(environment_of(make_wheel("numpy", numpy), built))) == refuses
+
+
 def test_a_damaged_library_is_unreadable(environment_of):
     with pytest.raises(Unreadable, match=r"ext/_C\.so of ext 1\.0"):
         fault_in(environment_of(torch(), extension(library()[:300])))
