@@ -158,6 +158,7 @@ class _Planner:
         changes = _changes(trial.moves, self._start)
         packages = settled.resolution.packages if settled.resolution else {}
         notes = list(trial.outcome.notes)
+        notes += [warning.detail for warning in trial.outcome.check.warnings if warning.kind == "extra"]
         for name, change in changes.items():
             if name in packages and packages[name].is_other_build:
                 notes.append(f"no index of yours has {name} {change.new}, so its usual build was read")

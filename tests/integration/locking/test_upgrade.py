@@ -89,6 +89,12 @@ def test_a_range_that_an_indirect_dependency_rules_out_is_left(ask, index):
     assert moved(ask("engine==5.0\nloaders<2\n", "--hold=engine")) == {"loaders": "3.0"}
 
 
+def test_an_installed_optional_dependency_is_raised_to_its_floor(ask, index):
+    index.add("engine", "5.0", ["loaders>=3,<4; extra == 'loaders'", "tensors>=4; extra == 'dev'"])
+    answer = ask("engine==1.0\nloaders==1.0\ntensors==1.0\n", "engine==5.0")
+    assert moved(answer) == {"engine": "5.0", "loaders": "3.0"}
+
+
 def test_a_freeze_gains_what_the_new_releases_require(ask, index):
     index.add("engine", "5.0", ["tensors==2.0", "helper"], files={"engine/__init__.py": "import helper"})
     index.add("helper", "1.0")

@@ -1,5 +1,6 @@
 """One environment's pins, and the moves that its packages' declared requirements force."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ class _Unmet:
     package: str
     dependency: str
     allowed: str
+    is_optional: bool = False  # only an extra declares it, so only the dependency moves, and forward
 
 
 def changed_file(
@@ -162,6 +164,24 @@ class Pins:
                 needs[dependency] = needs.get(dependency, SpecifierSet()) & need.specifier
         return {dependency: str(allowed) for dependency, allowed in needs.items()}
 
+    def optional_floors(self, name: str, version: str) -> dict[str, str]:
+        """The oldest release that it works with, of each package that one of its extras is named after.
+
+        Such a package is used wherever it is installed, or refused, whether or not the extra was asked for.
+        """
+        try:
+            requirements = self.opened(name, version.partition("+")[0]).metadata.requirements
+        except Unreadable:
+            return {}
+        floors = {}
+        for need in requirements:
+            dependency = str(canonicalize_name(need.name))
+            extra = re.fullmatch(r'extra == "([\w-]+)"', str(need.marker or ""))
+            if extra and f"-{extra[1]}-" in f"-{dependency}-" and dependency not in self.file.overridden:
+                clauses = [str(clause) for clause in need.specifier if clause.operator in (">", ">=")]
+                floors[dependency] = ",".join(clauses)
+        return floors
+
     def move(self, name: str, version: str, reason: str) -> Move:
         """To this release, in the build that the file has, such as +cu126."""
         release, _, build = (self.first_version(name) or "").partition("+")
@@ -245,8 +265,14 @@ class Fitting:
                     is_met = True
                 if not is_met:
                     yield _Unmet(name, dependency, allowed)
+        for name in sorted(self._moves.keys() & versions.keys()):
+            for dependency, floor in self._pins.optional_floors(name, versions[name]).items():
+                if dependency in versions and not accepts(floor, versions[dependency]):
+                    yield _Unmet(name, dependency, floor, is_optional=True)
 
     def _mend(self, unmet: _Unmet) -> bool:
+        if unmet.is_optional:
+            return self._move_dependency(unmet, newer=True)
         for newer in (True, False):
             if self._move_dependency(unmet, newer) or self._move_package(unmet, newer):
                 return True
@@ -290,7 +316,8 @@ class Fitting:
 
     def _force(self, name: str, release: str, unmet: _Unmet, more: str = "") -> None:
         declarer = f"{unmet.package} {self._versions()[unmet.package]}"
-        reason = f"{declarer} requires {unmet.dependency}{unmet.allowed}{more}"
+        verb = "works only with" if unmet.is_optional else "requires"
+        reason = f"{declarer} {verb} {unmet.dependency}{unmet.allowed}{more}"
         earlier = self._moves.get(name)
         if earlier and not earlier.is_forced:
             self._moves[name] = self._pins.move(name, release, f"{earlier.reason}; {reason}")
