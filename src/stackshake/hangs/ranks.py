@@ -10,6 +10,7 @@ from stackshake.hangs.activity import lead_thread
 from stackshake.hangs.model import Process, Stack
 
 _GROUP_THREAD = re.compile(r"pt_gloo|gloo_|pt_[nh]ccl")
+_TORCHRUN_DEFAULTS = {"--node-rank": "0", "--master-addr": "127.0.0.1", "--master-port": "29500"}
 _FIRST_FREE_PORT = 32768
 _SCHEDULER_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
@@ -106,6 +107,8 @@ def has_group(process: Process) -> bool:
 def place_of(process: Process, parent: Process | None) -> RankPlace:
     stack, launch = stack_of(process), process.launch
     if is_launcher(process):  # its place among the job's nodes
+        if any(frame.file.endswith("static_tcp_rendezvous.py") for frame in stack):
+            launch = _TORCHRUN_DEFAULTS | launch
         return RankPlace(
             rank=_number(launch.get("--node-rank")),
             world=_number(launch.get("--nnodes")),

@@ -68,6 +68,7 @@ def poll_seldom():
 
 
 def spin_on_a_flag():
+    os.nice(10)
     flag = threading.Event()
     while not flag.is_set():
         pass
@@ -138,6 +139,7 @@ def async_work():
 
 def synchronize():
     """As on a GPU: the collective is only queued, and a later call spins until it is done."""
+    os.nice(10)
     done = threading.Event()
     while not done.is_set():
         pass

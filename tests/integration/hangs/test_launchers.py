@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from hanging_jobs import STAGED_JOB, free_port, rank_pids, running
+from stackshake.hangs.capture import capture
+from stackshake.hangs.judgement import judge
 
 pytestmark = pytest.mark.torch
 
@@ -112,6 +114,37 @@ def test_torchrun_in_a_container_from_the_host_and_from_inside(stack_python, tmp
         (culprit,) = document["culprits"]
         assert culprit["rank"] == 1 and "polls in a loop" in document["detail"]
         assert (culprit["pid"] == inner_pids[1]) == (document is inside)
+
+
+@pytest.mark.parametrize(
+    ("options", "missing", "words"),
+    [
+        (["--node-rank=0"], [1], "only 1 of 2 have joined"),
+        pytest.param(["--node-rank=1"], [0], "nobody listens", marks=pytest.mark.slow),
+        pytest.param(
+            ["--node-rank=1", "--master-addr=10.9.9.9"], [0], "cannot connect", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"],
+            [],
+            "only 1 of 2",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_torchrun_waits_for_a_node_that_never_comes(options, missing, words, stack_python, tmp_path):
+    need_namespaces()
+    torchrun = [stack_python, "-m", "torch.distributed.run", "--nnodes=2", *options, STAGED_JOB]
+    with running(
+        [*ISOLATED, "sh", "-ec", 'ip link set lo up; exec "$@"', "sh", *torchrun], tmp_path / "log"
+    ) as job:
+        deadline = time.monotonic() + 120
+        while (
+            verdict := judge(capture([job.pid], 3)).verdicts[0]
+        ).answer != "hung":  # it imports torch first
+            assert time.monotonic() < deadline, verdict
+    assert verdict.failure == "rendezvous-timeout" and words in verdict.detail
+    assert [culprit.rank for culprit in verdict.culprits] == missing
 
 
 @pytest.mark.slow

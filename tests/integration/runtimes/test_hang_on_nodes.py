@@ -68,10 +68,11 @@ def archive():
     )
     files = subprocess.check_output([sys.executable, "-c", script], text=True)
     packages = set(re.findall(r"^(.*/(?:site-packages/\w+(?:\.py)?|src/stackshake))(?:/|$)", files, re.M))
-    linked = subprocess.run(["ldd", spy.program()], capture_output=True, text=True).stdout
+    extensions = re.findall(r"^.*/site-packages/.*\.so$", files, re.M)
+    linked = subprocess.run(["ldd", spy.program(), *extensions], capture_output=True, text=True).stdout
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", dereference=True) as tar:
-        for path in (*packages, spy.program(), *re.findall(r"=> (/\S+)", linked)):
+        for path in (*packages, spy.program(), *set(re.findall(r"=> (/\S+)", linked))):
             tar.add(path, f"tools/{Path(path).name}")
         job = {"train.py": TRAIN, "torch/__init__.py": "", "torch/distributed/distributed_c10d.py": C10D}
         for name, text in job.items():
@@ -96,9 +97,8 @@ def test_kubectl_exec(kubernetes, tmp_path, cli):
             "command": [PYTHON, "-c", "import signal; signal.pause()"],
         }
         container["env"] = [{"name": name, "value": value} for name, value in paths.items()]
-        kubernetes.create(
-            "Pod", metadata={"name": f"on-{node}"}, spec={"nodeName": node, "containers": [container]}
-        )
+        spec = {"nodeName": node, "containers": [container], "automountServiceAccountToken": False}
+        kubernetes.create("Pod", metadata={"name": f"on-{node}"}, spec=spec)
     eventually(lambda: len(kubernetes.pods("Running")) == 2, 180)
     address = next(
         pod["status"]["podIP"] for pod in kubernetes.pods() if pod["metadata"]["name"] == "on-node1"
