@@ -268,19 +268,19 @@ class Imports(Flow):
         self._chain += 1
         try:
             with self.afresh(), self.inside(Frame(module, module.names)) as frame:
-                self._run_top_level(outline, frame)
+                self.run_top_level(outline.body, frame)
         finally:
             self._chain -= 1
             module.loading = False
         if outline.makes_names and "__getattr__" not in module.names and not module.lazy:
             module.open = True
 
-    def _run_top_level(self, outline: nodes.Outline, frame: Frame) -> None:
+    def run_top_level(self, body: list[nodes.AnyStatement], frame: Frame) -> None:
         """A name that another package lacks does not end the reading, so that one answer names them all."""
         module = frame.module
         allowance = USERS_ALLOWANCE if module.is_users else LIBRARY_ALLOWANCE
         failures: list[Raised] = []
-        for statement in outline.body:
+        for statement in body:
             self.allowance = self.steps + allowance
             try:
                 self.block((statement,), frame)

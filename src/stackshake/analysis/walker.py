@@ -317,7 +317,12 @@ class Walker(Expressions):
         if holds is None and frame.function and frame.function is self.plugin and _returns_if_known(node):
             holds = False
         if holds is not None:
-            return self.block(node.body if holds else node.otherwise, frame)
+            body = node.body if holds else node.otherwise
+            is_top_level = frame.names is frame.module.names and not (frame.guarded or self.condition)
+            if is_top_level and len(body) > 1 and _only_imports(body):
+                self.run_top_level(body, frame)
+                return None
+            return self.block(body, frame)
         frame.line = node.line
         return self.undecided(
             frame, partial(self.block, node.body, frame), partial(self.block, node.otherwise, frame)
@@ -524,6 +529,15 @@ class Walker(Expressions):
         kind = error.kind.node.name if type(error.kind) is Class else error.kind.__name__
         message = f"{kind}: {error.message}" if error.message else kind
         return self.failure(error.kind, "guard", frame.module.name, message=message)
+
+
+def _only_imports(body: list[nodes.AnyStatement]) -> bool:
+    return all(
+        _only_imports([*inner.body, *inner.otherwise])
+        if isinstance(inner, nodes.If)
+        else isinstance(inner, nodes.Import | nodes.ImportFrom)
+        for inner in body
+    )
 
 
 def _returns_if_known(node: nodes.If) -> bool:

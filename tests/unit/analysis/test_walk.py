@@ -207,6 +207,11 @@ def test_a_project_is_judged_by_the_files_that_run_in_this_environment(read_code
     assert possible == {"motor.Gone", "motor.Late", "other_engine"}
 
 
+def test_each_missing_name_under_one_guard_is_named(read_code):
+    code = "import motor\nif motor.found('motor')[0]:\n    from motor import One\n    from motor import Two"
+    assert certain(read_code(MOTOR, code)) == ["motor.One", "motor.Two"]
+
+
 def test_a_named_file_needs_all_that_it_imports(read_code):
     assert certain(read_code(MOTOR, "import absent\nfrom motor import Gone")) == ["motor.Gone", "absent"]
 

@@ -63,8 +63,7 @@ class _ClientWalker(ReleaseWalker):
         self._unsettled = 0
 
     def call(self, callee: Any, arguments: Arguments) -> Any:
-        texts = (value.end for value in arguments.positional if type(value) is Text)
-        route = next((end for end in texts if re.fullmatch(r"(/\w+)+/?", end)), None)
+        route = next(filter(None, map(_route, arguments.positional)), None)
         function = callee.function if type(callee) is Bound else callee
         if not route or type(function) in (Function, Model):
             return super().call(callee, arguments)
@@ -119,6 +118,15 @@ class _ClientWalker(ReleaseWalker):
             return super().undecided(frame, *branches)
         finally:
             self._unsettled -= is_unsettled
+
+
+def _route(value: Any) -> str | None:
+    """The path at the end of an address, whose host may not be known."""
+    if type(value) is Text:
+        found = re.fullmatch(r"((?:/\w+)+/?)", value.end)
+    else:
+        found = re.fullmatch(r"https?://[^/]+((?:/\w+)+/?)", value) if isinstance(value, str) else None
+    return found[1] if found else None
 
 
 def _fields(body: Any) -> list[str] | None:
