@@ -96,7 +96,8 @@ def model(*names: str) -> Callable[[Handler], Handler]:
 class Library(Calls):
     def __init__(self, site: SitePackages, sources: Sources, settings: Settings) -> None:
         super().__init__(site, sources, settings)
-        version = containers.VersionInfo(*(*site.python_version, 99)[:3])  # of a series, a late release
+        major, minor, micro = (*site.python_version, 99)[:3]  # of a series, a late release
+        version = containers.VersionInfo(major, minor, micro)
         self._named: dict[str, Any] = {
             "sys.version_info": version,
             "sys.platform": "linux",

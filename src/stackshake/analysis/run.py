@@ -45,7 +45,7 @@ def analyse(
         walker = Walker(site.with_folders(folders) if folders else site, sources, settings)
         starts.read_user_code(walker, files)
         used = set(walker.packages)
-        names = sorted({canonicalize_name(root) for root in roots})
+        names: list[str] = sorted({canonicalize_name(root) for root in roots})
         for name in names:
             if name in site.unread:
                 walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None

@@ -173,7 +173,7 @@ class Walker(Expressions):
         frame.module.origins[name] = node.module if node.alias else top
 
         def load(frame: Frame) -> Any:
-            module = self.import_module(node.module)
+            module = self._import_as_written(node.module, [node.module], frame)
             return module if node.alias or top == node.module else self.import_module(top)
 
         if self._puts_off(frame) and top == frame.module.name.partition(".")[0]:
@@ -189,10 +189,13 @@ class Walker(Expressions):
                 frame.names[bound] = self._later(frame, partial(self._own_name, source, name))
             return
         names = [bound for _, bound, _ in node.names]
+        written = [f"{source}.{name}".removesuffix(".*") for name, _, _ in node.names]
         module = (
-            self._noting_loss(names, frame, partial(self.import_module, source)) if source else self.unsure()
+            self._noting_loss(names, frame, partial(self._import_as_written, source, written, frame))
+            if source
+            else self.unsure()
         )
-        failures = []
+        failures: list[Raised] = []
         for name, bound, line in node.names:
             if name == "*":
                 self._import_all(module, frame)
@@ -214,6 +217,20 @@ class Walker(Expressions):
         if failures:
             failures[0].later = tuple(failures[1:])
             raise failures[0]
+
+    def _import_as_written(self, module: str, written: list[str], frame: Frame) -> Any:
+        """Where a package lacks the module, each name that the line asks of it is a problem."""
+        try:
+            return self.import_module(module)
+        except Raised as raised:
+            problem = raised.problem
+            if not (problem and problem.kind == "import" and f"{module}.".startswith(f"{problem.symbol}.")):
+                raise
+            if (problem.file, problem.line) != (self.file_name(frame.module), frame.line):
+                raise
+            first, *others = (self.failure(raised.kind, "import", name, problem.provider) for name in written)
+            first.later = tuple(others)
+            raise first from None
 
     def _own_name(self, source: str, name: str, frame: Frame) -> Any:
         if source == frame.module.name:  # `from . import name`
@@ -457,7 +474,8 @@ class Walker(Expressions):
             return how or self.block(otherwise, frame)
         branches: list[Callable[[], Exit]] = []
         for catches, name, handler in handlers:
-            kind = self.value(catches, frame) if isinstance(catches, nodes.Node) else catches or BaseException
+            is_written = isinstance(catches, nodes.Node)
+            kind = self.value(catches, frame) if is_written else catches or BaseException
             run = partial(self._handle, name, handler, frame)
             is_caught = failure.is_a(kind) if failure else False
             if is_caught is not False:
