@@ -26,8 +26,10 @@ from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from stackshake.checking.run import CheckOptions, check_question
 from stackshake.locking.index_client import IndexClient
 from stackshake.locking.resolver import uv_program
+from stackshake.questions.read import Arguments, read_question
 from stackshake.util.files import write_atomic
 
 PYTHON = "3.11"
@@ -172,17 +174,15 @@ def load(file: Path) -> list[DrawnRun]:
 
 
 def checked(run: DrawnRun) -> tuple[str, list[str]]:
-    """The answer of `check`, and its findings."""
+    """The answer of `check`, and its findings. The search for a set that works is left out."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "freeze.txt").write_text(run.freeze.replace(" ", "\n") + "\n")
-        Path(folder, "train.py").write_text(run.statement.replace("; ", "\n") + "\n")
+        freeze, code = Path(folder, "freeze.txt"), Path(folder, "train.py")
+        freeze.write_text(run.freeze.replace(" ", "\n") + "\n")
+        code.write_text(run.statement.replace("; ", "\n") + "\n")
         Path(folder, ".python-version").write_text(PYTHON)
-        command = [sys.executable, "-m", "stackshake", "check", "freeze.txt", "--code", "train.py", "--json"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if not done.stdout:
-        return "error", [done.stderr[-300:]]
-    result = json.loads(done.stdout)
-    return result["answer"], [finding["detail"] for finding in result["findings"]]
+        question = read_question(Arguments(words=(str(freeze),), code=(code,)))
+        check = check_question(question, CheckOptions(history=False)).check
+    return check.answer, [finding.detail for finding in check.findings]
 
 
 def compare(file: Path) -> None:
