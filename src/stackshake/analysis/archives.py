@@ -115,7 +115,7 @@ class _ReadAhead(io.RawIOBase):
         return data
 
 
-def _inflating(stream: io.IOBase, member: Member) -> IO[bytes]:
+def _inflating(stream: io.BytesIO | _ReadAhead, member: Member) -> IO[bytes]:
     """The content of the member whose local header `stream` starts with."""
     if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("it is compressed in a way that wheels are not")

@@ -148,7 +148,12 @@ class RemoteBytes:
     def _store_whole(self, produce: Callable[[Callable[[bytes], object]], object]) -> None:
         def checked(write: Callable[[bytes], object]) -> None:
             sha256 = hashlib.sha256()
-            produce(lambda chunk: (sha256.update(chunk), write(chunk)))
+
+            def hash_and_write(chunk: bytes) -> None:
+                sha256.update(chunk)
+                write(chunk)
+
+            produce(hash_and_write)
             if self._file.sha256 not in ("", sha256.hexdigest()):
                 raise Unreadable(f"{self._file.filename} is refused: its hash differs from the one listed")
 
