@@ -24,7 +24,8 @@ from stackshake.hangs.samples import is_main, merged
 SECONDS = 10.0
 _ROUNDS, _FEWEST_ROUNDS = 7, 3
 _MOST_WORKERS = 8
-_INNER_FRAMES = 4  # of a library's frames, only the innermost are read in the source
+# Of libraries' frames, only the innermost are read in the source. A data loader's loop is the seventh.
+_INNER_FRAMES = 10
 _DEVICE = re.compile(r"/dev/(?:nvidia|davinci)\d+")
 
 

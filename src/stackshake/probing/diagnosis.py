@@ -106,7 +106,7 @@ def _hang(seen: Observation) -> tuple[str | None, str]:
     # The earliest phase in which a rank waits is the one to name: later waits follow from it.
     # Imports do not count, as only freshly started ranks go through them.
     front = min(waiting, key=lambda trace: len(trace.entered) - len(trace.imported))
-    phase, failure = front.phase, front.hang
+    phase, failure = front.phase or "", front.hang
     if not going or len(ranks) == 1:
         return failure, f"{phase} did not finish within {seen.waited:g} s"
     if seen.job.backend != "gloo":

@@ -52,8 +52,12 @@ def jobs(stack_python, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def captures(jobs):
+    def look(name):
+        seconds = 6 if name == "loader-sleeps" else 2  # a data loader wakes every five
+        return capture([jobs[name][0]], seconds)
+
     with ThreadPoolExecutor(5) as pool:
-        return dict(zip(jobs, pool.map(lambda job: capture([job[0]], 2), jobs.values()), strict=True))
+        return dict(zip(jobs, pool.map(look, jobs), strict=True))
 
 
 @pytest.mark.parametrize("name", HUNG)
