@@ -107,7 +107,7 @@ def _text_dumps(text: str) -> Iterator[_Dump]:
     dumps: list[_Dump] = []
     label: str | None = None
     frames: list[dict[str, Any]] | None = None
-    for whole in without_controls(text.replace("\xa0", " ")).splitlines():
+    for whole in map(without_controls, text.replace("\xa0", " ").splitlines()):
         line = _PREFIX.sub("", whole[:_LONGEST_LINE])
         if parent := _PARENT.search(line):
             if dumps:

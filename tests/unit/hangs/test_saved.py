@@ -41,6 +41,7 @@ HUNG = ("hung", [(11, "train.py:9 in wait_for_rollouts")])
     [
         str,
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: text.replace("    ", ""),
         lambda text: text.replace(" ", "\xa0"),
         lambda text: "".join(f"> {line}\n" for line in text.splitlines()),
