@@ -207,6 +207,15 @@ def test_a_project_is_judged_by_the_files_that_run_in_this_environment(read_code
     assert possible == {"motor.Gone", "motor.Late", "other_engine"}
 
 
+def test_what_a_project_requires_and_never_imports_breaks_it_only_if_it_is_a_common_package(read_code):
+    files = {"peft/__init__.py": "from motor import One", "leftover.py": "from motor import Two"}
+    analysis = read_code(MOTOR | files, roots=["peft", "leftover"], folder={"train.py": "import motor"})
+    assert [(one.symbol, one.certain) for one in analysis.problems] == [
+        ("motor.One", True),
+        ("motor.Two", False),
+    ]
+
+
 def test_each_missing_name_under_one_guard_is_named(read_code):
     code = "import motor\nif motor.found('motor')[0]:\n    from motor import One\n    from motor import Two"
     assert certain(read_code(MOTOR, code)) == ["motor.One", "motor.Two"]
