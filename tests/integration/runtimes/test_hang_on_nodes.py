@@ -34,6 +34,13 @@ else:
     print("connected", flush=True)
     wait_for_rollouts()
 """
+LIST_MODULES = """
+import os, sys
+from stackshake.cli import run
+run(["hang", str(os.getpid()), "--seconds", "1", "--json"])
+for module in list(sys.modules.values()):
+    print(getattr(module, "__file__", ""))
+"""
 
 
 def assert_rank_1_is_named(done, host):
@@ -63,10 +70,7 @@ def test_srun_overlap(allocation, stack_python, tmp_path, cli):
 
 def archive():
     """stackshake, the libraries that `hang` imports, py-spy and the job, as `kubectl cp` sends them."""
-    script = (
-        "import sys, stackshake.cli.hang\nfor m in sys.modules.values(): print(getattr(m, '__file__', ''))"
-    )
-    files = subprocess.check_output([sys.executable, "-c", script], text=True)
+    files = subprocess.check_output([sys.executable, "-c", LIST_MODULES], text=True)
     packages = set(re.findall(r"^(.*/(?:site-packages/\w+(?:\.py)?|src/stackshake))(?:/|$)", files, re.M))
     extensions = re.findall(r"^.*/site-packages/.*\.so$", files, re.M)
     linked = subprocess.run(["ldd", spy.program(), *extensions], capture_output=True, text=True).stdout
