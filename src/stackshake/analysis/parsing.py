@@ -152,8 +152,8 @@ class _Converter:
                 yield from self._match(node, line)
             case _ if hasattr(node, "handlers"):  # `try`, with `except` or `except*`
                 yield self._try(node, line)
-            case _ if names := _stored(node):  # `type`
-                yield nodes.Assign(line, [nodes.Name(name) for name in names], nodes.Opaque([]))
+            case _ if aliases := _stored(node):  # `type`
+                yield nodes.Assign(line, [nodes.Name(name) for name in aliases], nodes.Opaque([]))
 
     def _annotated(self, annotations: Iterable[ast.expr | None], line: int) -> Iterator[AnyStatement]:
         """The dotted names in annotations, each once in a module: a missing one fails the import."""
