@@ -6,7 +6,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from stackshake.analysis.archives_cache import ArchiveBytes, Window
 
@@ -126,7 +126,7 @@ def _inflating(stream: io.BytesIO | _ReadAhead, member: Member) -> IO[bytes]:
     entry = zipfile.ZipInfo()
     entry.compress_type, entry.CRC = member.method, member.crc
     entry.compress_size, entry.file_size = member.compressed, member.size
-    return zipfile.ZipExtFile(stream, "r", entry)  # type: ignore[call-overload,no-any-return]
+    return cast("IO[bytes]", zipfile.ZipExtFile(stream, "r", entry))
 
 
 def ranges_of(members: Iterable[Member]) -> list[tuple[int, int]]:
