@@ -1,5 +1,6 @@
 """Resolving a user's environment as its installer would today. No package's code runs."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from stackshake.util.progress import Progress
 _MOST_CONFLICTS = 6  # each takes a run of uv
 _MOST_SOURCES = 5  # releases of one package whose archives are read while uv steps back
 _MOST_RUNS = 60
+_trim_cache_once = functools.cache(trim_resolver_cache)  # it measures every file, and a search resolves often
 
 
 def resolve_environment(
@@ -130,7 +132,7 @@ class _Attempt:
             why = "offline, and the cache does not hold the answer" if self._resolver.offline else str(error)
             return Resolution(conflicts=tuple(self._conflicts), unread=self._unread, unreachable=why)
         finally:
-            trim_resolver_cache()
+            _trim_cache_once()
             if self._sources_read:
                 remembered.remember(declared, self._resolver.declared)
         resolution = Resolution(
