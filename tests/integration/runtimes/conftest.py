@@ -175,7 +175,9 @@ def slurm_site(cluster, sif):
 
 
 @pytest.fixture
-def allocation_site(cluster, allocation):
+def allocation_site(cluster, allocation, monkeypatch):
+    monkeypatch.setenv("PATH", f"{cluster.folder}/cards:{os.environ['PATH']}")
+
     def steps():
         return cluster.run("scontrol", "--oneliner", "show", "step").count("Name=stackshake")
 
