@@ -269,6 +269,8 @@ class Imports(Flow):
         try:
             with self.afresh(), self.inside(Frame(module, module.names)) as frame:
                 self.run_top_level(outline.body, frame)
+                for found in filter(self.site.find_module, self.knowledge.discovered.get(name, ())):
+                    self.import_module(found)
         finally:
             self._chain -= 1
             module.loading = False

@@ -21,6 +21,7 @@ class Knowledge:
     usual: Mapping[str, Sequence[str]]
     on_accelerator: Mapping[str, Mapping[str, Sequence[str]]]
     plugin_groups: Mapping[str, Sequence[str]]
+    discovered: Mapping[str, Sequence[str]]
     provided_by: Mapping[str, Sequence[str]]
     extended_by: Mapping[str, Sequence[str]]
     opaque: frozenset[str]

@@ -47,6 +47,10 @@ on_accelerator:
 plugin_groups:
   vllm: [vllm.platform_plugins, vllm.general_plugins]
 
+# By module, those that it finds by listing folders, and imports as it is imported itself.
+discovered:
+  triton: [triton.backends.nvidia.driver]
+
 # Top-level modules that are no file of any wheel, with the accelerators and distributions that provide them.
 provided_by:
   distutils: [setuptools]

@@ -216,6 +216,11 @@ def test_what_a_project_requires_and_never_imports_breaks_it_only_if_it_is_a_com
     ]
 
 
+def test_a_module_that_a_package_finds_by_listing_folders_is_read_with_it(read_code):
+    files = {"triton/__init__.py": "", "triton/backends/nvidia/driver.py": "import absent"}
+    assert certain(read_code(files, "import triton")) == ["absent"]
+
+
 def test_each_missing_name_under_one_guard_is_named(read_code):
     code = "import motor\nif motor.found('motor')[0]:\n    from motor import One\n    from motor import Two"
     assert certain(read_code(MOTOR, code)) == ["motor.One", "motor.Two"]
