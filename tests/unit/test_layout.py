@@ -12,7 +12,9 @@ from stackshake.accelerators import ACCELERATORS
 from stackshake.util.resources import PROBES, ROOT
 
 PACKAGE = ROOT / "src/stackshake"
-HOMES = (PACKAGE / "accelerators", PROBES / "inside/devices", PACKAGE / "locking", PACKAGE / "reports")
+# The readers meet these words as the names of images and packages in other people's files.
+READERS = (PACKAGE / "reports", PACKAGE / "inputs")
+HOMES = (PACKAGE / "accelerators", PROBES / "inside/devices", PACKAGE / "locking", *READERS)
 VENDOR_WORDS = {
     word for each in ACCELERATORS.values() for word in (each.name, each.library, each.torch_backend)
 }
