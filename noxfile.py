@@ -13,11 +13,9 @@
 #   "pyelftools>=0.31",
 #   "pypi-simple>=1.8",
 #   "pyyaml>=6",
-#   "remotezip>=0.12",
 #   "requests>=2.32",
 #   "rich>=13.9",
 #   "tomli>=2; python_version < '3.11'",
-#   "tomlkit>=0.13",
 #   "typer>=0.16",
 #   "uv==0.13.15",
 # ]
