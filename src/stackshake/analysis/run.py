@@ -34,7 +34,7 @@ def analyse(
     """What would fail in a run that starts at the user's code and at the distributions `roots`.
 
     Code shows how a package is used, and so takes the place of its usual entry points. Files that are named
-    one by one are the whole run. Beside a folder, a common package still counts if the code never imports it.
+    one by one are the whole run. Beside a folder, a root that the code does not import is still loaded.
     `progress` is told the name of each distribution that the walk comes to.
     """
     sources = Sources()
@@ -50,8 +50,7 @@ def analyse(
             if name in site.unread:
                 walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None
             elif (root := site.distribution(name)) and (is_project or name not in used):
-                is_common = name in walker.knowledge.usual
-                certain = not code or (is_project and is_common and name not in used)
+                certain = not code or (is_project and name not in used)
                 starts.start(walker, partial(_read_root, walker, root, certain))
         for name in list(walker.packages):
             starts.start(walker, partial(_read_plugins, walker, name, name in used or is_project or not code))

@@ -207,13 +207,10 @@ def test_a_project_is_judged_by_the_files_that_run_in_this_environment(read_code
     assert possible == {"motor.Gone", "motor.Late", "other_engine"}
 
 
-def test_what_a_project_requires_and_never_imports_breaks_it_only_if_it_is_a_common_package(read_code):
-    files = {"peft/__init__.py": "from motor import One", "leftover.py": "from motor import Two"}
-    analysis = read_code(MOTOR | files, roots=["peft", "leftover"], folder={"train.py": "import motor"})
-    assert [(one.symbol, one.certain) for one in analysis.problems] == [
-        ("motor.One", True),
-        ("motor.Two", False),
-    ]
+def test_what_a_project_requires_counts_though_its_code_never_imports_it(read_code):
+    files = {"leftover.py": "from motor import Two"}
+    analysis = read_code(MOTOR | files, roots=["leftover"], folder={"train.py": "import motor"})
+    assert [(problem.symbol, problem.certain) for problem in analysis.problems] == [("motor.Two", True)]
 
 
 def test_a_module_that_a_package_finds_by_listing_folders_is_read_with_it(read_code):
