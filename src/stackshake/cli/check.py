@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from stackshake.cli import options
 from stackshake.cli.output.check import print_reply
 from stackshake.cli.output.pull_request import FORMATS
 from stackshake.questions.read import Arguments
@@ -35,21 +36,10 @@ def command(
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="Check the packages of this interpreter.")
     ] = None,
-    code: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="PATH", help="Your own Python, a file or a folder. Read, never run. Repeatable."
-        ),
-    ] = None,
-    extra: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An extra of the project. Repeatable.")
-    ] = None,
-    group: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A dependency group of the project. Repeatable.")
-    ] = None,
-    driver: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="The NVIDIA driver that it has to run on.")
-    ] = None,
+    code: options.Code = None,
+    extra: options.Extras = None,
+    group: options.Groups = None,
+    driver: options.Driver = None,
     server: Annotated[
         str | None, typer.Option(metavar="INPUT", help="The server's. The first INPUT is then the trainer's.")
     ] = None,
@@ -63,9 +53,7 @@ def command(
             metavar="REF_OR_INPUT", help="Only findings that this git revision or input lacks count."
         ),
     ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Accept the finding with this id. Repeatable.")
-    ] = None,
+    ignore: options.Ignores = None,
     offline: Annotated[bool, typer.Option("--offline", help="Ask no package index.")] = False,
     output: Annotated[
         Format, typer.Option("--format", metavar="FORMAT", help="text, json, github, markdown or sarif.")

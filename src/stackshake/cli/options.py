@@ -21,6 +21,22 @@ Only = Annotated[
 ]
 Arch = Annotated[str | None, typer.Option(metavar="x86_64|aarch64", help="For stacks that name none.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+Code = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Your own Python, a file or a folder. Read, never run. Repeatable."),
+]
+Extras = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An extra of the project. Repeatable.")
+]
+Groups = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A dependency group of the project. Repeatable.")
+]
+Driver = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="The NVIDIA driver that it has to run on.")
+]
+Ignores = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="Accept the finding with this id. Repeatable.")
+]
 RuntimeName = Annotated[
     str,
     typer.Option(

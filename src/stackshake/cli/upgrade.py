@@ -33,27 +33,14 @@ def command(
             "-r", "--requirements", metavar="PATH", help="An environment file or a project's folder."
         ),
     ] = Path(),
-    code: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="PATH", help="Your own Python, a file or a folder. Read, never run. Repeatable."
-        ),
-    ] = None,
-    extra: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An extra of the project. Repeatable.")
-    ] = None,
-    group: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A dependency group of the project. Repeatable.")
-    ] = None,
-    driver: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="The NVIDIA driver that it has to run on.")
-    ] = None,
+    code: options.Code = None,
+    extra: options.Extras = None,
+    group: options.Groups = None,
+    driver: options.Driver = None,
     hold: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Keep this package where it is. Repeatable.")
     ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Accept the finding with this id. Repeatable.")
-    ] = None,
+    ignore: options.Ignores = None,
     base: Annotated[
         str | None,
         typer.Option(
