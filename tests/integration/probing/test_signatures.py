@@ -100,14 +100,13 @@ def test_vllms_group_communicator_and_engine(version, features):
         found = calls("weights.py", rf".*[gG]roup\.{method}")
         bind(found, vllm / "distributed/utils.py", f"StatelessProcessGroup.{method}")
     check_communicator(vllm / "distributed/device_communicators/pynccl.py", "PyNcclCommunicator")
-    assert features(vllm=vllm) == ["stateless-group", "weight-sync"] + ["weight-transfer"] * (
-        version == "0.35.0"
-    )
+    transfer = {"weight-transfer"} if version == "0.35.0" else set()
+    assert set(features(vllm=vllm)) == {"stateless-group", "weight-sync", "engine", *transfer}
 
-    (engine,), (sampling,) = calls("engine.py", "LLM"), calls("engine.py", "SamplingParams")
-    assert {each.arg for each in engine.keywords} <= fields(vllm / "engine/arg_utils.py", "EngineArgs")
-    assert {each.arg for each in sampling.keywords} <= fields(vllm / "sampling_params.py", "SamplingParams")
-    bind(calls("engine.py", r".*\.generate"), vllm / "entrypoints/llm.py", "LLM.generate")
+    from inside.protocol.server import small_engine
+
+    settings = small_engine("127.0.0.1", 0).keys() - {"host", "port"}
+    assert settings and settings <= fields(vllm / "engine/arg_utils.py", "EngineArgs")
 
 
 def test_vllms_own_weight_transfer():
@@ -125,7 +124,8 @@ def test_vllm_ascends_communicator(version, features):
     wrapper = (package / "distributed/device_communicators/pyhccl_wrapper.py").read_text()
     assert "torch.bfloat16" in wrapper
     assert "torch.float32" in wrapper
-    assert features(vllm=source("vllm", "0.11.0"), vllm_ascend=package) == ["stateless-group", "weight-sync"]
+    found = features(vllm=source("vllm", "0.11.0"), vllm_ascend=package)
+    assert found == ["stateless-group", "weight-sync", "engine"]
 
 
 @pytest.mark.parametrize("version", ["2.7.1", "2.8.0.post2"])
