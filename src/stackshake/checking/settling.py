@@ -68,7 +68,7 @@ def settle_offline(name: SideName, setup: Setup, python: str) -> Settled:
             ranges[key] = line.specifier
     notes = []
     for key, allowed in ranges.items():
-        if release := _newest_fitting(name, setup, versions, key, allowed, key in file.overridden):
+        if release := _newest_fitting(name, setup, versions, key, allowed, file):
             versions = with_build({**versions, key: release}, file, python, setup.arch)
             if not allowed.startswith("==") or allowed.endswith("*"):
                 notes.append(f"{distribution(key)}{allowed} is taken to be {release}")
@@ -214,9 +214,13 @@ def _is_brought(name: SideName, setup: Setup, versions: Versions, key: str) -> b
 
 
 def _newest_fitting(
-    name: SideName, setup: Setup, versions: Versions, key: str, allowed: str, is_override: bool
+    name: SideName, setup: Setup, versions: Versions, key: str, allowed: str, file: EnvironmentFile
 ) -> str | None:
-    """The release that an installer takes for a range: the newest that adds no conflict, else the newest."""
+    """The release that an installer takes for a range: the newest that adds no conflict, else the fewest.
+
+    None where no indexed release will do and the file's own indexes may have one that does.
+    """
+    is_override = distribution(key) in file.overridden
     pinned = side_of(name, versions, setup.accelerator).versions.get(key)
     if pinned and accepts(allowed, pinned) and not is_override:
         return pinned
@@ -226,10 +230,15 @@ def _newest_fitting(
     if not candidates or is_override:
         return candidates[0] if candidates else None
     before = {finding.id for finding in _declared_breaks(name, setup, versions)}
+    added = {}
     for release in candidates:
-        if all(finding.id in before for finding in _declared_breaks(name, setup, {**versions, key: release})):
+        breaks = _declared_breaks(name, setup, {**versions, key: release})
+        added[release] = len({finding.id for finding in breaks} - before)
+        if not added[release]:
             return release
-    return candidates[0]
+    if file.indexes.default or file.indexes.extra or file.indexes.find_links:
+        return None
+    return min(candidates, key=added.__getitem__)
 
 
 def _is_final(release: str) -> bool:

@@ -18,6 +18,7 @@ from stackshake.util.text import count
 TITLES = {"breaks": "Breaks", "no-known-problem": "No known problem", "unknown": "Unknown"}
 _SHOWN = 3  # of the findings between the same packages, of the warnings, and of the reasons for `unknown`
 _NAMED = 6  # of the packages that were not judged
+_IN_TITLE = 8  # of the versions that were checked
 _Row = tuple[str, str]
 
 
@@ -51,7 +52,10 @@ def subject(outcome: Outcome) -> str:
             versions = {
                 key: versions[key] for key in versions if is_package(key) or key in settled.setup.stated
             }
-        listed = ", ".join(f"{key} {version}" for key, version in versions.items())
+        named = [f"{key} {version}" for key, version in versions.items()]
+        listed = ", ".join(named[:_IN_TITLE])
+        if named[_IN_TITLE:]:
+            listed += f" and {len(named) - _IN_TITLE} more"
         if name := _source(settled):
             listed = f"{name} ({listed})" if listed else name
         sides.append(listed or "no version that could be read")
