@@ -163,7 +163,8 @@ class Attributes(Imports):
     def spells(self, file: ModuleFile, word: str, path: str = "") -> bool:
         try:
             return word in self.sources.words(file.distribution, path or file.path)
-        except Unreadable:
+        except Unreadable as error:
+            self.cannot_read(file.distribution, path or file.path, error)
             return True
 
     def _submodule(self, package: Module, name: str, imports: bool) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stackshake.analysis.files import DistributionFiles, SitePackages
+from stackshake.analysis.kept import kept
 
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
 # Many wheels ship these by mistake, and nothing imports them.
@@ -23,6 +24,10 @@ class Overlap:
 
 def find_overlaps(environment: SitePackages) -> list[Overlap]:
     """Each pair of distributions that hold the same library or module with different content."""
+    return kept(environment, "overlaps", list[Overlap], lambda: _overlaps(environment))
+
+
+def _overlaps(environment: SitePackages) -> list[Overlap]:
     paths: dict[tuple[str, str], list[str]] = {}
     for root in dict.fromkeys(source.root for source in environment.distributions.values()):
         for path, holders in _shared_files(environment, root, ""):

@@ -1,27 +1,40 @@
 """Reading a whole environment and the user's code: the one way into `analysis`."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from stackshake.analysis import starts, user_code
+from stackshake.analysis import kept, starts, user_code
 from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
 from stackshake.analysis.imports import Settings
 from stackshake.analysis.offers import Offers
 from stackshake.analysis.problems import Analysis, Problem, UnreadSource
 from stackshake.analysis.sources import Sources
+from stackshake.analysis.user_code import UserFile
 from stackshake.analysis.walker import Walker
 from stackshake.catalogue.components import distribution as distribution_of
 from stackshake.catalogue.entry_points import knowledge
 from stackshake.frameworks import FRAMEWORKS
 from stackshake.frameworks.base import EntryPoint, Framework
+from stackshake.locking import remembered
 from stackshake.util.versions import predates
+
+_LARGE_WALK = 500  # modules
+
+
+@dataclass(frozen=True)
+class _KeptAnalysis:
+    """An analysis, with the state of the user's files that it read."""
+
+    analysis: Analysis
+    states: kept.States
 
 
 def analyse(
@@ -41,20 +54,46 @@ def analyse(
     folders, files = user_code.find(code, sources)
     is_project = any(path.is_dir() for path in code)
     settings = Settings(accelerator=accelerator, is_project=is_project, progress=progress)
+    names: list[str] = sorted({canonicalize_name(root) for root in roots})
+    listed = [(one.file.distribution.root, one.file.path, one.is_named) for one in files]
+    where = os.getcwd() if code else ""  # from which the user's files are named
+    entry = kept.entry(site, "analysis", names, accelerator, is_project, bool(code), listed, where)
+    earlier = remembered.recall(entry, _KeptAnalysis) if entry else None
+    if earlier and kept.still_hold(earlier.states):
+        return earlier.analysis
+    if gc.get_freeze_count():
+        gc.unfreeze()
+        gc.collect()
     with reading():
         walker = Walker(site.with_folders(folders) if folders else site, sources, settings)
-        starts.read_user_code(walker, files)
-        used = set(walker.packages)
-        names: list[str] = sorted({canonicalize_name(root) for root in roots})
-        for name in names:
-            if name in site.unread:
-                walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None
-            elif (root := site.distribution(name)) and (is_project or name not in used):
-                certain = not code or (is_project and name not in used)
-                starts.start(walker, partial(_read_root, walker, root, certain))
-        for name in list(walker.packages):
-            starts.start(walker, partial(_read_plugins, walker, name, name in used or is_project or not code))
-        return _outcome(walker)
+        analysis = _walk(walker, files, names, has_code=bool(code))
+        if analysis.modules > _LARGE_WALK:
+            gc.freeze()  # its garbage takes long to collect, and is left to the next walk, if there is one
+    states = kept.states_of(folders)
+    if entry and _is_lasting(analysis) and kept.still_hold(states):
+        remembered.remember(entry, _KeptAnalysis(analysis, states))
+    return analysis
+
+
+def _walk(walker: Walker, files: Sequence[UserFile], roots: Sequence[str], has_code: bool) -> Analysis:
+    site, is_project = walker.site, walker.settings.is_project
+    starts.read_user_code(walker, files)
+    used = set(walker.packages)
+    for name in roots:
+        if name in site.unread:
+            walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None
+        elif (root := site.distribution(name)) and (is_project or name not in used):
+            certain = not has_code or (is_project and name not in used)
+            starts.start(walker, partial(_read_root, walker, root, certain))
+    for name in list(walker.packages):
+        starts.start(walker, partial(_read_plugins, walker, name, name in used or is_project or not has_code))
+    return _outcome(walker)
+
+
+def _is_lasting(analysis: Analysis) -> bool:
+    """Whether all was read. A library may be judged by its build tag only because it could not be."""
+    by_tag = any(problem.cause == "built-for-other-torch" for problem in analysis.problems)
+    return not analysis.unread and not by_tag
 
 
 @contextmanager
@@ -146,6 +185,10 @@ def _moved_to(walker: Walker, problem: Problem) -> str | None:
 
 def default_roots(site: SitePackages) -> list[str]:
     """Where a run of a frozen environment starts: what nothing else requires, and the frameworks."""
+    return kept.kept(site, "roots", list[str], partial(_default_roots, site))
+
+
+def _default_roots(site: SitePackages) -> list[str]:
     markers = {"extra": "", "python_version": ".".join(map(str, site.python_version[:2]))}
     markers |= {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": site.arch}
     required: set[str] = set()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stackshake.analysis import parsing
 from stackshake.analysis.files import DistributionFiles, ModuleFile, Unreadable
-from stackshake.analysis.installed import Folder
+from stackshake.analysis.kept import WatchedFolder
 from stackshake.analysis.sources import Sources, module_name
 from stackshake.errors import InputError
 
@@ -31,9 +31,9 @@ class UserFile:
     patches: frozenset[str]  # the attributes that it sets on anything but `self`
 
 
-def find(paths: Sequence[Path], sources: Sources) -> tuple[list[DistributionFiles], list[UserFile]]:
+def find(paths: Sequence[Path], sources: Sources) -> tuple[list[WatchedFolder], list[UserFile]]:
     """The folders that these paths put on sys.path, and their files."""
-    folders: dict[Path, DistributionFiles] = {}
+    folders: dict[Path, WatchedFolder] = {}
     files: dict[Path, UserFile] = {}
     for given in paths:
         path = Path(os.path.abspath(given))
@@ -46,7 +46,7 @@ def find(paths: Sequence[Path], sources: Sources) -> tuple[list[DistributionFile
             is_in_src = found.is_relative_to(top / "src") and not (top / "src/__init__.py").exists()
             root = top / "src" if is_in_src else top
             if root not in folders:
-                folders[root] = Folder(root)
+                folders[root] = WatchedFolder(root)
             if found not in files or found == path:
                 files[found] = _read(
                     folders[root], found.relative_to(root).as_posix(), found == path, sources

@@ -1,4 +1,4 @@
-"""Answers that do not change, kept between runs: what a source archive declares, and how pins resolve."""
+"""Answers that do not change, kept between runs, such as how pins resolve and what their source shows."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -23,8 +23,12 @@ def entry(indexes: Indexes, *question: object) -> Path:
     """Where the answer of these indexes to a question is kept."""
     urls = list(map(without_credentials, indexes.urls))
     pinned = {name: without_credentials(index.url) for name, index in indexes.pinned.items()}
-    key = digest(_FORMAT, urls, pinned, indexes.strategy, indexes.no_index, *question)
-    return cache_folder(FOLDER) / f"{key[:32]}.json"
+    return entry_of(urls, pinned, indexes.strategy, indexes.no_index, *question)
+
+
+def entry_of(*question: object) -> Path:
+    """Where the answer to a question is kept."""
+    return cache_folder(FOLDER) / f"{digest(_FORMAT, *question)[:32]}.json"
 
 
 def recall(path: Path, kind: type[Answer]) -> Answer | None:
@@ -35,7 +39,7 @@ def recall(path: Path, kind: type[Answer]) -> Answer | None:
 
 
 def remember(path: Path, answer: object) -> None:
-    with suppress(OSError):  # a cache that is full or read-only costs only time
+    with suppress(OSError, UnicodeError):  # a cache that is full or read-only costs only time
         write_atomic(path, msgspec.json.encode(answer))
         kept = sorted(path.parent.glob("[0-9a-f]" * 32 + ".json"), key=lambda file: file.stat().st_mtime)
         for oldest in kept[:-_MOST_ENTRIES]:

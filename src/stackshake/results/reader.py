@@ -131,6 +131,8 @@ def _plain(value: object, depth: int = 0) -> Any:
     if depth >= DEEPEST and isinstance(value, dict | list):
         return TOO_DEEP
     if isinstance(value, dict):
+        if set(map(type, value.values())) == {str} and "".join([*value, *value.values()]).isascii():
+            return value  # as the long lists of packages are
         return {_plain(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item, depth + 1) for item in value]
