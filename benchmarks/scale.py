@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stackshake.results.model import Cell, Hardware, ProbeResult, Side
+from stackshake.results.model import Cell, CellSide, Hardware, ProbeResult
 from stackshake.results.store import save_cell
 from stackshake.util.resources import RESULTS
 
@@ -56,7 +56,7 @@ def synthetic_cells(stacks: int, release: int = 0) -> Iterator[Cell]:
             "torch": f"2.{n // 5}.0",
             "nccl": "2.27.3",
         }
-        sides.append(Side(stack=f"py3.11-vllm0.{n}", versions=versions))
+        sides.append(CellSide(stack=f"py3.11-vllm0.{n}", versions=versions))
     common = Cell(
         kind="stack", id="", verdict="pass", accelerator="cuda", hardware=HARDWARE, time="2026-01-01"
     )

@@ -29,7 +29,7 @@ from pathlib import Path
 from stackshake.checking.run import CheckOptions, check_question
 from stackshake.locking.index_client import IndexClient
 from stackshake.locking.resolver import uv_program
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 from stackshake.util.files import write_atomic
 
 PYTHON = "3.11"
@@ -180,7 +180,7 @@ def checked(run: DrawnRun) -> tuple[str, list[str]]:
         freeze.write_text(run.freeze.replace(" ", "\n") + "\n")
         code.write_text(run.statement.replace("; ", "\n") + "\n")
         Path(folder, ".python-version").write_text(PYTHON)
-        question = read_question(Arguments(words=(str(freeze),), code=(code,)))
+        question = read_question(CheckArguments(words=(str(freeze),), code=(code,)))
         check = check_question(question, CheckOptions(history=False)).check
     return check.answer, [finding.detail for finding in check.findings]
 

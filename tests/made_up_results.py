@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from stackshake.results.model import Cell, Hardware, Prediction, ProbeResult, Side, document
+from stackshake.results.model import Cell, CellSide, Hardware, Prediction, ProbeResult, document
 
 A100 = Hardware(arch="x86_64", accelerator="cuda", model="A100", count=2, driver="570.86")
 H100 = replace(A100, model="H100")
@@ -53,7 +53,7 @@ def table():
     cells = [stack("conflict", "unbuildable", detail="vllm 0.11.0 needs torch 2.8.0", **dated)]
     cells.append(stack("mid", "partial", versions=releases["mid"], hardware=CPU, **dated))
     for name, versions in releases.items():
-        side = Side(
+        side = CellSide(
             stack=name, entry={"vllm": versions["vllm"]}, packages={"numpy": "2.2.6"}, lock=f"lock-{name}"
         )
         cells.append(stack(name, versions=versions, sides={"stack": side}, **dated))
@@ -81,7 +81,7 @@ def lookalikes():
         stack(
             name,
             versions={"vllm": "0.11.0", "torch": "2.8.0"},
-            sides={"stack": Side(stack=name, entry=entries.get(name, {}), packages=usual | changed)},
+            sides={"stack": CellSide(stack=name, entry=entries.get(name, {}), packages=usual | changed)},
         )
         for name, changed in changes.items()
     ]

@@ -3,13 +3,16 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from importlib import metadata
 
+import pytest
 from packaging.requirements import Requirement
 
 from stackshake import cli as command_line
+from stackshake.cli.parser import parser_of
 from stackshake.locking.resolver import uv_program
 from stackshake.util import resources
 
@@ -44,8 +47,15 @@ def test_the_wheel_carries_the_matrix_its_locks_the_templates_and_the_probes(tmp
     assert len(run("-m", "stackshake", "render", "--arch", "x86_64", "--out", "out").splitlines()) == 7
 
 
-def test_every_command_has_help_and_a_mistyped_one_gets_the_near_one(cli):
-    for name in command_line.COMMANDS:
-        assert command_line.run([name, "--help"]) == 0
+@pytest.mark.parametrize("name", command_line.COMMANDS)
+def test_a_commands_help_names_no_type_and_has_an_example_that_parses(name, capsys):
+    assert command_line.run([name, "--help"]) == 0
+    assert not re.search(r"<\w|[{}]|x>=|None", capsys.readouterr().out)
+    parser = parser_of(name)
+    _, command, *arguments = shlex.split(parser.help.partition("Example: ")[2])
+    assert command == name and parser.make_context(name, arguments).params
+
+
+def test_a_mistyped_command_gets_the_near_one(cli):
     done = cli("matirx")
     assert done.returncode == 2 and "did you mean 'matrix'" in done.stderr

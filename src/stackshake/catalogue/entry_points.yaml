@@ -72,7 +72,7 @@ opaque:
   [jax, matplotlib, mpmath, networkx, numpy, pydantic, pygments, rich, scikit-learn, scipy, sympy, tensorflow,
    torch, typing-extensions]
 
-# Classes and functions whose source is not read, with the name of the model in analysis/library.py.
+# Classes and functions whose source is not read, with the name of the model in analysis/models/.
 stand_ins:
   packaging.version.parse: packaging.version.Version
   packaging.version.Version: packaging.version.Version

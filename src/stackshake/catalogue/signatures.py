@@ -20,7 +20,7 @@ _RECORD = re.compile(r" (?=traceback \(|(?:\w+\.)*\w{2,40}error: (?<!last error:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Signature:
+class FailureSignature:
     """Text by which a failure is recognised."""
 
     parts: tuple[str, ...]  # lower case, in order, on one line
@@ -58,7 +58,7 @@ class Failure:
     setting: bool = False  # caused by a setting of the user's machine or launch, which no rebuild will show
     accelerator: str | None = None  # the only kind on which it happens
     follows: tuple[str, ...] = ()  # failures that lead to this one
-    signatures: tuple[Signature, ...] = ()
+    signatures: tuple[FailureSignature, ...] = ()
     no_switch_helps: bool = False  # so none is tried
     before_communicator: bool = False  # it comes before the two sides' libraries have met
     only_a_hang: bool = False  # an exception in a phase whose hang is this failure is not this failure
@@ -166,7 +166,7 @@ def _failure(entry: dict[str, Any]) -> Failure:
     for item in entry.pop("signatures", []):
         rule = item if isinstance(item, dict) else {"text": item}
         signatures.append(
-            Signature(
+            FailureSignature(
                 parts=tuple(rule["text"].lower().split("*")),
                 unless=tuple(word.lower() for word in (*harmless, *rule.get("unless", ()))),
                 needs=tuple(word.lower() for word in rule.get("needs", ())),

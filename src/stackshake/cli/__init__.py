@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import importlib
 import signal
 import sys
 from collections.abc import Sequence
@@ -104,17 +103,10 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "check" and (code := _check_without_options(arguments[1:])) is not None:
         return code
 
-    import typer
+    from stackshake.cli.parser import parser_of
 
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.command()(importlib.import_module(f"{__name__}.{name}").command)
     try:
-        typer.main.get_command(app).main(arguments[1:], prog_name=f"stackshake {name}")
+        parser_of(name).main(arguments[1:], prog_name=f"stackshake {name}")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
@@ -133,10 +125,10 @@ def _check_without_options(arguments: list[str]) -> int | None:
     if any(word.startswith("-") and word != "-" for word in words):
         return None
     from stackshake.cli.output.check import print_reply
-    from stackshake.questions.read import Arguments
+    from stackshake.questions.read import CheckArguments
     from stackshake.questions.reply import reply_to
 
-    reply = reply_to(Arguments(words=words), offline="--offline" in arguments)
+    reply = reply_to(CheckArguments(words=words), offline="--offline" in arguments)
     return print_reply(reply, "json" if "--json" in arguments else "text")
 
 

@@ -13,7 +13,10 @@ def command(
     bootstrap: Annotated[bool, typer.Option("--bootstrap", help="Do not try a registry first.")] = False,
     engine: options.EngineName = None,
 ) -> None:
-    """Pull a base image or, where no registry answers, make one from package mirrors. Prints its name."""
+    """Pull a base image or, where no registry answers, make one from package mirrors. Prints its name.
+
+    Example: stackshake base --python 3.12
+    """
     from stackshake.cli.common import checked
     from stackshake.dockerfiles import names
     from stackshake.matrix import values

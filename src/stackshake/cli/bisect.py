@@ -38,7 +38,10 @@ def command(
     as_json: options.Json = False,
     runtime_settings: options.RuntimeSettings = None,
 ) -> None:
-    """Find the release of a package at which a stack or pair turns, in either direction."""
+    """Find the release of a package that broke a stack or pair, or that mended it.
+
+    Example: stackshake bisect candidate vllm --good 0.10.2 --bad 0.12.0
+    """
     from stackshake.bisection import variants
     from stackshake.bisection.steps import Bisection, BisectTask
     from stackshake.cli.common import checked, run_options

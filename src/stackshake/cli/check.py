@@ -9,7 +9,7 @@ import typer
 from stackshake.cli import options
 from stackshake.cli.output.check import print_reply
 from stackshake.cli.output.pull_request import FORMATS
-from stackshake.questions.read import Arguments
+from stackshake.questions.read import CheckArguments
 from stackshake.questions.reply import reply_to
 
 
@@ -69,7 +69,7 @@ def command(
 
     Example: stackshake check requirements.txt --code src/
     """
-    arguments = Arguments(
+    arguments = CheckArguments(
         words=tuple(words or ()),
         server=server,
         python=python,

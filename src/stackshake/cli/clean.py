@@ -14,6 +14,8 @@ def command(
     """Remove the images, containers and caches that stackshake made, but for those that a run is using.
 
     Results and locks stay.
+
+    Example: stackshake clean
     """
     from stackshake.runtimes.cleaning import clean
     from stackshake.util.progress import Progress

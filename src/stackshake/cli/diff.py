@@ -12,8 +12,12 @@ from stackshake.errors import InputError
 
 
 def command(
-    old: Annotated[Path, typer.Argument(help="A results folder, or a file saved from --json.")],
-    new: Annotated[Path | None, typer.Argument(help="The results to compare with OLD.")] = None,
+    old: Annotated[
+        Path, typer.Argument(metavar="OLD", help="A results folder, or a file saved from --json.")
+    ],
+    new: Annotated[
+        Path | None, typer.Argument(metavar="[NEW]", help="The results to compare with OLD.")
+    ] = None,
     source: Annotated[str | None, typer.Option("--from", metavar="ID", help="The stack in use.")] = None,
     target: Annotated[str | None, typer.Option("--to", metavar="ID", help="The candidate.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
@@ -43,6 +47,8 @@ def command(
     """Say whether an upgrade may go ahead: compare two stacks of one run, or two runs.
 
     The last line is the answer. Exits 0 for go, 1 for hold or together, and 3 for no-evidence.
+
+    Example: stackshake diff results --from production --to candidate
     """
     from stackshake.fleet.gate import GateOptions, run_gate
     from stackshake.results import diff_output

@@ -32,7 +32,10 @@ def command(
         typer.Option(metavar="PATH", help="Also run the imports that this code of yours makes. Repeatable."),
     ] = None,
 ) -> None:
-    """Find out whether an installed environment breaks or hangs, by running it under your own settings."""
+    """Find out whether an installed environment breaks or hangs, by running it under your own settings.
+
+    Example: stackshake doctor --python /envs/rl/bin/python
+    """
     from stackshake.accelerators.pool import parse_devices
     from stackshake.cli.output.probes import print_probes, tell
     from stackshake.doctor.environment import find_python

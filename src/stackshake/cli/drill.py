@@ -10,7 +10,9 @@ from stackshake.errors import RunnerError
 
 
 def command(
-    name: Annotated[str | None, typer.Argument(help="One drill. By default all of them.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="One drill. By default all of them.")
+    ] = None,
     python: options.Python = None,
     as_json: options.Json = False,
     devices: options.Devices = None,
@@ -18,7 +20,10 @@ def command(
     deadline: options.Deadline = None,
     fresh: options.Fresh = False,
 ) -> None:
-    """Cause known faults on purpose, and show that the ordinary probes name them."""
+    """Cause known faults on purpose, and show that the ordinary probes name them.
+
+    Example: stackshake drill --python /envs/rl/bin/python
+    """
     from stackshake.accelerators.pool import parse_devices
     from stackshake.cli.output.probes import tell
     from stackshake.doctor.environment import find_python

@@ -25,13 +25,15 @@ def command(
     ],
     results: Annotated[
         list[Path] | None,
-        typer.Option(help="A results folder or file in which to look the combination up. May be repeated."),
+        typer.Option(metavar="DIR", help="Results of your own in which to look the versions up. Repeatable."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Read the versions and the failure from a bug report or log of up to 1 GiB.
 
     Works offline. Nothing in the report is run or fetched.
+
+    Example: stackshake explain train.log
     """
 
     explain(report, results or (), as_json)

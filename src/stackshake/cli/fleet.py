@@ -8,26 +8,36 @@ import typer
 
 
 def command(
-    file: Annotated[Path | None, typer.Option("--file", "-f", help="The matrix file.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="The matrix file.")
+    ] = None,
     gpu_labels: Annotated[
-        str, typer.Option(help="Labels of self-hosted NVIDIA runners: 'gpu', or 'gpu, a100; gpu, h100'.")
+        str,
+        typer.Option(
+            metavar="LABELS", help="Labels of self-hosted NVIDIA runners: 'gpu', or 'gpu, a100; gpu, h100'."
+        ),
     ] = "",
-    npu_labels: Annotated[str, typer.Option(help="The same for Ascend runners.")] = "",
+    npu_labels: Annotated[str, typer.Option(metavar="LABELS", help="The same for Ascend runners.")] = "",
     shards: Annotated[
-        int, typer.Option(min=0, help="Jobs for each kind of runner; 0 is about one for every four stacks.")
+        int,
+        typer.Option(metavar="N", help="Jobs for each kind of runner; 0 is about one for every four stacks."),
     ] = 0,
     github_output: Annotated[
-        Path | None, typer.Option(help="Append the job matrices to this file, as a step's outputs.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Append the job matrices to this file, as a step's outputs."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the job matrices.")] = False,
 ) -> None:
     """Turn a matrix file into GitHub Actions jobs. Offline.
 
-    An accelerator without labels goes to GitHub's own runners, for the probes that need no card.
+    An accelerator without labels goes to GitHub's own runners, for the probes that need no GPU.
+
+    Example: stackshake fleet --gpu-labels gpu --json
     """
     from dataclasses import asdict
 
     from stackshake.accelerators import ACCELERATORS
+    from stackshake.errors import InputError
     from stackshake.fleet.jobs import parse_runners, plan_jobs
     from stackshake.matrix.load import load_matrix
     from stackshake.matrix.select import select
@@ -41,6 +51,8 @@ def command(
     matrix = load_matrix(file)
     accelerators = dict.fromkeys(stack.accelerator for stack in matrix.stacks)
     selections = {name: select(matrix, (), accelerator=name) for name in accelerators}
+    if shards < 0:
+        raise InputError(f"--shards {shards}: it cannot be negative")
     jobs = plan_jobs(selections, runners, shards)
     matrices = {
         "hardware": [asdict(job) for job in jobs if job.self_hosted],

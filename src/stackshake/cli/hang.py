@@ -38,6 +38,8 @@ def command(
 
     It only reads: it sends no signal, pauses nothing and connects to none of the job's ports.
     Exits with 1 if the job is hung, 0 if it progresses, and 3 if that is not known.
+
+    Example: stackshake hang --seconds 30
     """
     words = [word for text in inputs or () for word in _words(text)]
     pids = [int(word) for word in words if _is_pid(word)]

@@ -26,7 +26,10 @@ def command(
     deadline: options.Deadline = None,
     as_json: options.Json = False,
 ) -> None:
-    """Test this machine's GPUs or NPUs with every probe and drill, and write a report to attach."""
+    """Test this machine's GPUs or NPUs with every probe and drill, and write a report to attach.
+
+    Example: stackshake hardware --devices 0,1
+    """
     from stackshake.accelerators.pool import parse_devices
     from stackshake.cli.output.probes import tell
     from stackshake.doctor.environment import find_python

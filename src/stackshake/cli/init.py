@@ -13,12 +13,17 @@ _STARTER = Path(__file__).resolve().parents[1] / "starter"
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(help="The top of your repository.")] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="The top of your repository; by default this folder.")
+    ] = Path(),
     workflow: Annotated[
         bool, typer.Option("--workflow", help="Also write a GitHub Actions workflow for your own runners.")
     ] = False,
 ) -> None:
-    """Write matrix.yaml, from the project's own files if it has any, and noxfile.py. Nothing is replaced."""
+    """Write matrix.yaml, from the project's own files if it has any, and noxfile.py. Nothing is replaced.
+
+    Example: stackshake init --workflow
+    """
     noxfile = (_STARTER / "noxfile.py.txt").read_text()
     matrix = "matrix.yml" if os.path.lexists(folder / "matrix.yml") else "matrix.yaml"
     files = {matrix: "" if os.path.lexists(folder / matrix) else _first_matrix(folder), "noxfile.py": noxfile}

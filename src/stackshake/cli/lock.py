@@ -13,7 +13,10 @@ def command(
     arch: options.Arch = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Resolve again, which moves `latest`.")] = False,
 ) -> None:
-    """Pin every package of each stack with its hash, in locks/ beside the matrix file."""
+    """Pin every package of each stack with its hash, in locks/ beside the matrix file.
+
+    Example: stackshake lock --upgrade --only candidate
+    """
     from stackshake.catalogue import components
     from stackshake.catalogue.components import COMPONENTS, distribution
     from stackshake.cli.common import Locking

@@ -41,7 +41,10 @@ def command(
     launcher: options.Launcher = None,
     packages: Packages = None,
 ) -> None:
-    """Lock, build, probe and record each stack and pair."""
+    """Lock, build, probe and record each stack and pair.
+
+    Example: stackshake matrix --only candidate
+    """
     from stackshake.cli.common import checked, finish
     from stackshake.matrix import values
     from stackshake.matrix.load import find_matrix, load_matrix

@@ -10,18 +10,28 @@ from stackshake.errors import InputError
 
 
 def command(
-    results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULTS...", help="Results folders, or files saved from --json.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results already there are merged too.")],
     file: Annotated[
         Path | None,
-        typer.Option("--file", "-f", help="A matrix file. Its cells that have no result become untested."),
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="A matrix file. Its cells that have no result become untested.",
+        ),
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With -f: the cells that the shards were to run.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the merged results.")] = False,
 ) -> None:
-    """Join the results of shards and runners, in any order."""
+    """Join the results of shards and runners, in any order.
+
+    Example: stackshake merge shard-1 shard-2 --out results
+    """
     from stackshake.cli.result_inputs import fail_if_damaged, read_results, tell
     from stackshake.results.attempts import write_attempts
     from stackshake.results.merge import OUTDATED, merge, write_merged

@@ -51,7 +51,10 @@ def command(
         bool, typer.Option("--schema", help="Print the file's JSON schema, for editors.")
     ] = False,
 ) -> None:
-    """List the stacks and pairs of a matrix file, and those known to break. Offline, and without Docker."""
+    """List the stacks and pairs of a matrix file, and those known to break. Offline, and without Docker.
+
+    Example: stackshake plan -f matrix.yaml
+    """
     if schema:
         from stackshake.matrix.schema import matrix_schema
 

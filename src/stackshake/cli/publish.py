@@ -9,16 +9,23 @@ from stackshake.cli.result_inputs import Packages, fail_if_damaged, read_results
 
 
 def command(
-    results: Annotated[list[Path], typer.Argument(help="Results folders, or files saved from --json.")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULTS...", help="Results folders, or files saved from --json.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Other files in it are left alone.")],
-    title: Annotated[str, typer.Option(help="The page's heading.")] = "Which stacks handshake",
+    title: Annotated[
+        str, typer.Option(metavar="TEXT", help="The page's heading.")
+    ] = "Which stacks handshake",
     force: Annotated[
         bool,
         typer.Option("--force", help="Replace an index.html or other output that stackshake did not write."),
     ] = False,
     packages: Packages = None,
 ) -> None:
-    """Write the compatibility table as a static site, Markdown, JSON and badges."""
+    """Write the compatibility table as a static site, Markdown, JSON and badges.
+
+    Example: stackshake publish results --out site
+    """
     from stackshake.results.merge import current
     from stackshake.site.folder import write_folder
     from stackshake.site.publish import site_files

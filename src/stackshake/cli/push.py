@@ -29,6 +29,8 @@ def command(
     """Push the very image that was probed, labelled with its lock and verdict. Prints its digest.
 
     Nothing is built. The login comes from Docker's configuration.
+
+    Example: stackshake push candidate registry.example.com/team/trainer
     """
     from stackshake.cli.result_inputs import fail_if_damaged, read_results, tell
     from stackshake.results.facts import BROKEN, WORKING, reason, roles, supported_verdict

@@ -15,7 +15,10 @@ def command(
     only: options.Only = None,
     arch: options.Arch = None,
 ) -> None:
-    """Write a Dockerfile and its lock for each stack. Plain `docker build` builds such a folder."""
+    """Write a Dockerfile and its lock for each stack. Plain `docker build` builds such a folder.
+
+    Example: stackshake render --out build
+    """
     from stackshake.cli.common import Locking
     from stackshake.dockerfiles.folder import replace_folder
     from stackshake.dockerfiles.render import direct_files

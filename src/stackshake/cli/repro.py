@@ -51,6 +51,8 @@ def command(
 
     The packages that the report names are installed and run, in a container unless --runtime says otherwise.
     No command, URL or index in the report is followed.
+
+    Example: stackshake repro "vllm 0.11.0 trl 0.23.1"
     """
     from stackshake.cli.common import run_options
     from stackshake.cli.output.reading import print_reading

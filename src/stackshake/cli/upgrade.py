@@ -68,7 +68,7 @@ def command(
     """
     from stackshake.cli.output.upgrade import print_proposal
     from stackshake.inputs import rewrite
-    from stackshake.questions.read import Arguments
+    from stackshake.questions.read import CheckArguments
     from stackshake.upgrade.model import EXIT_CODES
     from stackshake.upgrade.run import propose
     from stackshake.util.progress import Progress
@@ -77,7 +77,7 @@ def command(
         raise InputError(
             "--offline gives a set that was not resolved, so it goes with neither --write nor --verify"
         )
-    arguments = Arguments(
+    arguments = CheckArguments(
         words=(str(path),),
         code=tuple(code or ()),
         extras=tuple(extra or ()),

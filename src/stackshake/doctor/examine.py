@@ -11,7 +11,7 @@ from stackshake.doctor.environment import host_stack
 from stackshake.doctor.session import HostSession, Tell, hardware_or_fault
 from stackshake.errors import InputError
 from stackshake.probing.drills import DRILLS
-from stackshake.probing.values import Outcome, ProbeOptions
+from stackshake.probing.values import ProbeOptions, ProbesOutcome
 from stackshake.results.model import Cell
 from stackshake.util.text import did_you_mean
 
@@ -87,17 +87,19 @@ def _with_advice(cell: Cell, python: str, flag: str) -> Cell:
     return replace(cell, detail=detail, probes=tuple(probes))
 
 
-def _why_no_pair(alone: Sequence[Cell]) -> Outcome | None:
+def _why_no_pair(alone: Sequence[Cell]) -> ProbesOutcome | None:
     """A pair is judged only between sides that work alone."""
     for cell in alone:
         if cell.verdict == "fail":
-            return Outcome(verdict="untested", detail=f"the {cell.id} fails by itself: {cell.detail}")
+            return ProbesOutcome(verdict="untested", detail=f"the {cell.id} fails by itself: {cell.detail}")
         if cell.verdict not in ("pass", "partial"):
-            return Outcome(verdict=cell.verdict, detail=f"the {cell.id} could not be run: {cell.detail}")
+            return ProbesOutcome(
+                verdict=cell.verdict, detail=f"the {cell.id} could not be run: {cell.detail}"
+            )
     accelerators = dict.fromkeys(cell.accelerator for cell in alone)
     if len(accelerators) > 1:
         detail = f"the sides are for two accelerators, {' and '.join(accelerators)}"
-        return Outcome(verdict="untested", detail=detail)
+        return ProbesOutcome(verdict="untested", detail=detail)
     return None
 
 

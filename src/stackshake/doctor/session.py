@@ -12,7 +12,7 @@ from stackshake.errors import RunnerError
 from stackshake.pipeline.cells import untested_cell, with_outcome, with_sides
 from stackshake.probing.drills import DRILLS, Drill
 from stackshake.probing.prober import Prober, UnfinishedStack
-from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
+from stackshake.probing.values import InstalledStack, ProbeOptions, ProbesOutcome
 from stackshake.results.failures import with_blame
 from stackshake.results.masking import masked
 from stackshake.results.model import Cell, Hardware
@@ -52,7 +52,7 @@ class HostSession:
     def pair(self, trainer: InstalledStack, server: InstalledStack) -> Cell:
         return self._cell([trainer.id, server.id], lambda: self._prober.pair(trainer, server))
 
-    def pair_not_run(self, alone: Sequence[Cell], outcome: Outcome) -> Cell:
+    def pair_not_run(self, alone: Sequence[Cell], outcome: ProbesOutcome) -> Cell:
         """The pair of two stack cells, with an `outcome` that says why it was not probed."""
         versions = {"trainer": alone[0].versions, "server": alone[1].versions}
         outcome = replace(outcome, versions=versions, accelerator=alone[0].accelerator)
@@ -65,20 +65,20 @@ class HostSession:
     def _drill(self, subject: InstalledStack, drill: Drill) -> Cell:
         fault = replace(drill.injection, ranks=max(drill.injection.ranks, self._options.ranks or 2))
 
-        def probe() -> Outcome:
+        def probe() -> ProbesOutcome:
             outcome = self._prober.drill(subject, drill.probe, fault)
             # Some drills have a trainer and a server, which are both this stack.
             return replace(outcome, versions={"stack": next(iter(outcome.versions.values()), {})})
 
         return replace(self._cell([drill.name], probe), kind="drill")
 
-    def _cell(self, ids: Sequence[str], probe: Callable[[], Outcome]) -> Cell:
+    def _cell(self, ids: Sequence[str], probe: Callable[[], ProbesOutcome]) -> Cell:
         started = time.monotonic()
         try:
             outcome = probe()
         except UnfinishedStack as error:
             outcome = error.outcome
         except RunnerError as error:
-            outcome = Outcome(verdict="error", detail=str(error))
+            outcome = ProbesOutcome(verdict="error", detail=str(error))
         cell = with_sides(untested_cell(ids, outcome.accelerator, self._hardware, self._command), ids, "host")
         return masked(with_blame(with_outcome(cell, outcome, time.monotonic() - started)))

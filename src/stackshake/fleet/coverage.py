@@ -13,7 +13,7 @@ from stackshake.pipeline.keys import planned_inputs, planned_setups, released_in
 from stackshake.probing.user_probes import read_user_probes
 from stackshake.results.facts import is_foreign, seen_versions
 from stackshake.results.masking import masker
-from stackshake.results.model import MEASURED, Cell, Side
+from stackshake.results.model import MEASURED, Cell, CellSide
 
 PlannedInputs = Mapping[tuple[str, str], Set[str]]
 
@@ -79,7 +79,7 @@ def _planned(selection: Selection, inputs: PlannedInputs) -> Iterable[Cell]:
             cell,
             accelerator=next(iter(stacks.values())).accelerator,
             detail="no shard reported this cell",
-            sides={role: Side(stack=stack.id, entry=stack.entry()) for role, stack in stacks.items()},
+            sides={role: CellSide(stack=stack.id, entry=stack.entry()) for role, stack in stacks.items()},
             inputs=min(inputs.get((cell.kind, cell.id), ()), default=""),
             command=shlex.join(["stackshake", "matrix", "--only", cell.id]),
         )

@@ -14,7 +14,7 @@ from stackshake.pipeline.local_state import local_state
 from stackshake.results.attempts import load_plan
 from stackshake.results.facts import roles
 from stackshake.results.masking import masked_entry
-from stackshake.results.model import MEASURED, Cell, LocalState, Side
+from stackshake.results.model import MEASURED, Cell, CellSide, LocalState
 from stackshake.util import resources
 
 _NAMES = ("matrix.yaml", "matrix.yml")
@@ -94,7 +94,7 @@ class Freshness:
             ):
                 yield f"the packages installed in {cell.id}"
 
-    def _edit(self, name: str, side: Side) -> str:
+    def _edit(self, name: str, side: CellSide) -> str:
         then, now = side.entry, masked_entry(self._stacks[name].entry())
         keys = [key for key in {**then, **now} if then.get(key) != now.get(key)]
         if keys == ["contents"]:

@@ -12,7 +12,7 @@ from stackshake.inputs.collector import Collector, stack_packages
 from stackshake.inputs.model import RequirementLine, TorchBuild
 from stackshake.inputs.pip_files import add_requirements, reading
 from stackshake.inputs.places import Excerpt, Place, SourceFile
-from stackshake.util.yaml_nodes import Node, parse_tree
+from stackshake.util.yaml_nodes import YamlNode, parse_tree
 
 _ON_INDEX = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch"}
 # Another name need not be the same project on a package index, so it is never installed for its own sake.
@@ -51,7 +51,7 @@ def add_conda_environment(found: Collector, source: SourceFile) -> None:
         found.notes.append(f"{place}: its variables are not set; repeat them in the stack's `env`")
 
 
-def _dependencies(node: Node) -> Iterator[tuple[str, Node]]:
+def _dependencies(node: YamlNode) -> Iterator[tuple[str, YamlNode]]:
     """Each item for Linux, with "pip" or "conda" for its installer."""
     for item in node.sequence("dependencies"):
         if not isinstance(item.value, dict):
@@ -66,7 +66,7 @@ def _dependencies(node: Node) -> Iterator[tuple[str, Node]]:
                 raise item.error("the only section under dependencies is pip:")
 
 
-def _excerpt(source: SourceFile, node: Node, what: str) -> Excerpt:
+def _excerpt(source: SourceFile, node: YamlNode, what: str) -> Excerpt:
     text, start = node.text(what), source.offset(node.line) + node.column
     for offset in (start, start + 1):  # after a quote
         if source.text.startswith(text, offset):

@@ -41,7 +41,7 @@ class ChangedFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByHand:
+class ManualChange:
     """A change that no edit of a version can make."""
 
     name: str
@@ -60,7 +60,7 @@ class Rewrite:
 
     files: tuple[ChangedFile, ...]
     commands: tuple[str, ...]  # to run afterwards: they make the locks and hashed files again
-    by_hand: tuple[ByHand, ...]
+    by_hand: tuple[ManualChange, ...]
 
     def diff(self) -> str:
         return "".join(file.diff() for file in self.files)
@@ -74,7 +74,7 @@ def plan_rewrite(
     None in place of a version takes the package out.
     """
     named = {str(canonicalize_name(name, validate=True)): version for name, version in changes.items()}
-    planner = _Planner(python or file.pythons(arch)[0], arch)
+    planner = _Edits(python or file.pythons(arch)[0], arch)
     versions = {name: str(Version(version)) for name, version in named.items() if version}
     planner.move(file, versions, must_pin=True)
     planner.remove(file, named.keys() - versions.keys())
@@ -96,7 +96,7 @@ def write(rewrite: Rewrite) -> None:
         ) from None
 
 
-class _Planner:
+class _Edits:
     """The edits so far, by file."""
 
     def __init__(self, python: str, arch: str) -> None:
@@ -104,7 +104,7 @@ class _Planner:
         self._sources: dict[Path, tuple[SourceFile, bytes]] = {}
         self._edits: dict[Path, list[Edit]] = {}
         self._commands: list[str] = []
-        self._by_hand: list[ByHand] = []
+        self._by_hand: list[ManualChange] = []
         self._regenerated: set[Path] = set()
 
     def move(self, file: EnvironmentFile, versions: dict[str, str], must_pin: bool) -> None:
@@ -197,7 +197,7 @@ class _Planner:
         self._edits.setdefault(place.path.resolve(), []).append(edit)
 
     def _refuse(self, name: str, version: str, place: Place, reason: str) -> None:
-        self._by_hand.append(ByHand(name=name, version=version, place=place, reason=reason))
+        self._by_hand.append(ManualChange(name=name, version=version, place=place, reason=reason))
 
     def _is_generated(self, line: RequirementLine) -> bool:
         return bool(line.place.path and regeneration_of(self._source(line.place), {}, bool(line.hashes)))

@@ -12,7 +12,7 @@ from stackshake.matrix import values
 from stackshake.matrix.model import KnownFailure, Matrix, Pair, Stack
 from stackshake.matrix.stacks import expand, file_beside, keyed, parsed
 from stackshake.util import resources
-from stackshake.util.yaml_nodes import Node, read_tree
+from stackshake.util.yaml_nodes import YamlNode, read_tree
 
 FORMAT = 1
 _KEYS = ("version", "defaults", "stacks", "exclude", "probes", "pairs", "known_failures", "topology")
@@ -56,7 +56,7 @@ def load_matrix(path: Path | None = None) -> Matrix:
     )
 
 
-def _check_version(node: Node) -> None:
+def _check_version(node: YamlNode) -> None:
     text = node.text("version").strip().removesuffix(".0")
     if text != str(FORMAT):
         newer = text.isdecimal() and text.strip("0")
@@ -64,17 +64,17 @@ def _check_version(node: Node) -> None:
         raise node.error(f"version {text[:20]!r} is not a format that this release knows; {advice}")
 
 
-def _topology(node: Node) -> Topology:
+def _topology(node: YamlNode) -> Topology:
     chosen = parsed(node, "topology", partial(values.choice, spellings={name: name for name in TOPOLOGIES}))
     return next(name for name in TOPOLOGIES if name == chosen)
 
 
-def _probe_name(node: Node, what: str, names: tuple[str, ...]) -> str:
+def _probe_name(node: YamlNode, what: str, names: tuple[str, ...]) -> str:
     spellings = {spelt: name for name in names for spelt in (name, name.replace("-", "_"))}
     return parsed(node, what, partial(values.choice, spellings=spellings))
 
 
-def _probes(node: Node) -> tuple[tuple[str, ...], tuple[Path, ...]]:
+def _probes(node: YamlNode) -> tuple[tuple[str, ...], tuple[Path, ...]]:
     names, files = [], []
     for item in node.sequence("probes"):
         if item.text("a probe").endswith(".py"):
@@ -84,7 +84,7 @@ def _probes(node: Node) -> tuple[tuple[str, ...], tuple[Path, ...]]:
     return tuple(dict.fromkeys(names)), tuple(dict.fromkeys(files))
 
 
-def _known_failure(node: Node, probe_files: tuple[Path, ...]) -> KnownFailure:
+def _known_failure(node: YamlNode, probe_files: tuple[Path, ...]) -> KnownFailure:
     given = keyed(node, "a known failure", ("stack", "trainer", "server", "probe", "reason"))
     if {"stack", "trainer", "server"} & set(given) not in ({"stack"}, {"trainer", "server"}):
         raise node.error("a known failure names either a stack, or a trainer and a server")
@@ -100,7 +100,7 @@ def _known_failure(node: Node, probe_files: tuple[Path, ...]) -> KnownFailure:
     return KnownFailure(**texts)
 
 
-def _pairs(node: Node | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
+def _pairs(node: YamlNode | None, stacks: tuple[Stack, ...]) -> tuple[Pair, ...]:
     by_id = {stack.id: stack for stack in stacks}
     matching = cache(lambda pattern: fnmatch.filter(by_id, pattern))
     if node is None or isinstance(node.value, str):

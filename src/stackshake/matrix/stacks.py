@@ -17,7 +17,7 @@ from stackshake.matrix.model import Stack
 from stackshake.matrix.own_files import OwnFiles, accelerator_of, python_for
 from stackshake.util.files import digest
 from stackshake.util.text import did_you_mean
-from stackshake.util.yaml_nodes import Node
+from stackshake.util.yaml_nodes import YamlNode
 
 T = TypeVar("T")
 
@@ -85,9 +85,11 @@ def stack_keys() -> tuple[str, ...]:
     return (*_axes(), *_SINGLES, "packages", "env", "template", "extras", "groups", "from_source", "code")
 
 
-def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()) -> dict[str, Node]:
+def keyed(
+    node: YamlNode, what: str, allowed: Iterable[str], ignored: tuple[str, ...] = ()
+) -> dict[str, YamlNode]:
     """A mapping by its keys' one spelling (`Torch-NPU` is `torch_npu`), none unknown and none twice."""
-    known, result = set(allowed), dict[str, Node]()
+    known, result = set(allowed), dict[str, YamlNode]()
     for spelt, value in node.mapping(what).items():
         key = spelt.strip().lower().replace("-", "_")
         if key.startswith(ignored):
@@ -103,14 +105,14 @@ def keyed(node: Node, what: str, allowed: Iterable[str], ignored: tuple[str, ...
     return result
 
 
-def parsed(node: Node, what: str, parse: Callable[[str], T]) -> T:
+def parsed(node: YamlNode, what: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(node.text(what))
     except ValueError as error:
         raise node.error(f"{what}: {error}") from None
 
 
-def file_beside(node: Node, what: str) -> Path:
+def file_beside(node: YamlNode, what: str) -> Path:
     path = node.path.parent / parsed(node, what, values.relative_path)
     try:
         found = path.is_file()
@@ -122,7 +124,7 @@ def file_beside(node: Node, what: str) -> Path:
 
 
 def expand(
-    stacks: Node, defaults: Node | None, exclude: Node | None, warn: Callable[[str], object] = id
+    stacks: YamlNode, defaults: YamlNode | None, exclude: YamlNode | None, warn: Callable[[str], object] = id
 ) -> tuple[Stack, ...]:
     _check_count(stacks, defaults)
     common = (
@@ -160,7 +162,7 @@ def expand(
     return tuple(found.values())
 
 
-def _check_count(stacks: Node, defaults: Node | None) -> None:
+def _check_count(stacks: YamlNode, defaults: YamlNode | None) -> None:
     """From the lengths of the lists alone, so that a huge file is refused before any value is read."""
     common = keyed(defaults, "defaults", stack_keys()) if defaults and defaults.value else {}
     total = 0
@@ -171,7 +173,7 @@ def _check_count(stacks: Node, defaults: Node | None) -> None:
             raise node.error(f"over the limit of {MAX_STACKS:,} stacks, counted before exclude")
 
 
-def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
+def _settings(node: YamlNode, what: str, allowed: Iterable[str]) -> dict[str, Any]:
     """One item's values; those of an axis as a list."""
     result: dict[str, Any] = {}
     axes = _axes()
@@ -204,14 +206,14 @@ def _settings(node: Node, what: str, allowed: Iterable[str]) -> dict[str, Any]:
     return result
 
 
-def _code_path(node: Node) -> Path:
+def _code_path(node: YamlNode) -> Path:
     path = Path(os.path.abspath(node.path.parent.resolve() / parsed(node, "code", values.relative_path)))
     if not os.path.exists(path):
         raise node.error(f"code: no file or folder {path}")
     return path
 
 
-def _packages(node: Node) -> dict[str, str]:
+def _packages(node: YamlNode) -> dict[str, str]:
     result: dict[str, str] = {}
     for item in node.sequence("packages"):
         requirement = parsed(item, "packages", values.requirement)
@@ -220,17 +222,17 @@ def _packages(node: Node) -> dict[str, str]:
     return result
 
 
-def _env(node: Node) -> dict[str, str]:
+def _env(node: YamlNode) -> dict[str, str]:
     result: dict[str, str] = {}
     if node.value is None:
         return result
     for name, value in node.mapping("env").items():
-        checked = parsed(Node(name, value.path, value.key_line), "env", values.env_name)
+        checked = parsed(YamlNode(name, value.path, value.key_line), "env", values.env_name)
         result[checked] = parsed(value, f"env {checked}", values.env_value)
     return result
 
 
-def _exclusion(node: Node) -> dict[str, set[str]]:
+def _exclusion(node: YamlNode) -> dict[str, set[str]]:
     rule = _settings(node, "exclude", (*_axes(), "name"))
     if not rule:
         raise node.error("an empty item in exclude would exclude every stack")
@@ -238,7 +240,7 @@ def _exclusion(node: Node) -> dict[str, set[str]]:
 
 
 def _points(
-    node: Node, own: dict[str, Any], common: dict[str, Any], files: OwnFiles
+    node: YamlNode, own: dict[str, Any], common: dict[str, Any], files: OwnFiles
 ) -> Iterator[dict[str, Any]]:
     """Each combination along the axes. What a requirements file says wins over the defaults."""
     settings = common | own
@@ -263,7 +265,7 @@ def _points(
         yield from _combinations(node, own | {"requirements": [name]}, defaults)
 
 
-def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _combinations(node: YamlNode, own: dict[str, Any], common: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """A default that cannot apply to a stack is passed over."""
     settings = common | own
     for key in ("packages", "env"):
@@ -296,7 +298,7 @@ def _combinations(node: Node, own: dict[str, Any], common: dict[str, Any]) -> It
         yield {key: value for key, value in point.items() if key not in foreign}
 
 
-def _check(node: Node, point: Mapping[str, Any]) -> None:
+def _check(node: YamlNode, point: Mapping[str, Any]) -> None:
     if not any(point.get(key) for key in (*components.packages(), *_AS_IT_IS, "packages", "requirements")):
         raise node.error(
             "this stack names nothing to test; give torch, vllm, vllm_ascend, torch_npu or image"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stackshake.catalogue.probes import roles_of
-from stackshake.probing.values import Outcome
-from stackshake.results.model import Cell, Hardware, Side, now
+from stackshake.probing.values import ProbesOutcome
+from stackshake.results.model import Cell, CellSide, Hardware, now
 
 
 def untested_cell(ids: Sequence[str], accelerator: str, hardware: Hardware, command: str) -> Cell:
@@ -27,10 +27,10 @@ def untested_cell(ids: Sequence[str], accelerator: str, hardware: Hardware, comm
 def with_sides(cell: Cell, ids: Sequence[str], runtime: str) -> Cell:
     """The cell with a side for each stack, of which no more is known than where it runs."""
     sides = zip(roles_of(len(ids)), ids, strict=True)
-    return replace(cell, sides={role: Side(stack=name, runtime=runtime) for role, name in sides})
+    return replace(cell, sides={role: CellSide(stack=name, runtime=runtime) for role, name in sides})
 
 
-def with_outcome(cell: Cell, outcome: Outcome, seconds: float) -> Cell:
+def with_outcome(cell: Cell, outcome: ProbesOutcome, seconds: float) -> Cell:
     """The cell, once its probes have run."""
     sides = {
         role: replace(

@@ -17,13 +17,13 @@ from stackshake.pipeline.known import with_known
 from stackshake.pipeline.local_state import local_state
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.pipeline.planning import PlannedStack
-from stackshake.probing.values import Outcome, ProbeOptions
+from stackshake.probing.values import ProbeOptions, ProbesOutcome
 from stackshake.results.attempts import save_attempt, settle_attempt
 from stackshake.results.facts import failed_probes, is_postdated
 from stackshake.results.failures import with_blame
 from stackshake.results.masking import masked
 from stackshake.results.merge import OUTDATED
-from stackshake.results.model import MEASURED, Cell, Hardware, LocalState, ProbeResult, Side
+from stackshake.results.model import MEASURED, Cell, CellSide, Hardware, LocalState, ProbeResult
 from stackshake.results.store import load_cell, save_cell
 from stackshake.util.files import digest
 
@@ -102,7 +102,7 @@ class CellRecorder:
         self,
         sides: Sides,
         images: Sequence[str | None],
-        outcome: Outcome,
+        outcome: ProbesOutcome,
         seconds: float,
         of_sides: Sequence[ProbeResult] = (),
         image_names: Sequence[str | None] = (),
@@ -165,12 +165,12 @@ class CellRecorder:
         return blank_cell([side.stack for side in sides], sides[0].runtime.hardware, self._again)
 
     def _described(self, sides: Sides, images: Sequence[str | None]) -> Cell:
-        described: dict[str, Side] = {}
+        described: dict[str, CellSide] = {}
         notes: list[str] = []
         for role, side, image in zip(roles_of(len(sides)), sides, images, strict=True):
             plan, alone = side.plan, role == "stack"
             lock = plan.lock if plan else None
-            described[role] = Side(
+            described[role] = CellSide(
                 stack=side.stack.id,
                 entry=side.stack.entry(),
                 packages=lock.packages if lock and alone else {},

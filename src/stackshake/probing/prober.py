@@ -21,7 +21,7 @@ from stackshake.probing.predictions import predict
 from stackshake.probing.selection import for_cell, unreachable_syncs
 from stackshake.probing.static_checks import run_static_checks, with_driver
 from stackshake.probing.user_probes import read_user_probes
-from stackshake.probing.values import InstalledStack, Outcome, ProbeOptions
+from stackshake.probing.values import InstalledStack, ProbeOptions, ProbesOutcome
 from stackshake.results.model import Hardware, ProbeResult, Verdict
 from stackshake.runtimes.sandbox import Placement, node_of
 from stackshake.util.text import did_you_mean
@@ -32,7 +32,7 @@ _TWIN = " as trainer"
 class UnfinishedStack(RunnerError):
     """A fault of the runner after some probes had run. `outcome` holds what had been seen by then."""
 
-    def __init__(self, message: str, outcome: Outcome) -> None:
+    def __init__(self, message: str, outcome: ProbesOutcome) -> None:
         super().__init__(message)
         self.outcome = outcome
 
@@ -73,12 +73,12 @@ class Prober:
             if side := self._fork_servers.pop(place, None):
                 self._context.shut(side.link)
 
-    def stack(self, subject: InstalledStack) -> Outcome:
+    def stack(self, subject: InstalledStack) -> ProbesOutcome:
         """Probe one stack."""
         with self._sides(subject) as (side,):
             return self._stack(side)
 
-    def _stack(self, side: ForkServer) -> Outcome:
+    def _stack(self, side: ForkServer) -> ProbesOutcome:
         subject = side.subject
         sides: Sides = {"stack": side}
         run, fault = CellProbeRun(self._context, sides), ""
@@ -101,12 +101,12 @@ class Prober:
 
     def pair(
         self, trainer: InstalledStack, server: InstalledStack, *, earlier: Sequence[ProbeResult] = ()
-    ) -> Outcome:
+    ) -> ProbesOutcome:
         """Probe a trainer against a server. `earlier` has the probes that a side is known to fail alone."""
         with self._sides(server, trainer) as (first, second):
             return self._pair(first, second, earlier)
 
-    def _pair(self, first: ForkServer, second: ForkServer, earlier: Sequence[ProbeResult]) -> Outcome:
+    def _pair(self, first: ForkServer, second: ForkServer, earlier: Sequence[ProbeResult]) -> ProbesOutcome:
         sides: Sides = {"server": first, "trainer": second}
         run = CellProbeRun(self._context, sides)
         for role, side in sides.items():
@@ -132,7 +132,7 @@ class Prober:
         unmeasured = tuple(rule for rule in predictions if rule not in measured)
         return replace(outcome, notes=(*outcome.notes, *fixes), predictions=unmeasured)
 
-    def drill(self, subject: InstalledStack, probe: str, injection: FaultInjection) -> Outcome:
+    def drill(self, subject: InstalledStack, probe: str, injection: FaultInjection) -> ProbesOutcome:
         """Run one ordinary probe with a fault put into it. Any accelerator's own probe means the stack's."""
         side = self._fork_server(subject)
         if "torch" in side.broken:
@@ -209,7 +209,7 @@ class Prober:
 
     def _outcome(
         self, run: CellProbeRun, sides: Sides, more: Sequence[ProbeResult] = (), fault: str = ""
-    ) -> Outcome:
+    ) -> ProbesOutcome:
         if not fault:
             self._context.check_open()
         results, first = run.results | {result.name: result for result in more}, next(iter(sides.values()))
@@ -230,7 +230,7 @@ class Prober:
         noted = [
             note for probe in probes if probe.name in STATIC_CHECKS for note in probe.data.get("notes", ())
         ]
-        return Outcome(
+        return ProbesOutcome(
             verdict="error" if fault else verdict,
             detail=fault or detail,
             probes=probes,

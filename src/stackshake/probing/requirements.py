@@ -18,7 +18,7 @@ _SWAPPED = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unmet:
+class UnmetRequirement:
     """A requirement that what is installed does not meet."""
 
     package: str  # that declares it
@@ -50,7 +50,7 @@ def parser() -> Any:
 
 def unmet(
     versions: Mapping[str, str], requires: Mapping[str, Sequence[str]], markers: Mapping[str, str]
-) -> Iterator[Unmet]:
+) -> Iterator[UnmetRequirement]:
     """The declared requirements that the installed packages do not meet.
 
     `markers` describes the stack's Python, which need not be this one.
@@ -70,7 +70,7 @@ def unmet(
 
 def _unmet(
     package: str, extra: str, line: str, versions: Mapping[str, str], markers: Mapping[str, str]
-) -> Unmet | None:
+) -> UnmetRequirement | None:
     # A pin such as torch==2.8.0+cpu names a build, which an installed package's metadata need not tell.
     requirement = parser().Requirement(re.sub(r"(== *[\w.]+)\+[\w.]+", r"\1", line))
     target = normalised_name(requirement.name)
@@ -82,7 +82,7 @@ def _unmet(
     name = f"{package}[{extra}]" if extra else package
     found = f"and {version} is installed" if version else "which is not installed"
     floors = [bound for bound in requirement.specifier if bound.operator in (">=", ">")]
-    return Unmet(
+    return UnmetRequirement(
         package=package,
         target=target,
         sentence=f"{name} {versions[package]} requires {target}{requirement.specifier}, {found}",

@@ -78,7 +78,7 @@ def _install(context: ProbeContext, side: ForkServer) -> ProbeResult:
 
 
 def _sorted_out(
-    side: ForkServer, unmet: Sequence[requirements.Unmet], extensions: Sequence[str]
+    side: ForkServer, unmet: Sequence[requirements.UnmetRequirement], extensions: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """The unmet requirements that are faults of the stack, and notes on the others."""
     subject = side.subject

@@ -64,7 +64,7 @@ class ProbeOptions:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProbesOutcome:
     """What the probes of one cell came to."""
 
     verdict: Verdict

@@ -14,7 +14,7 @@ from stackshake.checking.question import Question
 from stackshake.checking.run import CheckOptions, Outcome, check_question
 from stackshake.errors import InputError, RunnerError
 from stackshake.locking.config_files import uv_settings
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 from stackshake.questions.typed import read_typed
 
 _LARGEST_FILE = 32 << 20
@@ -51,7 +51,7 @@ class Base:
         return self.sources is not None and bool(_package_sources(question) - self.sources)
 
 
-def check_base(base: str, arguments: Arguments, options: CheckOptions) -> Base:
+def check_base(base: str, arguments: CheckArguments, options: CheckOptions) -> Base:
     # A revision comes first: a change could otherwise bring its own base, as a file of that name.
     commit = _commit(base)
     if not commit:
@@ -94,7 +94,7 @@ def _package_sources(question: Question | None) -> frozenset[str]:
     return frozenset(sources)
 
 
-def _relative(arguments: Arguments, top: Path) -> Arguments:
+def _relative(arguments: CheckArguments, top: Path) -> CheckArguments:
     """The arguments with their paths from the working folder, so that they name the revision's files too."""
 
     def inside(path: str | Path) -> str:

@@ -19,7 +19,7 @@ _MOST_STRAY_WORDS = 2  # more than these make a line prose
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments:
+class CheckArguments:
     """What a command line says of the environment to check."""
 
     words: tuple[str, ...] = ()  # none: the active environment
@@ -41,7 +41,7 @@ class Arguments:
         return Path(paths[0]) if paths else None
 
 
-def read_question(arguments: Arguments) -> Question:
+def read_question(arguments: CheckArguments) -> Question:
     if arguments.server == "-" and "-" in arguments.words:
         raise InputError("standard input can hold only one side; give the other as a file or as text")
     for path in arguments.code:
@@ -49,7 +49,7 @@ def read_question(arguments: Arguments) -> Question:
             raise InputError(f"--code {path}: no such file or folder")
     question = _read(arguments, None if arguments.server is None else "trainer")
     if arguments.server is not None:
-        question = replace(question, server=_read(Arguments(words=(arguments.server,)), "server").setup)
+        question = replace(question, server=_read(CheckArguments(words=(arguments.server,)), "server").setup)
     setup = replace(question.setup, code=(*question.setup.code, *arguments.code))
     if not arguments.driver:
         return replace(question, setup=setup)
@@ -67,7 +67,7 @@ def _is_path(word: str, words: Sequence[str]) -> bool:
     return len(words) == 1 or not os.path.isdir(word) or "/" in word or word in (".", "..")
 
 
-def _read(arguments: Arguments, role: str | None) -> Question:
+def _read(arguments: CheckArguments, role: str | None) -> Question:
     path = arguments.path
     rest = " ".join(word for word in arguments.words if not (path and _is_path(word, arguments.words)))
     if arguments.words and arguments.python is not None:
@@ -86,7 +86,7 @@ def _read(arguments: Arguments, role: str | None) -> Question:
     return _standard_input(role) if rest == "-" else _text(rest, role)
 
 
-def _environment_file(path: Path, arguments: Arguments) -> Setup | None:
+def _environment_file(path: Path, arguments: CheckArguments) -> Setup | None:
     from stackshake.inputs.read import is_environment_file, read_path
 
     if not path.is_dir() and not is_environment_file(path):

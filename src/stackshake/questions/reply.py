@@ -14,7 +14,7 @@ from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.run import CheckOptions, Outcome, check_question
 from stackshake.checking.settling import Settled
 from stackshake.errors import InputError
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 from stackshake.results.masking import masker
 from stackshake.results.model import Cell
 from stackshake.results.store import load_results
@@ -66,7 +66,7 @@ def shown_versions(settled: Settled) -> dict[str, str]:
 
 
 def reply_to(
-    arguments: Arguments,
+    arguments: CheckArguments,
     *,
     offline: bool = False,
     results: Sequence[Path] = (),
@@ -124,7 +124,7 @@ def own_cells(results: Sequence[Path]) -> tuple[list[Cell], list[NoData]]:
     return list(map(masker(), loaded.cells)), damaged
 
 
-def project_ignores(arguments: Arguments) -> list[str]:
+def project_ignores(arguments: CheckArguments) -> list[str]:
     """The ids under `[tool.stackshake]` of the pyproject.toml beside the input or in the working folder."""
     path = arguments.path or Path()
     candidates = ((path if path.is_dir() else path.parent) / "pyproject.toml", Path("pyproject.toml"))

@@ -9,11 +9,13 @@ from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention
 from stackshake.reports.model import Version, VersionDisagreement
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.versions import agree, numbers
 
 
-def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version], list[VersionDisagreement]]:
+def choose(
+    text: ReportText, mentions: Sequence[Mention]
+) -> tuple[dict[str, Version], list[VersionDisagreement]]:
     versions, conflicts = {}, []
     for key in COMPONENTS:
         own = [mention for mention in mentions if mention.key == key]
@@ -51,7 +53,7 @@ def choose(text: Text, mentions: Sequence[Mention]) -> tuple[dict[str, Version],
     return versions, conflicts
 
 
-def _rivals(text: Text, ranked: Sequence[Mention], best: Mention) -> list[str]:
+def _rivals(text: ReportText, ranked: Sequence[Mention], best: Mention) -> list[str]:
     """The other versions that are stated as firmly as the first, each in its fullest form."""
     first = ranked[0]
     if (first.key, first.source) == ("nccl", Source.RUN):
@@ -64,7 +66,7 @@ def _rivals(text: Text, ranked: Sequence[Mention], best: Mention) -> list[str]:
     return sorted(rivals[:5], key=numbers)
 
 
-def _tiebreak(text: Text, mention: Mention) -> int:
+def _tiebreak(text: ReportText, mention: Mention) -> int:
     """Prefer the NCCL wheel for the newer CUDA, and the Python that holds the stack."""
     if mention.key == "python":
         return bool(re.match(r"\w+-packages/(?:torch|vllm)", text.after(mention.end, 30)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stackshake.catalogue.variables import TUNING
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _SETTING = re.compile(
     r"(?<![A-Za-z0-9_$])((?:PYTORCH|TORCH_NCCL|NCCL|GLOO|HCCL|TP|VLLM)_[A-Z0-9_]{2,40})"
@@ -34,7 +34,7 @@ class Setting:
     offset: int
 
 
-def find_settings(text: Text) -> Iterator[Setting]:
+def find_settings(text: ReportText) -> Iterator[Setting]:
     for count, found in enumerate(_SETTING.finditer(text.body)):
         name, value = found[1], found[2].rstrip(".,:}]")
         if count > 2000:

@@ -17,7 +17,7 @@ from stackshake.inputs.model import marker_holds
 from stackshake.reports import machine
 from stackshake.reports.choose import choose
 from stackshake.reports.mentions import find_mentions
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.versions import agree
 
 Offsets = tuple[int, int]
@@ -76,7 +76,7 @@ def without_hashes(chunks: Iterable[str], size: int) -> Iterator[str]:
     yield kept
 
 
-def environment_only(text: Text) -> tuple[Text, dict[str, str]]:
+def environment_only(text: ReportText) -> tuple[ReportText, dict[str, str]]:
     """The text with all else blanked, each offset unchanged; and the pins for other platforms, with why."""
     body = text.body
     text = _blanked(text, [*_comments(body), *_old_side(body), *_advice(body)])
@@ -97,7 +97,7 @@ def environment_only(text: Text) -> tuple[Text, dict[str, str]]:
     return _blanked(text, [span for _, span in foreign]), left_out | {pin: why for pin, _ in foreign}
 
 
-def allowed_python(text: Text) -> str | None:
+def allowed_python(text: ReportText) -> str | None:
     """The Python nearest to the usual one that a project's `requires-python` allows."""
     if found := _REQUIRES_PYTHON.search(text.body):
         with suppress(ValueError):
@@ -106,7 +106,7 @@ def allowed_python(text: Text) -> str | None:
     return None
 
 
-def _blanked(text: Text, spans: Iterable[Offsets]) -> Text:
+def _blanked(text: ReportText, spans: Iterable[Offsets]) -> ReportText:
     parts, done = [], 0
     for start, end in sorted(spans):
         start, end = max(start, done), max(end, done)

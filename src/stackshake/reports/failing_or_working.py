@@ -9,7 +9,7 @@ from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports import wording
 from stackshake.reports.formats import Source
 from stackshake.reports.mentions import Mention, plausible
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.versions import agree, numbers
 
 Stance = Literal["failed", "worked", "aside"]
@@ -25,7 +25,7 @@ class Claim:
     after: str
 
 
-def weigh(text: Text, mentions: Sequence[Mention], good: Sequence[tuple[int, int]]) -> list[Claim]:
+def weigh(text: ReportText, mentions: Sequence[Mention], good: Sequence[tuple[int, int]]) -> list[Claim]:
     """Whether each mention is of the failing set-up or of one that worked.
 
     `good` holds the stretches of the text that describe a working set-up.
@@ -63,14 +63,14 @@ def weigh(text: Text, mentions: Sequence[Mention], good: Sequence[tuple[int, int
     return claims
 
 
-def worked_sections(text: Text) -> list[tuple[int, int]]:
+def worked_sections(text: ReportText) -> list[tuple[int, int]]:
     """Stretches under a label such as "The healthy machines:"."""
     labels = list(wording.SECTION.finditer(text.body))
     ends = [label.start() for label in labels[1:]] + [len(text.body)]
     return [(label.end(), end) for label, end in zip(labels, ends, strict=False) if label["good"]][:50]
 
 
-def _claim(text: Text, run: list[Mention], floor: int, ceiling: int) -> Claim:
+def _claim(text: ReportText, run: list[Mention], floor: int, ceiling: int) -> Claim:
     start, end = run[0].start, max(mention.end for mention in run)
     before = wording.CLAUSE_END.split(text.body[max(floor, start - 80) : start])[-1]
     following = text.body[end : max(end, min(ceiling, end + 80))].removeprefix(".x")
@@ -95,7 +95,7 @@ def _claim(text: Text, run: list[Mention], floor: int, ceiling: int) -> Claim:
     return Claim(mentions=tuple(run), stance=stance, before=before, after=after)
 
 
-def _stance(text: Text, start: int, end: int, before: str, after: str, following: str) -> Stance:
+def _stance(text: ReportText, start: int, end: int, before: str, after: str, following: str) -> Stance:
     if wording.ASIDE_BEFORE.search(before) or wording.ASIDE_AFTER.match(after):
         installed = re.search(r"(?:not |in)compatible with $", before)
         return "failed" if installed else "aside"
@@ -127,7 +127,7 @@ def _stance(text: Text, start: int, end: int, before: str, after: str, following
     return "failed"
 
 
-def _only_environment(text: Text, claim: Claim, everything: Sequence[Mention]) -> bool:
+def _only_environment(text: ReportText, claim: Claim, everything: Sequence[Mention]) -> bool:
     """A list of versions, and then "it ran last week", with no sign that any of them has changed since."""
     keys = {mention.key for mention in claim.mentions}
     if len(keys) < 2 or re.search(r"\w", claim.before) or wording.CHANGED.search(text.body, 0, 20_000):
@@ -144,7 +144,7 @@ def _says_failed(claim: Claim) -> bool:
     return bool(upgraded or wording.BAD.search(clause) or wording.NOT_GOOD.search(clause))
 
 
-def _bare_versions(text: Text, mentions: Sequence[Mention]) -> Iterator[Mention]:
+def _bare_versions(text: ReportText, mentions: Sequence[Mention]) -> Iterator[Mention]:
     """The 0.6.2 of "vLLM 0.6.3 hangs; it worked on 0.6.2", given to the package that the text is about."""
     inside = {
         offset

@@ -12,7 +12,7 @@ from stackshake.reports.launch import Unexported, find_shared_card
 from stackshake.reports.mentions import Mention
 from stackshake.reports.model import NamedFailure, Version
 from stackshake.reports.sides import Sides
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.reports.tracebacks import first_exception, is_own_mistake
 
 HANGS = re.compile(
@@ -27,7 +27,7 @@ _NCCL_ERROR = re.compile(r"NCCL error|NCCL WARN|nccl(?:Internal|System|Remote)Er
 
 
 def name_failures(
-    text: Text,
+    text: ReportText,
     sides: Sides,
     roles: Mapping[str, Mapping[str, Version]],
     env: Mapping[str, Mapping[str, str]],
@@ -73,7 +73,7 @@ def name_failures(
     return tuple(_named(_exception_first(text, first_cause_first(list(firmest.values()))))), notes
 
 
-def _unequal_collectives(text: Text) -> list[Sighting]:
+def _unequal_collectives(text: ReportText) -> list[Sighting]:
     """Two ranks whose collectives have one number, and another kind or size."""
     first: dict[str, tuple[str, str]] = {}
     for found in islice(_COLLECTIVE.finditer(text.body), 2000):
@@ -91,7 +91,7 @@ def _unequal_collectives(text: Text) -> list[Sighting]:
     return []
 
 
-def _exception_first(text: Text, findings: list[Sighting]) -> list[Sighting]:
+def _exception_first(text: ReportText, findings: list[Sighting]) -> list[Sighting]:
     """A process's own exception outranks the wait that follows it, even if the catalogue does not know it."""
     raised = first_exception(text)
     if raised is None or not findings or not lookup(findings[0].id).waits or findings[0].offset < raised:
@@ -107,7 +107,7 @@ def _exception_first(text: Text, findings: list[Sighting]) -> list[Sighting]:
 
 
 def _between_sides(
-    text: Text,
+    text: ReportText,
     roles: Mapping[str, Mapping[str, Version]],
     env: Mapping[str, Mapping[str, str]],
     seen: set[str],

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from stackshake.catalogue import release_index
 from stackshake.catalogue.line_hashes import BLANK, first_word, line_mark
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _MOST = 120  # different clues of one kind that are looked up
 _FRAME = re.compile(
@@ -52,7 +52,7 @@ class ReleaseFit:
     clues: tuple[Clue, ...]
 
 
-def find_clues(text: Text) -> list[Clue]:
+def find_clues(text: ReportText) -> list[Clue]:
     return [*_frames(text), *_log_calls(text), *_native_frames(text)]
 
 
@@ -72,7 +72,7 @@ def best_match(package: str, clues: Sequence[Clue]) -> ReleaseFit | None:
     return ReleaseFit(releases=fitting, evidence=f"its wheel fits {named}{more}", clues=tuple(used))
 
 
-def _first_of_each(pattern: re.Pattern[str], text: Text) -> list[re.Match[str]]:
+def _first_of_each(pattern: re.Pattern[str], text: ReportText) -> list[re.Match[str]]:
     """Each different match, twice at most: the two sides of a pair may print the same one."""
     seen: Counter[tuple[str, ...]] = Counter()
     kept = []
@@ -84,7 +84,7 @@ def _first_of_each(pattern: re.Pattern[str], text: Text) -> list[re.Match[str]]:
     return kept
 
 
-def _frames(text: Text) -> Iterator[Clue]:
+def _frames(text: ReportText) -> Iterator[Clue]:
     for found in sorted(_first_of_each(_FRAME, text), key=lambda found: found[2]):
         package, path, line, function = found[1], found[2].replace("\\", "/"), int(found[3]), found[4]
         # Markdown turns __init__ into a bold init.
@@ -115,7 +115,7 @@ def _line_of(runs: list[list[str]], line: int) -> tuple[str, str]:
     return "", BLANK
 
 
-def _quoted_source(text: Text, end: int) -> str:
+def _quoted_source(text: ReportText, end: int) -> str:
     """The line of source under a frame; empty where the paste left it out or shortened it."""
     line = text.body[end : end + 600].lstrip().partition("\n")[0]
     prefix = _PREFIX.match(line)
@@ -137,7 +137,7 @@ def _calls(package: str, name: str) -> dict[tuple[int, str], list[tuple[str, lis
     return table
 
 
-def _log_calls(text: Text) -> Iterator[Clue]:
+def _log_calls(text: ReportText) -> Iterator[Clue]:
     for found in _first_of_each(_LOG, text):
         level, name, line = found[1][0], re.sub(r"^init\.py", "__init__.py", found[2]), int(found[3])
         word = first_word(text.after(found.end(), 12))
@@ -163,7 +163,7 @@ def _log_calls(text: Text) -> Iterator[Clue]:
             )
 
 
-def _native_frames(text: Text) -> Iterator[Clue]:
+def _native_frames(text: ReportText) -> Iterator[Clue]:
     for found in _first_of_each(_NATIVE, text):
         symbol, library = found[1], found[4]
         package = "torch_npu" if "npu" in library else "torch"

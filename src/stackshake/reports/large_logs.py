@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from stackshake.catalogue.components import COMPONENTS
-from stackshake.catalogue.signatures import Signature, failures, fold
+from stackshake.catalogue.signatures import FailureSignature, failures, fold
 from stackshake.util.text import ESCAPE_CODES
 
 WHOLE = 512 << 10
@@ -118,7 +118,7 @@ def _words(text: str) -> list[bytes]:
     return text.encode().translate(_LETTERS).split()
 
 
-def _required_words(signature: Signature) -> tuple[set[bytes], list[bytes]]:
+def _required_words(signature: FailureSignature) -> tuple[set[bytes], list[bytes]]:
     """Those that stand whole in any match, and those at the edges, which may be part of a longer word."""
     parts = [_words(part) for part in signature.parts]
     outer = {word for words in parts for word in words[:1] + words[-1:]}

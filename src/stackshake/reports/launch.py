@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stackshake.reports.sides import Sides
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _MOST = 200
 _COMMAND = re.compile(
@@ -59,7 +59,7 @@ class SharedCard:
     certain: bool
 
 
-def command_after(text: Text, offset: int) -> str | None:
+def command_after(text: ReportText, offset: int) -> str | None:
     """The side that the next launch command starts, if `offset` is in the same script."""
     found = _COMMAND.search(text.body, offset, offset + 1200)
     if not found:
@@ -73,7 +73,7 @@ def command_after(text: Text, offset: int) -> str | None:
     return found.lastgroup if len(re.findall(r"[A-Za-z]+|[^\x00-\x7f]", between)) <= 4 else None
 
 
-def find_unexported(text: Text) -> Iterator[Unexported]:
+def find_unexported(text: ReportText) -> Iterator[Unexported]:
     """Lines that only set variables which a later command reads from its environment."""
     for found in itertools.islice(_OWN_LINE.finditer(text.body), _MOST):
         following = text.body[found.end() : found.end() + 1200]
@@ -97,7 +97,7 @@ def find_unexported(text: Text) -> Iterator[Unexported]:
             yield Unexported(names=names, start=found.start(1), end=found.end(1), certain=not eaten)
 
 
-def find_shared_card(text: Text, sides: Sides, unexported: list[Unexported]) -> SharedCard | None:
+def find_shared_card(text: ReportText, sides: Sides, unexported: list[Unexported]) -> SharedCard | None:
     """A card that the scripts give to both the server and the trainer."""
     given: dict[str, tuple[re.Match[str], set[int]]] = {}
     for found in itertools.islice(_CARDS.finditer(text.body), _MOST):
@@ -133,7 +133,7 @@ def find_shared_card(text: Text, sides: Sides, unexported: list[Unexported]) -> 
     return None
 
 
-def _is_inherited(text: Text, cards: re.Match[str]) -> bool:
+def _is_inherited(text: ReportText, cards: re.Match[str]) -> bool:
     """One script exports the cards, starts the server in the background, and goes on to the trainer."""
     script = text.body[cards.end() : cards.end() + 2000]
     trainer = next((found for found in _COMMAND.finditer(script) if found.lastgroup == "trainer"), None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.text import normalised_name
 
 _MOST = 5000
@@ -75,7 +75,7 @@ class Listing:
     left_out: dict[str, str] = field(default_factory=dict)  # pins that are not to be installed, with why
 
 
-def find_listings(text: Text) -> Iterator[Listing]:
+def find_listings(text: ReportText) -> Iterator[Listing]:
     run: list[re.Match[str]] = []
     for count, row in enumerate(_ROW.finditer(text.body)):
         if run and not _adjacent(text.body[run[-1].end() : row.start()]):
@@ -94,7 +94,7 @@ def _adjacent(between: str) -> bool:
     )
 
 
-def _listing(text: Text, rows: list[re.Match[str]]) -> Iterator[Listing]:
+def _listing(text: ReportText, rows: list[re.Match[str]]) -> Iterator[Listing]:
     if not rows:
         return
     headed = len(rows) >= 15 or _HEADER.search(text.body[max(0, rows[0].start() - 700) : rows[0].start()])
@@ -126,5 +126,5 @@ def _listing(text: Text, rows: list[re.Match[str]]) -> Iterator[Listing]:
         )
 
 
-def _has_lines(text: Text, rows: list[re.Match[str]]) -> bool:
+def _has_lines(text: ReportText, rows: list[re.Match[str]]) -> bool:
     return "\n" in text.body[rows[0].start() : rows[min(3, len(rows) - 1)].end()]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.reports.formats import FORMATS, VALUE, Source
 from stackshake.reports.tables import table_cells
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.versions import numbers
 
 _MOST = 1500
@@ -150,7 +150,7 @@ def plausible(key: str, value: str) -> bool:
     )
 
 
-def find_mentions(text: Text) -> list[Mention]:
+def find_mentions(text: ReportText) -> list[Mention]:
     """Every mention of a version.
 
     In the order of the text. One place gives one mention, from the most exact reader that fits it.
@@ -176,7 +176,7 @@ def find_mentions(text: Text) -> list[Mention]:
     return _without_replaced(text, sorted(mentions, key=lambda mention: mention.start))
 
 
-def _without_replaced(text: Text, mentions: list[Mention]) -> list[Mention]:
+def _without_replaced(text: ReportText, mentions: list[Mention]) -> list[Mention]:
     """Drop the old side of a diff, or of uv's list of changes. A minus sign alone is only a bullet."""
 
     def signed(mention: Mention, sign: str) -> bool:
@@ -218,7 +218,7 @@ def _key(found: re.Match[str]) -> str:
     return next((key for key in _NAMES if found[key]), "torch")
 
 
-def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _version_string(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     for line in _DOCTOR.finditer(body):
         for pair in re.compile(r"(\w+)=v?(\d[\w.+!-]*?)\.?(?=\s|$)").finditer(body, *line.span(1)):
             if pair[1] in COMPONENTS and pair[2].isascii():
@@ -229,7 +229,7 @@ def _version_string(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
                 )
 
 
-def _exact(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _exact(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     lower = body.lower()
     for key, source, marker, pattern in FORMATS:
         if marker in lower:
@@ -237,7 +237,7 @@ def _exact(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
                 yield from _mention(key, source, found)
 
 
-def _tables(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _tables(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     for cell in table_cells(body):
         found = re.compile(rf" *v?{VALUE}", re.I).match(body, cell.start, cell.end)
         for label, other in ((cell.row, cell.column), (cell.column, cell.row)):
@@ -246,14 +246,14 @@ def _tables(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
                     yield replace(mention, column=other), start
 
 
-def _installs(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _installs(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     for marker, source, pattern in _INSTALLS:
         if marker in body:
             for found in re.finditer(pattern, text.body, re.I):
                 yield from _mention(_key(found), source, found, found.start("value"))
 
 
-def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _image_tags(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     for image in _IMAGE.finditer(body):
         repository, tag = image.groups()
         if "." not in tag or not ("/" in repository or "-" in tag or repository.endswith("-openai")):
@@ -265,7 +265,7 @@ def _image_tags(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
             yield from _mention(_key(part), Source.IMAGE, part)
 
 
-def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _named(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     collected = "Is debug build" in body or "Collecting environment information" in body
     # verl's diagnose script and SGLang's check_env print "name: version".
     block = "-Pip Info-" in body or "Compute Capability: " in body
@@ -304,7 +304,7 @@ def _named(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
             yield from _mention(_key(name), Source.PROSE, found)
 
 
-def _misspelt(text: Text, body: str) -> Iterator[tuple[Mention, int]]:
+def _misspelt(text: ReportText, body: str) -> Iterator[tuple[Mention, int]]:
     for found in itertools.islice(_WORD_AND_VERSION.finditer(body), 10 * _MOST):
         if key := misspelt_key(found[1]):
             yield from _mention(key, Source.PROSE, found)
@@ -349,7 +349,7 @@ def _in_path(key: str, folders: str, after: str) -> Source | None:
     return Source.IMAGE if key == "cann" else Source.FOLDER
 
 
-def _is_ceiling(key: str, text: Text, found: re.Match[str]) -> bool:
+def _is_ceiling(key: str, text: ReportText, found: re.Match[str]) -> bool:
     """nvidia-smi's "CUDA Version" is the newest CUDA that the driver runs, not one that is installed."""
     if key != "cuda":
         return False

@@ -7,7 +7,7 @@ from stackshake.catalogue.components import distribution
 from stackshake.catalogue.signatures import lookup
 from stackshake.reports.failures import HANGS
 from stackshake.reports.model import ASK, LikelyCause, Reading, Symptom
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.reports.tracebacks import first_exception
 
 _NCCL_ERROR = re.compile(
@@ -67,7 +67,7 @@ _NCCL_HANG = (
 )
 
 
-def find_symptom(text: Text, reading: Reading) -> Symptom | None:
+def find_symptom(text: ReportText, reading: Reading) -> Symptom | None:
     """The line that matters, in a report that shows no failure for certain."""
     if any(not failure.weak for failure in reading.failures[:1]):
         return None
@@ -135,7 +135,7 @@ def _likely(ids: tuple[str, ...], reading: Reading) -> tuple[LikelyCause, ...]:
     return tuple(LikelyCause(id=failure.id, cause=failure.cause, check=failure.check) for failure in failures)
 
 
-def _with_cause(text: Text, offset: int) -> str:
+def _with_cause(text: ReportText, offset: int) -> str:
     """The line of an error, and the nearby one that holds its cause."""
     line = _line(text, offset)
     cause = _CAUSE.search(text.body, offset, offset + 3000)
@@ -148,7 +148,7 @@ def _with_cause(text: Text, offset: int) -> str:
     return line if told.partition(": ")[2] in line else f"{line} ... {told}"
 
 
-def _line(text: Text, offset: int) -> str:
+def _line(text: ReportText, offset: int) -> str:
     lead = text.before(offset, 60)
     # Part of a word may be the tail of a credential.
     lead = lead.partition(" ")[2] if len(lead) == 60 else lead

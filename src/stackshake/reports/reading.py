@@ -24,7 +24,7 @@ from stackshake.reports.model import SIDES, Reading, Version, VersionDisagreemen
 from stackshake.reports.next_steps import find_symptom, next_steps
 from stackshake.reports.sides import Sides
 from stackshake.reports.stated_packages import as_mentions, find_stated
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.reports.ties import settle
 from stackshake.reports.tracebacks import blamed_packages, traceback_packages
 from stackshake.reports.unplaced import find_unplaced
@@ -54,7 +54,7 @@ def read_chunks(chunks: Iterable[str]) -> Reading:
 
 
 def _read(pieces: Sequence[Piece]) -> Reading:
-    whole = Text(pieces)
+    whole = ReportText(pieces)
     text, foreign = environment_only(whole)
     named = find_stated(text, traceback_packages(whole))
     lower, sides = fold(text.body), Sides(text)
@@ -170,7 +170,7 @@ def _judged_dumps(pieces: Sequence[Piece]) -> "Verdict | None":
     return judge(processes).verdicts[0] if processes else None
 
 
-def _blamed(text: Text, packages: Mapping[str, str]) -> dict[str, Version]:
+def _blamed(text: ReportText, packages: Mapping[str, str]) -> dict[str, Version]:
     blamed = {}
     for name in blamed_packages(text, packages):
         key, version = name.replace("-", "_"), packages[name]
@@ -181,7 +181,7 @@ def _blamed(text: Text, packages: Mapping[str, str]) -> dict[str, Version]:
     return blamed
 
 
-def _both_described(text: Text, placed: Sequence[tuple[str | None, Mention]]) -> bool:
+def _both_described(text: ReportText, placed: Sequence[tuple[str | None, Mention]]) -> bool:
     """Each side is given versions in words. Prefixes do not count: one vLLM prints both kinds."""
     server, trainer = (
         {mention.key for role, mention in placed if role == side and not text.prefix(mention.start)}
@@ -220,7 +220,7 @@ def _vagueness(version: Version, seen: Sequence[Version]) -> bool:
     )
 
 
-def _worked(text: Text, claims: Sequence[Claim], versions: Mapping[str, Version]) -> dict[str, str]:
+def _worked(text: ReportText, claims: Sequence[Claim], versions: Mapping[str, Version]) -> dict[str, str]:
     good, _ = choose(
         text, [mention for claim in claims if claim.stance == "worked" for mention in claim.mentions]
     )
@@ -228,7 +228,9 @@ def _worked(text: Text, claims: Sequence[Claim], versions: Mapping[str, Version]
     return {key: version.value for key, version in good.items() if failed.get(key) != version.value}
 
 
-def _settings(text: Text, sides: Sides | None, unexported: Sequence[Unexported]) -> dict[str, dict[str, str]]:
+def _settings(
+    text: ReportText, sides: Sides | None, unexported: Sequence[Unexported]
+) -> dict[str, dict[str, str]]:
     env: dict[str, dict[str, str]] = {side: {} for side in SIDES}
     for setting in find_settings(text):
         if any(line.certain and line.start <= setting.offset < line.end for line in unexported):

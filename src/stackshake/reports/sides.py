@@ -3,7 +3,7 @@
 import bisect
 import re
 
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _SERVER = (
     r"(?:(?:vllm|rollout|inference|generation)[- ])?server|rollout"
@@ -40,7 +40,7 @@ _NOT_A_SIDE = re.compile(r"(?:api|ubuntu|linux|gpu|cloud|web|http|internal|\d) $
 class Sides:
     """Which stretches of a report describe the trainer, and which the server."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: ReportText) -> None:
         self._text = text
         labels = [found for found in _LABEL.finditer(text.body) if self._is_label(found)]
         self._starts = [label.end() for label in labels]

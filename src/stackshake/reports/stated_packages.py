@@ -18,7 +18,7 @@ from stackshake.reports.environment_files import EXTRAS, LOCKED, NAME, SPECIFIER
 from stackshake.reports.formats import Source
 from stackshake.reports.listings import CONDAS_OWN, NOT_PACKAGES, VERSION, Listing
 from stackshake.reports.mentions import Mention, plausible
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _MOST = 5000
 # In prose, only these names are taken for packages: "epoch 1.5" must install nothing.
@@ -100,7 +100,7 @@ class Stated:
         )
 
 
-def find_stated(text: Text, in_tracebacks: Collection[str]) -> list[Stated]:
+def find_stated(text: ReportText, in_tracebacks: Collection[str]) -> list[Stated]:
     """The firmest first. One place gives one."""
     known = {*_NEIGHBOURS, *in_tracebacks}
     readers = (
@@ -172,7 +172,7 @@ def _requirement(written: str, start: int, end: int, source: Source) -> Iterator
         yield Stated(name=listed.name, version=version, loose=loose, start=start, end=end, source=source)
 
 
-def _records(text: Text) -> Iterator[Stated]:
+def _records(text: ReportText) -> Iterator[Stated]:
     """Locks, `pip list --format json`, `pip show`, and what pip prints as it installs."""
     for found in LOCKED.finditer(text.body):
         yield replace(_pin(found), by_url=found["source"] not in (None, "registry"))
@@ -186,7 +186,7 @@ def _records(text: Text) -> Iterator[Stated]:
     yield from map(_pin, _SATISFIED.finditer(text.body))
 
 
-def _conda(text: Text) -> Iterator[Stated]:
+def _conda(text: ReportText) -> Iterator[Stated]:
     """`conda env export` and `conda list --export`."""
     is_file = "dependencies:" in text.body
     for found in _CONDA.finditer(text.body):
@@ -200,7 +200,7 @@ def _conda(text: Text) -> Iterator[Stated]:
             yield pin if wheel else replace(pin, left_out=CONDAS_OWN)
 
 
-def _commands(text: Text) -> Iterator[Stated]:
+def _commands(text: ReportText) -> Iterator[Stated]:
     """`pip install`, as in a Dockerfile. The last comes first, as it replaces what the others installed."""
     variables = dict(_ASSIGNED.findall(text.body))
     for command in reversed(list(itertools.islice(_INSTALL.finditer(text.body), 500))):
@@ -228,7 +228,7 @@ def _commands(text: Text) -> Iterator[Stated]:
                         yield package
 
 
-def _requirements(text: Text, known: Collection[str]) -> Iterator[Stated]:
+def _requirements(text: ReportText, known: Collection[str]) -> Iterator[Stated]:
     """As in a requirements file or a pyproject.toml, wherever they stand. `loss==0.5` is none."""
     for found in _REQUIREMENT.finditer(text.body):
         before, after = text.before(found.start(), 80), text.after(found.end(), 80)
@@ -246,7 +246,7 @@ def _requirements(text: Text, known: Collection[str]) -> Iterator[Stated]:
                 yield from _requirement(found[1], *found.span(1), Source.LISTING)
 
 
-def _prose(text: Text, known: Collection[str]) -> Iterator[Stated]:
+def _prose(text: ReportText, known: Collection[str]) -> Iterator[Stated]:
     """Also the blocks that TRL, verl and SGLang print, and files' names."""
     for found in _PROSE.finditer(text.body):
         if (pin := _pin(found, Source.PROSE)).name in known and pin.name.replace("-", "_") not in COMPONENTS:
@@ -258,7 +258,7 @@ def _prose(text: Text, known: Collection[str]) -> Iterator[Stated]:
         yield replace(_pin(found, Source.PROSE), by_url=by_url)
 
 
-def _blocks(text: Text, known: Collection[str]) -> Iterator[Stated]:
+def _blocks(text: ReportText, known: Collection[str]) -> Iterator[Stated]:
     """The other rows of a block of `name: version` that has known packages in it."""
     blocks: list[list[Stated]] = []
     for row in map(_pin, itertools.islice(_LABELLED.finditer(text.body), _MOST)):
@@ -273,7 +273,7 @@ def _blocks(text: Text, known: Collection[str]) -> Iterator[Stated]:
             yield from (replace(row, left_out=_A_LABEL) for row in others)
 
 
-def _unless_talked_of(text: Text, stated: Stated) -> Stated:
+def _unless_talked_of(text: ReportText, stated: Stated) -> Stated:
     """A version that is asked for, or that worked, is not the one that failed."""
     if stated.source == Source.LISTING:
         return stated
@@ -285,7 +285,7 @@ def _unless_talked_of(text: Text, stated: Stated) -> Stated:
     return stated
 
 
-def _with_build(text: Text, stated: Stated) -> Stated:
+def _with_build(text: ReportText, stated: Stated) -> Stated:
     """An index of torch's own names a build in its last part. The index itself is never asked."""
     if not stated.version or "+" in stated.version or not _BUILD.search(text.body):
         return stated

@@ -40,7 +40,7 @@ _COMMENT = re.compile(r"<!--[^<]{0,2000}?-->")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#39|#x27);")
 
 
-class Text:
+class ReportText:
     """A report's text, with the means to say where a place in it is."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:

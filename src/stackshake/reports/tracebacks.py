@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from stackshake.catalogue.components import COMPONENTS, distribution
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 
 _MOST = 2000
 _FRAME = re.compile(r"File \"?([^\s\"]{1,400}\.py)\"?, line \d|(?<!\S)(\S{1,400}\.py):\d{1,5},? in \S")
@@ -50,7 +50,7 @@ _PLAIN_WORDS = {
 _HARMLESS = re.compile(r"warn|except |raise |\bINFO\b|\bDEBUG\b", re.I)
 
 
-def first_exception(text: Text, wrappers: bool = False) -> int | None:
+def first_exception(text: ReportText, wrappers: bool = False) -> int | None:
     """Where the first exception starts that is a process's own fault, or with `wrappers` any exception."""
     for found in itertools.islice(_EXCEPTION.finditer(text.body), _MOST):
         harmless = _HARMLESS.search(text.before(found.start(), 100).rpartition(")")[2])
@@ -61,7 +61,7 @@ def first_exception(text: Text, wrappers: bool = False) -> int | None:
     return None
 
 
-def traceback_packages(text: Text) -> tuple[str, ...]:
+def traceback_packages(text: ReportText) -> tuple[str, ...]:
     """The packages that a report's tracebacks pass through.
 
     By their names on an index, or else by the name that is imported; in the order of the text.
@@ -80,7 +80,7 @@ def traceback_packages(text: Text) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_DISTRIBUTIONS.get(name, distribution(name.lower())) for name in names))
 
 
-def blamed_packages(text: Text, names: Iterable[str]) -> list[str]:
+def blamed_packages(text: ReportText, names: Iterable[str]) -> list[str]:
     """Those of `names` that a traceback passes through, or that an exception names, if only by a class."""
     in_frames = traceback_packages(text)
     starts = [found.start() for found in itertools.islice(_EXCEPTION.finditer(text.body), 20)]
@@ -97,7 +97,7 @@ def blamed_packages(text: Text, names: Iterable[str]) -> list[str]:
     return [name for name in names if name in in_frames or (is_named(name) and name not in _PLAIN_WORDS)]
 
 
-def is_own_mistake(text: Text, offset: int) -> bool:
+def is_own_mistake(text: ReportText, offset: int) -> bool:
     """Whether the wrong name or call at `offset` is a slip in the reporter's own code."""
     error = text.before(offset, 100) + text.after(offset, 300)
     if source := re.search(r"cannot import name .{1,100} from \S+ \((\S+\.py)\)", error):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from stackshake.reports.mentions import VERSION
-from stackshake.reports.text import Text
+from stackshake.reports.text import ReportText
 from stackshake.util.versions import numbers
 
 _MOST = 12
@@ -22,7 +22,7 @@ _ELSEWHERE = re.compile(
 )
 
 
-def find_unplaced(text: Text, placed: Iterable[str]) -> tuple[str, ...]:
+def find_unplaced(text: ReportText, placed: Iterable[str]) -> tuple[str, ...]:
     """Each with the word before it and its line. `placed` are the versions that were read."""
     seen, unplaced = {numbers(version)[:3] for version in placed}, []
     for found in itertools.islice(_RELEASE.finditer(text.body), 5000):

@@ -19,7 +19,7 @@ from stackshake.reports.model import Reading
 from stackshake.repro.nearest_lock import LockedRequest, lock_nearest
 from stackshake.repro.stack_requests import StackRequest, requests_from_report, without_notes
 from stackshake.results.masking import masked
-from stackshake.results.model import Cell, Hardware, Side
+from stackshake.results.model import Cell, CellSide, Hardware
 from stackshake.util.progress import Progress
 
 STACK_IDS = ("reported", "trainer", "server", "worked", "worked-trainer", "worked-server")
@@ -155,11 +155,11 @@ def _pair(sides: Mapping[str, LockedRequest]) -> Pair:
     return Pair(trainer=sides["trainer"].stack, server=sides["server"].stack)
 
 
-def _side(side: LockedRequest) -> Side:
+def _side(side: LockedRequest) -> CellSide:
     stack, lock = side.stack, side.lock
     if not lock:
-        return Side(stack=stack.id, entry=stack.entry())
+        return CellSide(stack=stack.id, entry=stack.entry())
     versions = locked_versions(stack, lock)
-    return Side(
+    return CellSide(
         stack=stack.id, entry=stack.entry(), versions=versions, packages=lock.packages, lock=lock.hash
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stackshake.catalogue.probes import STATIC_CHECKS
 from stackshake.results.facts import WORKING, hardware_name, is_foreign, moment, reason, supported_verdict
-from stackshake.results.model import Cell, Hardware, Side
+from stackshake.results.model import Cell, CellSide, Hardware
 from stackshake.results.versions import cell_versions, listed, package_key, shown_packages
 from stackshake.util.text import count, line
 
@@ -63,7 +63,7 @@ def unimported(before: Cell, after: Cell) -> list[Untested]:
     if not new or not ran(after):
         return []
     if not old or not old.packages:
-        old = Side(stack=before.id, packages=new.packages if before.inputs == after.inputs else {})
+        old = CellSide(stack=before.id, packages=new.packages if before.inputs == after.inputs else {})
     probes = (probe for probe in after.probes if probe.name == "imports")
     lists = (probe.data.get("imported") for probe in probes)
     imported = {package_key(str(name)) for names in lists if isinstance(names, list) for name in names}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stackshake.catalogue.variables import hidden_values, shown_env
-from stackshake.results.model import DEEPEST, TOO_DEEP, Cell, Side
+from stackshake.results.model import DEEPEST, TOO_DEEP, Cell, CellSide
 from stackshake.util.redact import MASK, is_secret_name, redact
 
 # A weak secret ("python", "123456") may occur inside these by chance, and masking it would break the record.
@@ -48,7 +48,7 @@ def masker(given: Sequence[str] = ()) -> Callable[[Cell], Cell]:
 
 def masked_entry(entry: Mapping[str, object]) -> Mapping[str, object]:
     """A stack's entry as a result holds it."""
-    cell = Cell(kind="stack", id="", verdict="untested", sides={"stack": Side(stack="", entry=entry)})
+    cell = Cell(kind="stack", id="", verdict="untested", sides={"stack": CellSide(stack="", entry=entry)})
     return masked(cell).sides["stack"].entry
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stackshake.results.facts import is_postdated, moment, roles, seen_versions, supported_verdict
 from stackshake.results.masking import masker
-from stackshake.results.model import MEASURED, Cell, Hardware, Side
+from stackshake.results.model import MEASURED, Cell, CellSide, Hardware
 from stackshake.results.store import cell_path, load_results, write_cell
 from stackshake.util.files import digest
 
@@ -129,7 +129,7 @@ def _newest(cells: Sequence[Cell]) -> Cell:
     )
 
 
-def _state(side: Side) -> tuple[str, str] | None:
+def _state(side: CellSide) -> tuple[str, str] | None:
     return (side.local.env, side.local.installed) if side.local else None
 
 

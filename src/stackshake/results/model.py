@@ -73,7 +73,7 @@ class LocalState:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side:
+class CellSide:
     """One stack as it took part in a cell."""
 
     stack: str
@@ -111,7 +111,7 @@ class Cell:
     notes: tuple[str, ...] = ()
     known: str | None = None  # set where known failures excuse all that failed
     log: str = ""  # of the resolver or the build, where that is what failed
-    sides: Mapping[str, Side] = field(default_factory=dict)  # "stack", or "trainer" and "server"
+    sides: Mapping[str, CellSide] = field(default_factory=dict)  # "stack", or "trainer" and "server"
     topology: str | None = None
     hardware: Hardware = Hardware()
     inputs: str = ""  # hash of what was asked for (locks, Dockerfiles, env); equal on every machine

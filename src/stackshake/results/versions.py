@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from stackshake.catalogue import components
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.results.facts import headline_first, seen_versions
-from stackshake.results.model import Cell, Side
+from stackshake.results.model import Cell, CellSide
 from stackshake.util.text import normalised_name
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
@@ -43,7 +43,7 @@ def cell_versions(cell: Cell, role: str = "stack", own_cell: Cell | None = None)
     return versions | {package_key(name): version for name, version in seen.items()}
 
 
-def _is_same_stack(side: Side | None, seen: Mapping[str, str], own_cell: Cell) -> bool:
+def _is_same_stack(side: CellSide | None, seen: Mapping[str, str], own_cell: Cell) -> bool:
     """Whether nothing tells a pair's side from this stack cell. Two runs may give one id to two stacks."""
     own_side = own_cell.sides.get("stack")
     if side and own_side and side.lock != own_side.lock:

@@ -9,7 +9,7 @@ from stackshake.checking.run import CheckOptions, Outcome
 from stackshake.errors import InputError
 from stackshake.inputs.rewrite import Rewrite, plan_rewrite
 from stackshake.questions.base import check_base
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 from stackshake.questions.reply import project_ignores
 from stackshake.results.versions import package_key
 from stackshake.upgrade.model import Upgrade
@@ -28,7 +28,7 @@ class Proposal:
 
 
 def propose(
-    arguments: Arguments,
+    arguments: CheckArguments,
     words: Sequence[str],
     progress: Progress,
     *,

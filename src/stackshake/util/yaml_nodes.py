@@ -15,10 +15,10 @@ MAX_DEPTH = 20
 
 
 @dataclass(frozen=True)
-class Node:
+class YamlNode:
     """One YAML value, with its file and line."""
 
-    value: "str | list[Node] | dict[str, Node] | None"
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     path: Path
     line: int
     key_line: int = 0  # where the key that holds this value stands
@@ -36,12 +36,12 @@ class Node:
             raise self._wrong_type(what, "a single value")
         return self.value
 
-    def mapping(self, what: str) -> "dict[str, Node]":
+    def mapping(self, what: str) -> "dict[str, YamlNode]":
         if not isinstance(self.value, dict):
             raise self._wrong_type(what, "a mapping (key: value)")
         return self.value
 
-    def sequence(self, what: str) -> "list[Node]":
+    def sequence(self, what: str) -> "list[YamlNode]":
         """An empty value is an empty list, as when every item is commented out."""
         if self.value is None:
             return []
@@ -49,7 +49,7 @@ class Node:
             raise self._wrong_type(what, "a list")
         return self.value
 
-    def one_or_more(self) -> "list[Node]":
+    def one_or_more(self) -> "list[YamlNode]":
         return self.value if isinstance(self.value, list) else [self]
 
     def _wrong_type(self, what: str, wanted: str) -> InputError:
@@ -59,11 +59,11 @@ class Node:
         return self.error(f"{what} must be {wanted}, but is {found}")
 
 
-def read_tree(path: Path, if_empty: str = "; `stackshake init` writes a starter") -> Node:
+def read_tree(path: Path, if_empty: str = "; `stackshake init` writes a starter") -> YamlNode:
     return parse_tree(read_limited(path, MAX_BYTES), path, if_empty)
 
 
-def parse_tree(data: bytes, path: Path, if_empty: str) -> Node:
+def parse_tree(data: bytes, path: Path, if_empty: str) -> YamlNode:
     """`path` is what errors name."""
     try:
         events = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
@@ -101,10 +101,10 @@ class _Builder:
         self._if_empty = if_empty
         self._path = path
         self._events = events
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._values = 0
 
-    def document(self) -> Node:
+    def document(self) -> YamlNode:
         next(self._events)
         if isinstance(next(self._events), yaml.DocumentStartEvent):
             root = self._node(next(self._events), 0)
@@ -115,16 +115,16 @@ class _Builder:
                 return root
         raise InputError(f"{self._path}, line 1: the file is empty{self._if_empty}")
 
-    def _at(self, event: yaml.Event) -> Node:
+    def _at(self, event: yaml.Event) -> YamlNode:
         mark = event.start_mark
-        return Node(None, self._path, mark.line + 1 if mark else 1, column=mark.column if mark else 0)
+        return YamlNode(None, self._path, mark.line + 1 if mark else 1, column=mark.column if mark else 0)
 
-    def _count(self, here: Node, values: int) -> None:
+    def _count(self, here: YamlNode, values: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
             raise here.error(f"over the limit of {MAX_VALUES:,} values, counting what aliases expand to")
 
-    def _node(self, event: yaml.Event, depth: int) -> Node:
+    def _node(self, event: yaml.Event, depth: int) -> YamlNode:
         here, before = self._at(event), self._values
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -142,7 +142,7 @@ class _Builder:
             "bool",
         ):
             raise here.error(f"the YAML tag {tag!r} is not supported")
-        value: str | list[Node] | dict[str, Node] | None
+        value: str | list[YamlNode] | dict[str, YamlNode] | None
         if isinstance(event, yaml.ScalarEvent):
             # A long text counts for more, or aliases to it would cost time without limit.
             self._count(here, len(event.value) // 100)
@@ -152,24 +152,24 @@ class _Builder:
         else:
             value = self._mapping(depth)
         self._count(here, 1)
-        node = Node(value, self._path, here.line, size=self._values - before, column=here.column)
+        node = YamlNode(value, self._path, here.line, size=self._values - before, column=here.column)
         if anchor := getattr(event, "anchor", None):
             self._anchors[anchor] = node
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _children(self, depth: int) -> Iterator[YamlNode]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield self._node(event, depth + 1)
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
+    def _mapping(self, depth: int) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
         children = self._children(depth)
         for key, value in zip(children, children, strict=True):
             name = key.text("a key")
             if name in own:
                 raise key.error(f"{name!r} is given twice, first on line {own[name].key_line}")
             own[name] = replace(value, key_line=key.line)
-        merged: dict[str, Node] = {}
+        merged: dict[str, YamlNode] = {}
         if "<<" in own:
             for source in reversed(own.pop("<<").one_or_more()):
                 merged |= source.mapping("<<")

@@ -8,7 +8,7 @@ import pytest
 from made_up_results import CPU, lookalikes, neighbours, pair, probes, stack, table, with_trl
 from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.run import CheckOptions
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 from stackshake.questions.reply import reply_from
 from stackshake.site import page as site_page
 from stackshake.site.answers import BREAKING, STATUSES
@@ -223,7 +223,7 @@ def test_the_page_and_the_terminal_give_the_same_answer_and_nearest_set(visit):
     inputs = list(_typed_inputs())
     offered = 0
     for (mine, theirs), shown in zip(inputs, visit(cells=cells).evaluate(_TYPE_EACH, inputs), strict=True):
-        question = read_question(Arguments(words=(mine,), server=theirs or None))
+        question = read_question(CheckArguments(words=(mine,), server=theirs or None))
         reply = reply_from(
             question, CheckOptions(reach="shipped", records=Records([*bundled_cells(), *cells]))
         )

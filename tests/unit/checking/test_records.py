@@ -7,14 +7,14 @@ import pytest
 from stackshake.checking.nearest import nearest
 from stackshake.checking.records import Records, bundled_cells
 from stackshake.checking.verdict import check
-from stackshake.results.model import Cell, ProbeResult, Side
+from stackshake.results.model import Cell, CellSide, ProbeResult
 
 GIVEN = {"vllm": "0.11.0", "trl": "0.26.0"}
 SEEN = {"python": "3.11.2", "torch": "2.8.0+cu128", "nccl": "2.27.3", "transformers": "4.57.1"}
 
 
 def cell(given=GIVEN, detail="", probe="protocol", failure="api-mismatch", **entry):
-    side = Side(stack="one", entry=given | entry, versions=SEEN | given)
+    side = CellSide(stack="one", entry=given | entry, versions=SEEN | given)
     result = ProbeResult(
         name=probe, status="fail" if detail else "pass", failure=failure if detail else None, detail=detail
     )

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from stackshake.questions.read import Arguments, read_question
+from stackshake.questions.read import CheckArguments, read_question
 
 
 def read(*words):
-    return read_question(Arguments(words=words)).setup
+    return read_question(CheckArguments(words=words)).setup
 
 
 @pytest.mark.parametrize(

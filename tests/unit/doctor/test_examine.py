@@ -4,7 +4,7 @@ import pytest
 
 from made_up_results import probes
 from stackshake.cli import run
-from stackshake.probing.values import Outcome
+from stackshake.probing.values import ProbesOutcome
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def subjects(monkeypatch):
 
     def stack(_, subject):
         seen.append(subject)
-        return Outcome(
+        return ProbesOutcome(
             verdict="untested", probes=probes({"gloo": "untested"}), versions={"stack": {"torch": "2"}}
         )
 

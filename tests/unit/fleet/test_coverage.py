@@ -4,7 +4,7 @@ from made_up_results import pair, stack
 from stackshake.fleet.coverage import cover
 from stackshake.matrix.model import Matrix, Pair, Selection, Stack
 from stackshake.results.merge import merge
-from stackshake.results.model import Side
+from stackshake.results.model import CellSide
 
 A = Stack(id="a", accelerator="cuda", versions={"torch": "2.8.0"}, env={"HF_TOKEN": "a-secret"})
 PLAN = Selection(stacks=(A,), pairs=(Pair(trainer=A, server=A),))
@@ -31,8 +31,8 @@ def test_without_a_lock_the_matrix_entry_must_agree():
         return bool(cover([stack("a", **fields)], PLAN, {}).found)
 
     entry = {**A.entry(), "env": {"HF_TOKEN": "***"}}
-    assert found(sides={"stack": Side(stack="a", entry=entry)})
-    assert not found(sides={"stack": Side(stack="a", entry={**entry, "torch": "2.6.0"})})
+    assert found(sides={"stack": CellSide(stack="a", entry=entry)})
+    assert not found(sides={"stack": CellSide(stack="a", entry={**entry, "torch": "2.6.0"})})
     assert found(versions={"torch": "2.8.0+cu128"})
     assert not found(versions={"torch": "2.8.01"})
 

@@ -13,8 +13,8 @@ from stackshake.cli import run
 from stackshake.errors import RunnerError
 from stackshake.matrix.load import load_matrix
 from stackshake.pipeline.keys import planned_inputs
-from stackshake.probing.values import Outcome
-from stackshake.results.model import Side
+from stackshake.probing.values import ProbesOutcome
+from stackshake.results.model import CellSide
 
 MATRIX = """
 defaults: {{interpreter: {python}}}
@@ -48,7 +48,7 @@ def gate(tmp_path, monkeypatch, capsys):
     venv.create("env", symlinks=True)
     Path("src/train.py").write_text("import json\n")
     Path("matrix.yaml").write_text(MATRIX.format(python=sys.executable))
-    outcome = Outcome(verdict="partial", probes=probes({"gloo": "pass", "nccl": "untested"}))
+    outcome = ProbesOutcome(verdict="partial", probes=probes({"gloo": "pass", "nccl": "untested"}))
     for method in ("stack", "pair"):
         monkeypatch.setattr(f"stackshake.probing.prober.Prober.{method}", lambda *_, **__: outcome)
     assert matrix() == 0
@@ -138,7 +138,11 @@ def test_an_edit_to_any_of_the_candidates_files_is_seen(
     planned = load_matrix()
     inputs, entries = planned_inputs(planned), {item.id: item.entry() for item in planned.stacks}
     cells = [
-        stack(name, inputs=min(inputs["stack", name]), sides={"stack": Side(stack=name, entry=entries[name])})
+        stack(
+            name,
+            inputs=min(inputs["stack", name]),
+            sides={"stack": CellSide(stack=name, entry=entries[name])},
+        )
         for name in ("existing", candidate)
     ]
     write(Path("results/all.json"), *cells)

@@ -63,5 +63,5 @@ def test_a_releases_routes_and_fields_come_from_its_request_classes():
 )
 def test_a_refusal_is_explained_by_the_fields_or_else_in_the_servers_words(body, expected):
     answer = json.dumps({"success": False, "message": "no session is open"})
-    request = messages.Request("POST", "/route", body, 400, answer, taken={"ids": True, "flush": False})
+    request = messages.CheckedCall("POST", "/route", body, 400, answer, taken={"ids": True, "flush": False})
     assert request.reason() == expected

@@ -7,7 +7,7 @@ from made_up_results import A100, CPU, H100, pair, stack, table, write
 from stackshake.results import diff_output
 from stackshake.results.diff import ResultSet, compare_runs
 from stackshake.results.gate import compare_stacks
-from stackshake.results.model import Side
+from stackshake.results.model import CellSide
 
 
 def outcome(old, new):
@@ -69,7 +69,7 @@ def test_other_hardware_does_not_cover_for_a_pass_but_another_driver_does():
 
 def test_the_command_names_the_versions_that_changed(cli, tmp_path):
     def run(name, verdict, torch, numpy):
-        side = Side(stack="a", packages={"numpy": numpy, "six": "1.17"})
+        side = CellSide(stack="a", packages={"numpy": numpy, "six": "1.17"})
         cells = stack("a", versions={"torch": torch}, sides={"stack": side}), pair("a", "a", verdict)
         return write(tmp_path / name, *cells)
 

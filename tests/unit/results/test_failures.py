@@ -4,7 +4,7 @@ from made_up_results import pair, probes, stack
 from stackshake.locking.conflicts import Conflict
 from stackshake.pipeline.obstacles import Obstacle
 from stackshake.results.failures import failures_of
-from stackshake.results.model import Side
+from stackshake.results.model import CellSide
 from stackshake.results.versions import cell_versions
 
 VERSIONS = {"trl": "0.23.1", "vllm": "0.12.0", "transformers": "4.57.1"}
@@ -12,7 +12,7 @@ VERSIONS = {"trl": "0.23.1", "vllm": "0.12.0", "transformers": "4.57.1"}
 
 def test_an_old_failure_blames_what_its_error_names_and_not_the_list_of_both_sides():
     detail = "peft needs transformers.HybridCache (trainer: trl 0.23.1; server: vllm 0.12.0)"
-    side = Side(stack="a", packages={"peft": "0.17.1"})
+    side = CellSide(stack="a", packages={"peft": "0.17.1"})
     cell = stack("a", "fail", probes=probes({"protocol": "fail"}, detail=detail), versions=VERSIONS)
     (failure,) = failures_of(replace(cell, sides={"stack": side}))
     assert (failure.probe, failure.blames) == ("protocol", ("peft", "transformers"))
@@ -32,7 +32,7 @@ def test_a_missing_wheel_is_a_field_in_old_and_new_results():
 
 
 def test_a_pair_takes_its_packages_only_from_the_same_stack():
-    own = Side(stack="a", entry={"vllm": "latest"}, packages={"Peft": "0.17.1"}, lock="one")
+    own = CellSide(stack="a", entry={"vllm": "latest"}, packages={"Peft": "0.17.1"}, lock="one")
     alone = stack("a", versions=VERSIONS, sides={"stack": own})
     for lock, peft in (("one", "0.17.1"), ("two", None)):
         both = pair("a", "b", sides={"trainer": replace(own, packages={}, versions=VERSIONS, lock=lock)})

@@ -11,7 +11,7 @@ from stackshake.results import diff_output
 from stackshake.results.diff import ResultSet, compare_runs
 from stackshake.results.gate import compare_stacks
 from stackshake.results.merge import current
-from stackshake.results.model import Prediction, ProbeResult, Side
+from stackshake.results.model import CellSide, Prediction, ProbeResult
 
 NCCL = (
     Prediction(probe="nccl", failure="nccl-version-mismatch", detail="predicted to fail: 2.21 meets 2.27"),
@@ -23,7 +23,7 @@ MIXED = [pair("p", "c"), pair("c", "p")]
 
 
 def built(name, verdict="pass", statuses=None, packages=None, entry=None, **fields):
-    side = Side(stack=name, entry={"name": name, **(entry or {})}, packages=packages or {})
+    side = CellSide(stack=name, entry={"name": name, **(entry or {})}, packages=packages or {})
     return stack(name, verdict, statuses, sides={"stack": side}, **fields)
 
 

@@ -13,7 +13,7 @@ from stackshake.locking.lockfile import read_lock
 from stackshake.matrix.model import Stack
 from stackshake.pipeline.keys import stack_inputs
 from stackshake.pipeline.local_state import local_state
-from stackshake.results.model import Side
+from stackshake.results.model import CellSide
 
 HARMLESS = {"NCCL_DEBUG": "INFO", "VLLM_USE_V1": "0", "LD_LIBRARY_PATH": "/opt/lib:/usr/lib"}
 SECRET = {
@@ -46,7 +46,7 @@ def test_an_image_holds_nothing_that_could_be_a_secret(tmp_path):
 def test_publishing_an_old_result_leaks_none_of_its_values(tmp_path):
     log = "sent zq7xaaaa1 and zq7xcccc3 to /services/T0/B0/zq7xdddd4"
     failed = probes({"gloo": "fail"}, log=log, data={"settings": {"NCCL_OWN": "zq7xffff6"}})
-    side = Side(stack="a", entry={"env": HARMLESS | SECRET})
+    side = CellSide(stack="a", entry={"env": HARMLESS | SECRET})
     write(tmp_path / "old.json", stack("a", "fail", probes=failed, sides={"stack": side}))
     assert run(["publish", str(tmp_path / "old.json"), "--out", str(tmp_path / "site")]) == 0
     assert [path for path in (tmp_path / "site").rglob("*.*") if "zq7x" in path.read_text()] == []

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from made_up_results import A100, H100, pair, stack, write
 from stackshake.results.merge import current, merge, retire
-from stackshake.results.model import MEASURED, Hardware, Side
+from stackshake.results.model import MEASURED, CellSide, Hardware
 from stackshake.results.store import load_cell, load_results, save_cell
 
 EARLY, LATE = "2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z"
@@ -66,7 +66,7 @@ def test_the_newer_measurement_wins_and_between_equals_the_worse():
 
 
 def test_a_pair_says_nothing_of_a_stack_that_was_locked_again():
-    old = Side(stack="a", lock="1")
+    old = CellSide(stack="a", lock="1")
     cells = [pair("a", "a", sides={"trainer": old, "server": old}, time=EARLY)]
     assert current([*cells, stack("a", sides={"stack": old}, time=LATE)])[0].verdict == "pass"
     relocked = stack("a", sides={"stack": replace(old, lock="2")}, time=LATE)

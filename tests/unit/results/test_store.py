@@ -10,7 +10,7 @@ from stackshake.errors import InputError
 from stackshake.results import diff_output
 from stackshake.results.diff import ResultSet, compare_runs
 from stackshake.results.merge import current
-from stackshake.results.model import ProbeResult, Side, document
+from stackshake.results.model import CellSide, ProbeResult, document
 from stackshake.results.reader import read_document
 from stackshake.results.store import load_cell, load_results, save_cell
 from stackshake.site.publish import site_files
@@ -45,7 +45,7 @@ def test_a_newer_format_says_to_upgrade(tmp_path):
 
 def test_secrets_are_masked_wherever_they_turn_up(tmp_path, monkeypatch):
     monkeypatch.setenv("MIRROR_PASSWORD", "from-the-host")
-    side = Side(stack="a", entry={"env": {"HF_TOKEN": "from-the-stack", "NCCL_DEBUG": "INFO"}})
+    side = CellSide(stack="a", entry={"env": {"HF_TOKEN": "from-the-stack", "NCCL_DEBUG": "INFO"}})
     probe = ProbeResult(
         name="gloo",
         status="fail",
@@ -61,7 +61,7 @@ def test_secrets_are_masked_wherever_they_turn_up(tmp_path, monkeypatch):
 
 def test_masking_spares_ids_hashes_and_versions(tmp_path, monkeypatch):
     monkeypatch.setenv("WEAK_PASSWORD", "123456")
-    side = Side(
+    side = CellSide(
         stack="sk-a-stack-with-a-long-name",
         entry={"packages": ["api-key==1.0"]},
         packages={"tiktoken": "0.9.0", "google-auth": "2.0.123456"},

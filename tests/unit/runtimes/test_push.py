@@ -10,7 +10,7 @@ from stackshake.cli.output.cells import print_cells
 from stackshake.errors import InputError
 from stackshake.matrix.load import load_matrix
 from stackshake.pipeline.keys import planned_inputs
-from stackshake.results.model import Cell, Hardware, ProbeResult, Side
+from stackshake.results.model import Cell, CellSide, Hardware, ProbeResult
 from stackshake.results.store import load_results, save_cell
 from stackshake.runtimes import shipping
 from stackshake.runtimes.registry import repository_of
@@ -27,7 +27,7 @@ def result(verdict, image=ID, cards="A800", day=1, status=None, **more):
         id="a",
         verdict=verdict,
         probes=(ProbeResult(name="nccl", status=status),) * (status in ("pass", "fail", "untested")),
-        sides={"stack": Side(stack="a", image=image, lock="abc")},
+        sides={"stack": CellSide(stack="a", image=image, lock="abc")},
         hardware=Hardware(accelerator="cuda", model=cards),
         time=f"2026-01-0{day}T00:00:00Z",
         **more,
@@ -69,7 +69,7 @@ def push(tmp_path, monkeypatch):
         ([result("fail", OTHER), result("pass", cards="H100", day=2)], (0, "pass"), (0, "pass")),
         ([result("pass", OTHER), result("partial", cards="H100", day=2)], (0, "partial"), (0, "partial")),
         (
-            [replace(result("pass"), sides={"stack": Side(stack="a", image=ID, image_name="a.sif")})],
+            [replace(result("pass"), sides={"stack": CellSide(stack="a", image=ID, image_name="a.sif")})],
             (3, None),
             (3, None),
         ),
@@ -113,6 +113,6 @@ def test_the_default_tag_is_the_stacks_id():
 
 def test_an_images_name_is_stored_exactly_and_printed_whole(tmp_path, capsys):
     name = f"registry.example:5000/team/{'long/' * 40}train@{ID}"
-    save_cell(tmp_path, replace(result("pass"), sides={"stack": Side(stack="a", image_name=name)}))
+    save_cell(tmp_path, replace(result("pass"), sides={"stack": CellSide(stack="a", image_name=name)}))
     print_cells(load_results([tmp_path]).cells)
     assert f"image a: {name}\n" in capsys.readouterr().out

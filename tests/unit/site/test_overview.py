@@ -5,7 +5,7 @@ import pytest
 
 from made_up_results import H100, neighbours, pair, probes, stack, with_trl
 from stackshake.checking.records import Records, bundled_cells
-from stackshake.results.model import Side
+from stackshake.results.model import CellSide
 from stackshake.site.answers import answers_with, ask, hashes, stored
 from stackshake.site.overview import overview_of
 from stackshake.site.publish import site_files
@@ -106,7 +106,7 @@ def test_the_ranges_hold_every_answer_newest_first():
 def recorded(trl, cuda="12.8", entry=(), verdict="partial", modes=("server",), **statuses):
     cell = with_trl(trl, CLEAR[1], verdict, **statuses)
     cell = replace(cell, probes=tuple(replace(probe, data={"modes": modes}) for probe in cell.probes))
-    side = Side(
+    side = CellSide(
         stack=cell.id, entry=dict(entry), packages={"torch": "2.9.1", "peft": "0.18.1; rm", "six": "1"}
     )
     return replace(

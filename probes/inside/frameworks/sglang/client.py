@@ -138,7 +138,7 @@ class _Client:
 
     def _post(self, route: str, body: Message) -> Any:
         """By the standard library, as the trainer may have torch alone."""
-        call = messages.Request("POST", route, body, taken=self._served.get(route, {}))
+        call = messages.CheckedCall("POST", route, body, taken=self._served.get(route, {}))
         self._side.calls.append(call)
         connection = http.client.HTTPConnection(self._side.rank.host, self._side.port)
         connection.request("POST", route, json.dumps(body), self._headers)

@@ -36,7 +36,7 @@ def _fields(kind: Any) -> dict[str, bool]:
 
 
 @dataclasses.dataclass
-class Request(HttpCall):
+class CheckedCall(HttpCall):
     """A call that can say how it differs from what the server takes. SGLang's own answer runs to pages."""
 
     taken: dict[str, bool] = dataclasses.field(default_factory=dict)

@@ -53,7 +53,7 @@ def install() -> None:
     app.set_global_state(types.SimpleNamespace(tokenizer_manager=StandInTokenizerManager()))
 
 
-class StandInModel:
+class SglangStandInModel:
     """A model that keeps the weights that it is given, and computes nothing."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class StandInTokenizerManager:
     """The real one passes each request to the scheduler's process."""
 
     def __init__(self) -> None:
-        self._model = StandInModel()
+        self._model = SglangStandInModel()
         self._scheduler = _scheduler(_worker(self._model))
 
     def __getattr__(self, name: str) -> Any:
@@ -92,7 +92,7 @@ class StandInTokenizerManager:
         yield {"meta_info": {"output_token_logprobs": tokens}}
 
 
-def _worker(held: StandInModel) -> Any:
+def _worker(held: SglangStandInModel) -> Any:
     state = {"tp_rank": 0, "device": "cpu", "model": held, "_model_update_group": {}}
     if module := _later(_UPDATER):
         # Beginning and ending undo and redo a quantization, which is the model's affair.

@@ -26,7 +26,7 @@ _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Base:
+class BaseImage:
     """An image that is on the engine."""
 
     name: str
@@ -64,19 +64,19 @@ class Bases:
         self._failed: RunnerError | None = None
 
     @cached_property
-    def plain(self) -> Base:
+    def plain(self) -> BaseImage:
         """Any base with a Python, for asking things of the engine's host."""
         own = (name for name in self._engine.own_images(names.BASE_REPOSITORY) if name != _DEBIAN)
         here = next(filter(None, map(self.local, own)), None)
         return here or self.first_of([names.python_base("3.11")], "3.11", self._engine.arch)
 
-    def local(self, name: str, arch: str | None = None) -> Base | None:
+    def local(self, name: str, arch: str | None = None) -> BaseImage | None:
         image = self._engine.image(name)
         if image is None or (arch and arch_of(image["Architecture"]) != arch):
             return None
-        return Base(name=name, id=image["Id"])
+        return BaseImage(name=name, id=image["Id"])
 
-    def named(self, name: str, arch: str) -> Base:
+    def named(self, name: str, arch: str) -> BaseImage:
         """An image that the user named: here already, or pulled."""
         base = self.local(name) or self._pulled(name, arch)
         if base is None:
@@ -85,7 +85,7 @@ class Bases:
             )
         return base
 
-    def first_of(self, usual: list[str], python: str, arch: str, *, prefer_pull: bool = False) -> Base:
+    def first_of(self, usual: list[str], python: str, arch: str, *, prefer_pull: bool = False) -> BaseImage:
         """The first of `usual` that can be had, else a bootstrapped one.
 
         Unless `prefer_pull`, a bootstrapped base that is here spares the wait for a registry out of reach.
@@ -116,7 +116,7 @@ class Bases:
         """Why a usual base could not be pulled, if that was tried."""
         return self._refused.get((names.through_mirror(name), arch), "")
 
-    def _pulled_usual(self, name: str, arch: str) -> Base | None:
+    def _pulled_usual(self, name: str, arch: str) -> BaseImage | None:
         known = (name, arch) in self._refused
         if base := self._pulled(name, arch):
             PulledBases(self._engine).record(name, base.id)
@@ -124,7 +124,7 @@ class Bases:
             self._progress.say(f"cannot pull {name}: {self._refused[name, arch]}")
         return base
 
-    def _pulled(self, name: str, arch: str) -> Base | None:
+    def _pulled(self, name: str, arch: str) -> BaseImage | None:
         if (name, arch) not in self._refused:
             refusal = self._engine.pull(name, arch, self._progress)
             if refusal is None and (base := self.local(name, arch)):
@@ -132,7 +132,7 @@ class Bases:
             self._refused[name, arch] = refusal or f"it has no build for {arch}"
         return None
 
-    def bootstrap(self, python: str) -> Base:
+    def bootstrap(self, python: str) -> BaseImage:
         name = names.bootstrapped_base(python)
         with build_turn(self._engine, self._progress):
             if not self.local(name):
@@ -183,12 +183,12 @@ class Bases:
             run_build(engine, context.getvalue(), name, task, network_mode="none")
 
 
-def _last_answer(bootstrapped: Base, wanted: list[str]) -> Path:
+def _last_answer(bootstrapped: BaseImage, wanted: list[str]) -> Path:
     """The file that says whether any registry answered when `bootstrapped` was taken in place of these."""
     return cache_folder("ledger", "registries") / digest(bootstrapped.id, wanted)[:24]
 
 
-def _worth_asking(bootstrapped: Base, wanted: list[str]) -> bool:
+def _worth_asking(bootstrapped: BaseImage, wanted: list[str]) -> bool:
     """Whether to ask a registry again: one that refused may have relented, and a new mirror is untried."""
     try:
         answered = _last_answer(bootstrapped, wanted).read_text() == "True"

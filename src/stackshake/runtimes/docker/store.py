@@ -21,7 +21,7 @@ from stackshake.results.model import Hardware
 from stackshake.runtimes.base import InstallPlan, Store
 from stackshake.runtimes.docker import own_dockerfile
 from stackshake.runtimes.docker.attached import archive_of, output_of
-from stackshake.runtimes.docker.bases import Base, Bases, PulledBases, arch_of
+from stackshake.runtimes.docker.bases import BaseImage, Bases, PulledBases, arch_of
 from stackshake.runtimes.docker.builder import run_build
 from stackshake.runtimes.docker.contents import Contents, contents_of
 from stackshake.runtimes.docker.engine import Engine, build_turn
@@ -61,7 +61,7 @@ class DockerStore(Store):
             raise Unbuildable(f"{stack.base} has Python {inside.version}, not {stack.versions['python']}")
         return target
 
-    def _own_image(self, stack: Stack, name: str) -> tuple[Base, Contents]:
+    def _own_image(self, stack: Stack, name: str) -> tuple[BaseImage, Contents]:
         image = self.bases.named(name, stack.arch or self.arch)
         return image, contents_of(self.engine, name, image.id, stack.env.get("STACKSHAKE_PYTHON"))
 
@@ -88,7 +88,7 @@ class DockerStore(Store):
             plan = replace(plan, emulated=True, notes=(*plan.notes, f"{arch} is emulated on {self.arch}"))
         return plan
 
-    def _on_usual_base(self, stack: Stack, lock: Lock, hardware: Hardware) -> tuple[Base, InstallPlan]:
+    def _on_usual_base(self, stack: Stack, lock: Lock, hardware: Hardware) -> tuple[BaseImage, InstallPlan]:
         """The base with the accelerator's toolkit if that can be had, else one with Python alone."""
         accelerator, on_cards = ACCELERATORS[stack.accelerator], hardware.accelerator == stack.accelerator
         chip = accelerator.chip_of(hardware.model) if on_cards else None
@@ -97,7 +97,7 @@ class DockerStore(Store):
         # A toolkit's image is many gigabytes, and is not pulled for a machine that lacks its cards.
         at_hand = on_cards or any(self.bases.local(name, lock.target.arch) for name in names.copies_of(usual))
         candidates = tuple(dict.fromkeys((usual, plain) if at_hand else (plain,)))
-        base: Base = self._first_of(
+        base: BaseImage = self._first_of(
             candidates, lock.target.python, lock.target.arch, prefer_pull=on_cards and usual != plain
         )
         plan = self._built_on(stack, lock, base, "python3")
@@ -120,7 +120,7 @@ class DockerStore(Store):
             return base, replace(plan, host_folders=folders, notes=(note,))
         return base, replace(plan, notes=(f"{lacking}, so this one has no {key.upper()}",))
 
-    def _built_on(self, stack: Stack, lock: Lock, base: Base, python: str) -> InstallPlan:
+    def _built_on(self, stack: Stack, lock: Lock, base: BaseImage, python: str) -> InstallPlan:
         files = render(stack, lock, base.name, python)
         steps = [line for line in files["Dockerfile"].splitlines() if line and not line.startswith("#")]
         below = digest(base.id, files["install-pinned"], stack.template, lock.torch_build)

@@ -10,7 +10,7 @@ import yaml
 from stackshake.errors import InputError
 from stackshake.util.files import read_limited
 from stackshake.util.text import did_you_mean, line
-from stackshake.util.yaml_nodes import MAX_BYTES, Node, read_tree
+from stackshake.util.yaml_nodes import MAX_BYTES, YamlNode, read_tree
 
 CONTAINER = "stackshake"
 _TOP = ("apiVersion", "kind", "metadata", "spec")
@@ -59,15 +59,15 @@ def read_template(path: Path, resource: str | None) -> dict[str, Any]:
     return template
 
 
-def _below(fields: Mapping[str, Node], key: str) -> dict[str, Node]:
+def _below(fields: Mapping[str, YamlNode], key: str) -> dict[str, YamlNode]:
     return fields[key].mapping(key) if key in fields and fields[key].value is not None else {}
 
 
-def _items(fields: Mapping[str, Node], key: str) -> list[dict[str, Node]]:
+def _items(fields: Mapping[str, YamlNode], key: str) -> list[dict[str, YamlNode]]:
     return [item.mapping(f"an item of {key}") for item in fields[key].sequence(key)] if key in fields else []
 
 
-def _refuse(fields: Mapping[str, Node], *keys: str, advice: str = "") -> None:
+def _refuse(fields: Mapping[str, YamlNode], *keys: str, advice: str = "") -> None:
     for key in keys:
         if key in fields:
             raise fields[key].key_error(f"remove {key}, which is for stackshake to set{advice}")
