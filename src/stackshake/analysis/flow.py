@@ -1,7 +1,7 @@
 """The state of a walk: its stack, its undecided conditions, its limits and what it has found.
 
-The walker is one class in layers, each in a module of its own: flow, imports, attributes, calls, expressions
-and statements. This lowest layer declares what the lower ones need of the higher.
+The walker is one class in layers, each in a module of its own: flow, imports, attributes, calls, library,
+expressions, guards, loops and walker. This lowest layer declares what the lower ones need of the higher.
 """
 
 import os

@@ -99,7 +99,8 @@ def kept(site: SitePackages, question: str, kind: type[Answer], compute: Callabl
 def _reader() -> str:
     """A hash of the code and the data that do the reading, and of the Python that parses for them."""
     package = Path(__file__).parents[1]
-    files = [*package.glob("analysis/*.py"), *package.glob("catalogue/*.*"), PROBES / "inside/abi_rules.py"]
+    files = [*package.glob("analysis/**/*.py"), *package.glob("catalogue/*.*")]
+    files.append(PROBES / "inside/abi_rules.py")
     content = hashlib.sha256(sys.version.encode())
     for file in sorted(files):
         content.update(file.read_bytes())
