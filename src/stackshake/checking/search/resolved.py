@@ -28,6 +28,8 @@ from stackshake.util.progress import Progress
 from stackshake.util.versions import first_passing
 
 _Test = Callable[[str], bool]  # of a release
+# Modules that packages take for granted, as every environment once had them, and what brings each.
+_BUILD_TOOLS = {"setuptools": "setuptools", "distutils": "setuptools"}
 
 
 class ResolvedSource:
@@ -256,8 +258,9 @@ class ResolvedSource:
         else:
             key = package_key(finding.package or "")
             release = api_index.releases(key).get(_version(trial, (name, key)) or "")
-            package = top.replace("_", "-")
-            if not release or package not in release.undeclared or not pins.releases(package):
+            package = _BUILD_TOOLS.get(top, top.replace("_", "-"))
+            is_known = top in _BUILD_TOOLS or (release and package in release.undeclared)
+            if not is_known or not pins.releases(package):
                 return None
             version = pins.releases(package)[-1]
         slot = (name, package_key(package))
