@@ -57,6 +57,14 @@ def test_dates(run, stack, vllm, transformers):
     holds(run(f"{{{stack}}}").lock, vllm=vllm, transformers=transformers)
 
 
+@pytest.mark.parametrize(("triton", "setuptools"), [("3.2.0", "78.0"), ("3.3.0", None)])
+def test_a_triton_that_needs_setuptools_without_saying_so_gets_it(run, index, triton, setuptools):
+    index.add("vllm", "0.9.0", ["torch==2.7.1", f"triton=={triton}"], uploaded="2025-07-01")
+    index.add("triton", triton, uploaded="2025-01-01")
+    index.add("setuptools", "78.0", uploaded="2025-01-01")
+    holds(run("{vllm: 0.9.0}").lock, setuptools=setuptools)
+
+
 def test_latest_moves_only_with_upgrade(run, index):
     holds(run("{vllm: latest}").lock, vllm="0.11.0")
     index.add("vllm", "0.12.0", ["torch==2.8.0"], uploaded="2025-12-03")

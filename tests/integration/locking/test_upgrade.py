@@ -76,6 +76,13 @@ def test_an_open_dependency_that_would_break_is_pinned(ask):
     assert Path("requirements.txt").read_text() == "coach==1.0\nengine==2.0\n"
 
 
+def test_setuptools_is_added_for_a_package_that_takes_it_for_granted(ask, index):
+    index.add("kernels", "1.0", files={"kernels/__init__.py": "import setuptools"})
+    index.add("kernels", "2.0")
+    index.add("setuptools", "80.0")
+    assert moved(ask("kernels==1.0\n")) == {"setuptools": "80.0"}
+
+
 def test_a_conflict_through_an_open_package_is_mended(ask, index):
     for number in (1, 2, 3):
         index.add("kernels", f"{number}.0", [f"tensors=={number}.0"])
