@@ -52,3 +52,4 @@ class Analysis:
     packages: tuple[str, ...]  # the distributions of which a module was read
     modules: int
     unread: tuple[UnreadSource, ...]
+    only_imports: bool = False  # the user's files are the whole run, and do nothing but import

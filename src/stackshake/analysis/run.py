@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from stackshake.analysis import kept, starts, user_code
+from stackshake.analysis import kept, nodes, starts, user_code
 from stackshake.analysis.files import DistributionFiles, SitePackages, Unreadable
 from stackshake.analysis.imports import Settings
 from stackshake.analysis.offers import Offers
@@ -167,6 +167,17 @@ def _outcome(walker: Walker) -> Analysis:
         packages=tuple(sorted(walker.packages)),
         modules=walker.module_count,
         unread=tuple(walker.unread),
+        only_imports=_only_imports(walker),
+    )
+
+
+def _only_imports(walker: Walker) -> bool:
+    outlines = [module.outline for module in walker.users_modules]
+    if walker.settings.is_project or not outlines:
+        return False
+    return all(
+        outline and all(isinstance(statement, nodes.Import | nodes.ImportFrom) for statement in outline.body)
+        for outline in outlines
     )
 
 

@@ -157,6 +157,8 @@ def _judge(sides: Sequence[Settled], options: CheckOptions) -> Outcome:
             from stackshake.checking.walking import walk
 
             walked = walk(settled, _side(settled, sides), options.progress)
+            if walked.only_imports and len(sides) == 1:
+                found = list(map(_without_calls, found))
             found = [*walked.findings, *found]
             no_data += (*settled.no_data, *walked.no_data)
             packages, modules = packages + walked.packages, modules + walked.modules
@@ -218,6 +220,13 @@ def _weighed(finding: Finding, settled: Settled | None) -> Finding | None:
     if compiled or settled.file.on_conflict(settled.lines.get(finding.package or ""), line) != "keeps":
         return finding
     return replace(finding, detail=f"{finding.detail}, which the file sets on purpose", warning=True)
+
+
+def _without_calls(finding: Finding) -> Finding:
+    """A finding of the shipped facts, for a run that only imports. What an import meets, the walk has seen."""
+    if finding.basis != "source" or finding.kind not in ("attribute", "call") or finding.warning:
+        return finding
+    return replace(finding, detail=f"{finding.detail}; your code only imports it", warning=True)
 
 
 def _is_of_recipe(finding: Finding, settled: Settled) -> bool:

@@ -26,6 +26,7 @@ class Walked:
     no_data: tuple[NoData, ...]
     packages: int
     modules: int
+    only_imports: bool  # the run that was read ends with its imports
 
 
 def walk(settled: Settled, side: Side, progress: Progress) -> Walked:
@@ -56,6 +57,7 @@ def walk(settled: Settled, side: Side, progress: Progress) -> Walked:
         no_data=tuple(no_data),
         packages=len(analysis.packages),
         modules=analysis.modules,
+        only_imports=analysis.only_imports and not no_data,
     )
 
 

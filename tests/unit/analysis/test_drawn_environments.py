@@ -4,6 +4,7 @@ They are the first 33, 12, 9, 3 and 3 of the seeds 0 to 4.
 """
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from stackshake.util.resources import ROOT
 
 SCRIPT = runpy.run_path(str(ROOT / "scripts/compare_check.py"))
 RUNS = SCRIPT["load"](Path(__file__).with_name("drawn_environments.jsonl.gz"))
-# Their imports work, and `check` names what a run of the framework reaches after them.
+# Their imports work, and a call that the framework makes after them does not.
 BREAK_LATER = {
     "0/15": "all_special_tokens_extended",
     "0/20": "all_special_tokens_extended",
@@ -36,14 +37,18 @@ def test_the_draw_is_as_the_docs_describe_it():
 def test_breaks_are_found():
     broken = [run for run in RUNS if run.error]
     missed = [name_of(run) for run in broken if SCRIPT["checked"](run)[0] != "breaks"]
-    assert set(missed) <= {"2/5", "2/8"}  # triton 3.2 imports setuptools, and does not require it
+    assert missed == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", [run for run in RUNS if not run.error], ids=name_of)
 def test_no_false_alarm(run):
     answer, findings = SCRIPT["checked"](run)
-    if name_of(run) in BREAK_LATER:
-        assert any(BREAK_LATER[name_of(run)] in finding for finding in findings)
-    else:
-        assert (answer, findings) == ("no-known-problem", [])
+    assert (answer, findings) == ("no-known-problem", [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [run for run in RUNS if name_of(run) in BREAK_LATER], ids=name_of)
+def test_a_later_call_breaks_once_the_code_does_more_than_import(run):
+    answer, findings = SCRIPT["checked"](replace(run, statement=f"{run.statement}; LLM(model='m')"))
+    assert answer == "breaks" and any(BREAK_LATER[name_of(run)] in finding for finding in findings)

@@ -300,3 +300,17 @@ def test_endless_code_and_growing_values_end(read_code):
     assert certain(
         read_code({"coach/__init__.py": textwrap.dedent(source) + "import absent"}, roots=["coach"])
     ) == ["absent"]
+
+
+@pytest.mark.parametrize(
+    ("code", "helper", "only_imports"),
+    [
+        ("from engine import LLM\nimport helper", "import engine", True),
+        ("from engine import LLM\nLLM()", "", False),
+        ("import helper", "import engine\nengine.LLM()", False),
+        ("import engine\ndef main(): engine.LLM()", "", False),
+    ],
+)
+def test_whether_a_run_ends_with_its_imports(read_code, tmp_path, code, helper, only_imports):
+    (tmp_path / "helper.py").write_text(helper)
+    assert read_code({"engine.py": "class LLM: pass"}, code).only_imports is only_imports
