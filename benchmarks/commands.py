@@ -7,14 +7,20 @@ import time
 from pathlib import Path
 
 
-def stackshake(folder: Path, *arguments: str) -> tuple[float, str]:
-    """The seconds and the output of a command that runs in `folder`, with a cache of its own there."""
+def stackshake(folder: Path, *arguments: str, training: bool = False) -> tuple[float, str]:
+    """The seconds and the output of a command that runs in `folder`, with a cache of its own there.
+
+    `engine` and `rollout` run only with `training`.
+    """
+    program = ["-m", "stackshake"]
+    if arguments[0] == "matrix" and not training:
+        program = [str(Path(__file__).with_name("without_training.py"))]
     # No card is visible, so that both sides run the probes on CPU alone.
     env = {**os.environ, "STACKSHAKE_CACHE": str(folder / "cache"), "CUDA_VISIBLE_DEVICES": ""}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     started = time.monotonic()
     done = subprocess.run(
-        [sys.executable, "-m", "stackshake", *arguments],
+        [sys.executable, *program, *arguments],
         cwd=folder,
         env=env,
         stdout=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Every benchmark, or those that are named: images, venv, scale. docs/benchmarks.md has the method."""
+"""Every benchmark, or those that are named: images, venv, training, scale. docs/benchmarks.md has the method."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 import environment
 import images
 import scale
+import training
 
 
 def _scale(folder: Path) -> None:
@@ -19,6 +20,7 @@ def _scale(folder: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     "images": images.measure,
     "venv": environment.measure,
+    "training": training.measure,
     "scale": _scale,
 }
 
