@@ -1,4 +1,4 @@
-"""Every benchmark, or those that are named: images, venv, training, scale. docs/benchmarks.md has the method."""
+"""Every benchmark, or those named: images, venv, training, scale. docs/benchmarks.md has the method."""
 
 import json
 import sys
