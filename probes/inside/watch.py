@@ -24,7 +24,7 @@ class Watch:
     """What the programs of one run have told, and their errors since the run last made progress."""
 
     def __init__(self, on_cpu: bool, versions: str) -> None:
-        self.stage = ""
+        self.stage = "import the engine"
         self.engine_is_up = False
         self.has_generated = False
         self.is_asked_to_generate = False

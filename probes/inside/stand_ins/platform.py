@@ -12,6 +12,7 @@ import importlib
 import inspect
 import os
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 from inside import inventory
@@ -61,6 +62,7 @@ def choose() -> None:
         raise Skipped("this vLLM would run its V0 engine, for which there is no stand-in")
     os.environ.update(_VARIABLES)
     cuda.hide_libraries_that_need_the_driver()
+    _let_tuned_kernels_be_declared()
     from vllm.platforms import current_platform
 
     current_platform.__class__ = _platform_class()
@@ -86,6 +88,15 @@ def install() -> None:
     worker.determine_available_memory = always(_CACHE_BYTES)
     worker.compile_or_warm_up_model = _compile_nothing
     worker._maybe_get_memory_pool_context = always(contextlib.nullcontext())
+
+
+def _let_tuned_kernels_be_declared() -> None:
+    """Triton 3.2 and 3.3 ask the driver for a timer at each `@triton.autotune`, and so on import."""
+    if not inventory.has_module("triton"):
+        return
+    module: Any = importlib.import_module("triton.runtime.autotuner")
+    if not hasattr(module.Autotuner, "do_bench"):  # later releases ask on first use, through this property
+        module.driver = SimpleNamespace(active=SimpleNamespace(get_benchmarker=always(None)))
 
 
 def _interpret_earlier_kernels() -> None:
