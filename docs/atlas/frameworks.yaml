@@ -4,7 +4,7 @@ version: 1
 defaults: {accelerator: cuda, python: 3.11}
 
 stacks:
-  - {vllm: 0.8.5.post1, trl: 0.18.2}
+  - {vllm: 0.8.5.post1, trl: [0.16.1, 0.18.2]}
   - {vllm: 0.9.2, trl: 0.20.0}
   - {vllm: 0.10.2, trl: 0.25.1}
   - {vllm: 0.11.2, trl: 1.2.0}
@@ -26,4 +26,5 @@ stacks:
 pairs: none
 
 known_failures:
+  - {stack: "*trl0.16.1", probe: protocol, reason: its server reads a field that the V1 engine lacks}
   - {stack: "*vllm0.11.2-ms-swift4.6.0", probe: protocol, reason: its plugin for vLLM imports a model that this vLLM lacks}
