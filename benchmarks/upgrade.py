@@ -39,6 +39,12 @@ STATEMENTS = {
     "tensordict": "from tensordict import TensorDict",
     "ray": "import ray",
 }
+# Triton 3.2 and 3.3 ask the GPU's driver for a timer wherever a module declares a tuned kernel.
+WITHOUT_DRIVER = """
+import types, triton.runtime.autotuner as tuning
+if not hasattr(tuning.Autotuner, "do_bench"):
+    tuning.driver = types.SimpleNamespace(active=types.SimpleNamespace(get_benchmarker=lambda: None))
+"""
 
 
 def search(name: str, folder: Path, env: dict[str, str]) -> tuple[Cost, bytes]:
@@ -53,7 +59,7 @@ def install_and_import(name: str, folder: Path, cold: bool) -> tuple[Cost, bool]
     """The cost, and whether all went well."""
     packages = [Requirement(pin).name for pin in SETS[name]["pins"].split()]
     statements = [statement for package, statement in STATEMENTS.items() if package in packages]
-    (folder / "imports.py").write_text("\n".join(statements) + "\n")
+    (folder / "imports.py").write_text(WITHOUT_DRIVER + "\n".join(statements) + "\n")
     uv = [uv_program(), "--quiet", "--no-python-downloads"]
     if cold:
         uv.append("--no-cache")

@@ -129,8 +129,10 @@ def entry_points(framework: Framework, version: str, site: SitePackages) -> Iter
     for entry in framework.entry_points:
         if predates(version, entry.since) or (entry.before and not predates(version, entry.before)):
             continue
-        if not (entry.engine and entry.needs_engine) or site.distribution(distribution_of(entry.engine)):
+        if not entry.engine or site.distribution(distribution_of(entry.engine)):
             yield entry
+        elif not entry.needs_engine:
+            yield replace(entry, runs=tuple(run for run in entry.runs if ":" not in run))
 
 
 def _read_plugins(walker: Walker, host: str, certain: bool) -> None:

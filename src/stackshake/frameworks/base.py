@@ -18,6 +18,7 @@ class EntryPoint:
     places: tuple[str, ...]  # "module:name" or "module", for each release; the first that exists is loaded
     # The functions that every run goes through, as "name" in that module or "module:name". They are read,
     # with the framework's functions that they call, and their calls are held against the engine.
+    # A run goes through those of other modules only where the stack has the engine.
     runs: tuple[str, ...] = ()
     engine: str | None = "vllm"  # the key of the component that it calls into
     needs_engine: bool = True  # it is left out of a stack that lacks the engine

@@ -314,3 +314,24 @@ def test_endless_code_and_growing_values_end(read_code):
 def test_whether_a_run_ends_with_its_imports(read_code, tmp_path, code, helper, only_imports):
     (tmp_path / "helper.py").write_text(helper)
     assert read_code({"engine.py": "class LLM: pass"}, code).only_imports is only_imports
+
+
+@pytest.mark.parametrize(("engine", "broken"), [({}, []), ({"vllm/__init__.py": ""}, ["vllm.LLM"])])
+def test_what_a_trainer_does_only_with_its_engine_counts_only_where_that_is_installed(
+    read_code, engine, broken
+):
+    trl = {
+        "trl/__init__.py": "",
+        "trl/trainer/grpo_trainer.py": "class GRPOTrainer:\n    def __init__(self): pass",
+        "trl/generation/vllm_generation.py": """
+            import importlib.util
+            class VLLMGeneration:
+                def _init_vllm(self):
+                    if importlib.util.find_spec("vllm") is None:
+                        raise ImportError("vLLM is not available")
+                    from vllm import LLM
+        """,
+    }
+    problems = read_code(trl | engine, roots=["trl"]).problems
+    of_generation = [problem for problem in problems if problem.file.endswith("vllm_generation.py")]
+    assert [problem.symbol for problem in of_generation if problem.certain] == broken
