@@ -26,6 +26,7 @@ STOOD_IN = "attention kernel and communicator stood in for"
 _BLOCK_SIZE = 16
 _CACHE_BYTES = 32 << 20
 _WORKER = "vllm.v1.worker.gpu_worker"
+_BUFFERS = "vllm.v1.worker.cpu.buffer_utils"
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",  # with which vLLM keeps Triton, though that finds no driver
     "TRITON_INTERPRET": "1",
@@ -69,6 +70,9 @@ def choose() -> None:
     # vLLM's own placeholders for streams and pinned buffers, in the releases that have them.
     if inventory.has_module("vllm.v1.worker.cpu.shm"):
         importlib.import_module("vllm.v1.worker.cpu.shm")
+    if inventory.has_module(_BUFFERS):  # some releases keep these for their own CPU platform
+        buffers: Any = importlib.import_module(_BUFFERS)
+        buffers.is_uva_available = always(True)
 
 
 def install() -> None:
