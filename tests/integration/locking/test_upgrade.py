@@ -96,6 +96,16 @@ def test_a_range_that_an_indirect_dependency_rules_out_is_left(ask, index):
     assert moved(ask("engine==5.0\nloaders<2\n", "--hold=engine")) == {"loaders": "3.0"}
 
 
+def test_a_pin_that_holds_such_a_range_down_moves_with_it(ask, index):
+    for number in (1, 2, 3):
+        index.add("arrays", f"{number}.0")
+        index.add("tables", f"{number}.0", ["arrays<2" if number == 1 else "arrays"])
+    index.add("images", "1.0", ["arrays>=2"])
+    index.add("engine", "5.0", ["images"])
+    answer = ask("engine==4.0\narrays<2\ntables==1.0\n", "engine==5.0")
+    assert moved(answer) == {"engine": "5.0", "arrays": "2.0", "tables": "2.0"}
+
+
 def test_an_installed_optional_dependency_is_raised_to_its_floor(ask, index):
     index.add("engine", "5.0", ["loaders>=3,<4; extra == 'loaders'", "tensors>=4; extra == 'dev'"])
     answer = ask("engine==1.0\nloaders==1.0\ntensors==1.0\n", "engine==5.0")

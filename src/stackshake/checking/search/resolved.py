@@ -138,7 +138,7 @@ class ResolvedSource:
             # The shipped facts rule out every release that they know.
             candidates = [release for release in candidates if release not in api_index.releases(key)]
         if is_conflict:
-            return self._resolving(trial, slot, candidates)
+            return self._resolving(trial, finding, slot, candidates)
         if finding.line is not None and settled.site:
             candidates = self._without_known_breaks(trial, slot, candidates)
             return first_passing(candidates, self._source_test(trial, finding, settled, package))
@@ -176,7 +176,7 @@ class ResolvedSource:
 
         return [release for release in candidates if not breaks(release)] or candidates
 
-    def _resolving(self, trial: Trial, slot: Slot, candidates: list[str]) -> str:
+    def _resolving(self, trial: Trial, finding: Finding, slot: Slot, candidates: list[str]) -> str:
         """The nearest release with which uv no longer finds this package in a conflict."""
         name, package = slot[0], distribution(slot[1])
         pins = self.pins[name]
@@ -185,6 +185,12 @@ class ResolvedSource:
         moved = {
             other: move.version and f"=={move.version}" for other, move in _of_side(trial.moves, name).items()
         }
+        # A pin outside this conflict that allows none of the candidates is moved by `complete`.
+        for other, line in pins.lines.items():
+            if not line.exact or other in moved or (name, package_key(other)) in finding.involves:
+                continue
+            if not any(map(pins.allowed_by(package, {other: line.exact}), candidates)):
+                moved[other] = None
 
         def resolves_up_to(release: str) -> bool:
             low, high = sorted((candidates[0], release), key=pins.releases(package).index)
