@@ -84,6 +84,7 @@ def install() -> None:
     cuda.install()
     communicator.install()
     _interpret_earlier_kernels()
+    _give_the_interpreter_log1p()
     importlib.import_module("torch._dynamo.config").disable = True  # type: ignore[attr-defined]
     torch.set_num_threads(1)
     registry._run_in_subprocess = lambda function: function()  # a new interpreter would have no stand-ins
@@ -115,6 +116,14 @@ def _interpret_earlier_kernels() -> None:
 
     kernel.run = lambda self, *arguments, **keywords: interpreted(self.fn).run(*arguments, **keywords)
     kernel.__call__ = lambda self, *arguments, **keywords: interpreted(self.fn)(*arguments, **keywords)
+
+
+def _give_the_interpreter_log1p() -> None:
+    """vLLM's sampler takes it from CUDA's libdevice, whose functions return nothing when interpreted."""
+    libdevice: Any = sys.modules.get("triton.language.extra.libdevice")
+    if libdevice:
+        language = sys.modules["triton.language"]
+        libdevice.log1p = lambda value: language.log(1.0 + value.to(language.float64)).to(value.dtype)
 
 
 @functools.cache
