@@ -16,6 +16,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -134,6 +135,20 @@ def fork_all_workers() -> None:
     multiprocessing.get_context = lambda method=None: forking  # type: ignore[assignment]
 
 
+def _print_errors_of_workers_at_once() -> None:
+    """A worker that fails waits for its own children before it says why, and an engine never ends."""
+    run = BaseProcess.run
+
+    def run_and_print(process: BaseProcess) -> None:
+        try:
+            run(process)
+        except Exception:
+            print(f"Process {process.name}:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+            raise
+
+    BaseProcess.run = run_and_print  # type: ignore[method-assign, assignment]
+
+
 def _is_alive(pid: int) -> bool:
     return system.state(pid) not in ("", "Z", "X")
 
@@ -183,6 +198,7 @@ def _fork(
             os.dup2(descriptor, number)
         os.environ.update(env)
         fork_all_workers()
+        _print_errors_of_workers_at_once()
         os.execve = _execve  # type: ignore[assignment]
         stand_in()
         _run_module(command)

@@ -155,6 +155,21 @@ def test_wrong_weights_behind_a_200_are_named(stack, file, fault, said):
             "the server failed: its engine's worker died",
             id="without a word",
         ),
+        pytest.param(
+            PLUGIN,
+            """
+            import vllm
+            call = vllm.LLM.collective_rpc
+            def refuse_weights(self, method, **keywords):
+                if method == "update_named_param":
+                    raise TypeError("not serializable")
+                return call(self, method, **keywords)
+            def load():
+                vllm.LLM.collective_rpc = refuse_weights
+            """,
+            "the server failed: TypeError: not serializable",
+            id="of an error that its process prints only once the engine has ended",
+        ),
     ],
 )
 def test_an_engine_that_dies_behind_a_200_fails_with_its_own_error(stack, file, fault, said):
