@@ -1,11 +1,13 @@
-"""The catalogue's rules between two sides, applied to their versions."""
+"""The rules between two sides, and between a server and its vLLM, applied to their versions."""
 
 from collections.abc import Iterator
 
+from stackshake.catalogue.components import distribution
 from stackshake.catalogue.pair_rules import PAIR_RULES, clash
 from stackshake.checking.model import Finding
 from stackshake.checking.releases import Side
 from stackshake.frameworks import FRAMEWORKS
+from stackshake.frameworks.protocol import endpoints
 from stackshake.util.versions import predates
 
 
@@ -29,6 +31,30 @@ def clashes(trainer: Side, server: Side) -> Iterator[Finding]:
             involves=(*trainer.involves(rule.key), *server.involves(rule.key)),
             probe=rule.probes[0],
             warning=not found.certain,
+        )
+
+
+def server_faults(side: Side) -> Iterator[Finding]:
+    """The known faults of the server that this side would run."""
+    found = endpoints(FRAMEWORKS.values(), side.versions, side.versions)
+    if side.name == "trainer" or not found:
+        return
+    framework = next(framework for framework in FRAMEWORKS.values() if framework.server is found[1])
+    for fault in framework.server_faults:
+        if not predates(side.versions[framework.key], fault.before):
+            continue
+        if predates(side.versions["vllm"], fault.vllm_since):
+            continue
+        yield Finding(
+            failure="api-mismatch",
+            basis="rule",
+            kind="call",
+            package=distribution(framework.key),
+            provider="vllm",
+            symbol=fault.symbol,
+            detail=f"{side.title(framework.key)} {fault.text.format(side.title('vllm'))}",
+            involves=side.involves(framework.key, "vllm"),
+            probe="rollout",
         )
 
 

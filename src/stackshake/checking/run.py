@@ -224,7 +224,7 @@ def _weighed(finding: Finding, settled: Settled | None) -> Finding | None:
 
 def _without_calls(finding: Finding) -> Finding:
     """A shipped finding as it counts for a run that only imports, all of which the walk has seen."""
-    if finding.basis != "source" or finding.kind not in ("attribute", "call") or finding.warning:
+    if finding.kind not in ("attribute", "call") or finding.warning:
         return finding
     return replace(finding, detail=f"{finding.detail}; your code only imports it", warning=True)
 

@@ -13,7 +13,7 @@ from stackshake.checking.pins import conflicts, unmet_requirements
 from stackshake.checking.protocol import mismatches
 from stackshake.checking.records import Records
 from stackshake.checking.releases import Side, component, pins, releases, side_of
-from stackshake.checking.rules import clashes
+from stackshake.checking.rules import clashes, server_faults
 
 _ORDER = ("measured", "source", "metadata", "rule")
 
@@ -77,7 +77,8 @@ def checked(found: Iterable[Finding], measured: Sequence[Measurement], no_data: 
 @functools.lru_cache(maxsize=16384)
 def _of_one(side: Side) -> list[Finding]:
     own_server = mismatches(side, side) if side.name == "stack" else []
-    return [*unmet_needs(side), *own_server, *unmet_requirements(side), *conflicts(side), *unfit_wheels(side)]
+    declared = [*unmet_requirements(side), *conflicts(side), *unfit_wheels(side)]
+    return [*unmet_needs(side), *own_server, *server_faults(side), *declared]
 
 
 def _refutes(measurement: Measurement, finding: Finding) -> bool:

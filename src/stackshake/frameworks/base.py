@@ -28,6 +28,16 @@ class EntryPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServerFault:
+    """A break between a framework's server and its vLLM that `rollout` shows, and no reading of source."""
+
+    symbol: str  # what the server uses
+    before: str  # the framework's first release without it
+    vllm_since: str
+    text: str  # goes on from the framework's name, with {} for vLLM's
+
+
+@dataclass(frozen=True, kw_only=True)
 class Framework:
     """A training or serving package, and the probes that come with it."""
 
@@ -47,6 +57,7 @@ class Framework:
     trainer: RoleSpec | None = None  # for `rollout`; without one, the client runs, and only on cards
     any_trainer: RoleSpec | None = None  # the client, for a server that trainers drive by their own code
     since: str = "0"  # its first release with that client and server
+    server_faults: tuple[ServerFault, ...] = ()
     # For the index that `check` reads: the client's methods that a step of training calls, where a release
     # has them; and by route, the field that a server hands to a dataclass, and where that is kept.
     client_calls: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from stackshake.catalogue.components import COMPONENTS
 from stackshake.catalogue.probes import RoleSpec
-from stackshake.frameworks.base import EntryPoint, Framework
+from stackshake.frameworks.base import EntryPoint, Framework, ServerFault
 
 _SERVER = "trl.scripts.vllm_serve"
 _WEIGHTS = ("init_communicator", "update_named_param")
@@ -44,6 +44,14 @@ _ENTRY_POINTS = (
     EntryPoint(name="vllm serve", role="server", places=("vllm.entrypoints.cli.serve",), since="1.11"),
 )
 
+# https://github.com/huggingface/trl/pull/3690
+_SENDS_DTYPE = ServerFault(
+    symbol="vllm.LLM.collective_rpc(torch.dtype)",
+    before="0.19.1",
+    vllm_since="0.9",
+    text="hangs in its first weight sync in server mode: it sends a torch.dtype, which {} does not serialise",
+)
+
 TRL = Framework(
     component=COMPONENTS["trl"],
     builds_on=("vllm",),
@@ -52,5 +60,6 @@ TRL = Framework(
     server=RoleSpec(code="frameworks.trl:serve", packages=("trl", "vllm")),
     since="0.16",
     entry_points=_ENTRY_POINTS,
+    server_faults=(_SENDS_DTYPE,),
     client_calls=("__init__", *_WEIGHTS, "update_named_params", "generate", "chat", "reset_prefix_cache"),
 )

@@ -24,6 +24,8 @@ def details(found):
 BREAKING_STACKS = [
     ("trl 0.23.1 vllm 0.12.0", "GuidedDecodingParams, last in vllm 0.11.2"),
     ("trl 0.23.1 vllm 0.35.0", "GuidedDecodingParams"),
+    ("trl 0.18.0 vllm 0.11.0", "hangs in its first weight sync"),
+    ("trl 0.19.0 vllm 0.9.0", "hangs in its first weight sync"),
     ("trl 0.16.1 vllm 0.11.0", "vllm.worker.worker"),
     ("trl 1.20.0 vllm 0.11.0", "vllm.utils.network_utils"),
     ("swift 3.10.3 vllm 0.12.0", "trl 0.24.0 imports vllm.sampling_params.GuidedDecodingParams"),
@@ -50,7 +52,7 @@ SOUND_STACKS = [
     "trl 0.18.2 vllm 0.8.5.post1",
     *(
         f"trl {trl} vllm 0.11.0"
-        for trl in ("0.18.2", "0.21.0", "0.24.0", "0.25.1", "0.26.2", "0.29.0", "1.0.0")
+        for trl in ("0.19.1", "0.21.0", "0.24.0", "0.25.1", "0.26.2", "0.29.0", "1.0.0")
     ),
     "trl 1.6.0 vllm 0.19.1",
     "trl 1.10.0 vllm 0.24.0",
@@ -179,7 +181,10 @@ def test_the_drawn_runs():
     """Stacks that were drawn, installed and probed, against the shipped index as it is now."""
     runs = json.loads(Path(__file__).with_name("drawn_runs.json").read_text())
     assert len(runs) >= 24
-    said = [(bool(check(run["versions"]).findings), run) for run in runs]
+    # The draw did not run `rollout`, and so says nothing of a break that only it shows.
+    said = [
+        (any(finding.probe != "rollout" for finding in check(run["versions"]).findings), run) for run in runs
+    ]
     assert [run for breaks, run in said if breaks and not run["failed"]] == []
     found = [breaks for breaks, run in said if run["failed"]]
     assert sum(found) >= 0.9 * len(found)
