@@ -16,7 +16,10 @@ class StandInStream:
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
 
-    synchronize = record = wait = wait_event = wait_stream = __init__
+    synchronize = record = wait = wait_event = wait_stream = __exit__ = __init__
+
+    def __enter__(self) -> StandInStream:
+        return self
 
 
 def install() -> None:
