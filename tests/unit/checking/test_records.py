@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from packaging.version import Version
 
 from stackshake.checking.nearest import nearest
 from stackshake.checking.records import Records, bundled_cells
@@ -145,6 +146,24 @@ def test_the_nearest_sets_keep_pins_and_the_accelerator(given, expected):
 
 def test_a_given_pin_moves_with_its_package():
     near = nearest({"trl": "0.16.1", "vllm": "0.11.0", "torch": "2.8.0", "transformers": "4.57.1"}, limit=9)
-    assert "trl 0.17.0" in map(str, near)
+    assert "trl 0.19.1" in map(str, near)
     near = nearest({"verl": "0.6.1", "vllm": "0.8.5.post1", "torch": "2.6.0"})
     assert "torch 2.7.0, vllm 0.9.2" in map(str, near)
+
+
+def series_with(probe, package):
+    """The series of vLLM on which a shipped stack with this package has passed a probe."""
+    return {
+        Version(cell.sides["stack"].versions["vllm"]).minor
+        for cell in bundled_cells()
+        if cell.kind == "stack" and package in cell.sides["stack"].entry
+        if any((result.name, result.status) == (probe, "pass") for result in cell.probes)
+    }
+
+
+def test_a_trl_has_trained_on_each_series_of_vllm_and_ms_swift_on_four():
+    from_0_8 = {series for series in series_with("imports", "vllm") if series >= 8}
+    assert len(from_0_8) > 25
+    assert series_with("engine", "vllm") >= from_0_8
+    assert series_with("rollout", "trl") == from_0_8
+    assert len(series_with("rollout", "ms_swift")) >= 4
