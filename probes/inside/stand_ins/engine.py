@@ -98,18 +98,22 @@ class StandInCore:
 
         settings = request.sampling_params
         token, count = self._worker.model_runner.model.next_token(), settings.max_tokens
-        logprobs = None
+        of_request, of_batch = {}, {}
         if settings.logprobs is not None:
             shape = (count, settings.logprobs + 1)
             ranks = torch.ones(count, dtype=torch.int64)
-            logprobs = LogprobsTensors(torch.full(shape, token), torch.zeros(shape), ranks).tolists()
+            logprobs = LogprobsTensors(torch.full(shape, token), torch.zeros(shape), ranks)
+            if "packed_logprobs" in EngineCoreOutputs.__struct_fields__:
+                of_batch["packed_logprobs"] = logprobs.tolists([0, count])
+            else:
+                of_request["new_logprobs"] = logprobs.tolists()
         generated = EngineCoreOutput(
             request_id=request.request_id,
             new_token_ids=[token] * count,
-            new_logprobs=logprobs,
             finish_reason=FinishReason.LENGTH,
+            **of_request,
         )
-        self._outputs.put(EngineCoreOutputs(outputs=[generated], scheduler_stats=_statistics()))
+        self._outputs.put(EngineCoreOutputs(outputs=[generated], scheduler_stats=_statistics(), **of_batch))
 
     async def add_request_async(self, request: Any) -> None:
         """Not in a thread: vLLM counts on adding all of a prompt's completions before the first ends."""
