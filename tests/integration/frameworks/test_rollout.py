@@ -161,13 +161,11 @@ def test_wrong_weights_behind_a_200_are_named(stack, file, fault, said):
             import vllm
             call = vllm.LLM.collective_rpc
             def refuse_weights(self, method, **keywords):
-                if method == "update_named_param":
-                    raise TypeError("not serializable")
-                return call(self, method, **keywords)
+                return call(None if method == "update_named_param" else self, method, **keywords)
             def load():
                 vllm.LLM.collective_rpc = refuse_weights
             """,
-            "the server failed: TypeError: not serializable",
+            "the server failed: AttributeError: 'NoneType' object has no attribute 'llm_engine'",
             id="of an error that its process prints only once the engine has ended",
         ),
     ],

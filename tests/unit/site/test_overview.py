@@ -56,31 +56,35 @@ def test_own_results_change_the_nearest_sets_around_them():
 
 
 def found(cells):
-    return {boundary.heading: boundary for boundary in overview_of(arrange(cells)).boundaries}
+    """The first boundary with each heading."""
+    return {boundary.heading: boundary for boundary in reversed(overview_of(arrange(cells)).boundaries)}
+
+
+def measured_pairs(cells):
+    """The boundaries that lead to a failed pair. Those inside a stack lead to a question."""
+    boundaries = found(cells).items()
+    return [heading for heading, one in boundaries if one.basis == "measured" and one.link.startswith("#")]
 
 
 def test_boundaries_come_from_the_index_and_are_measured_only_where_a_pair_failed():
     read = found([])
     assert read["From vLLM 0.9.0"].basis == "rule"
     assert "GuidedDecodingParams" in read["From vLLM 0.12.0"].evidence
-    assert "measured" not in {each.basis for each in read.values()}
+    assert measured_pairs([]) == []
     seen = found(neighbours(["0.7.3", "0.8.5", "0.9.2"], {"0.9.2": "stateless-group"}))["From vLLM 0.9.0"]
     assert (seen.basis, "between 0.8.5 and 0.9.2" in seen.evidence) == ("measured", True)
 
 
 def test_a_boundary_that_no_rule_knows_is_found_in_the_results():
-    def measured(cells):
-        return [heading for heading, each in found(cells).items() if each.basis == "measured"]
-
     cells = neighbours(["9.1.0", "9.2.0", "9.3.0"], {"9.3.0": "store"})
     across = [pair("v9.1.0", "v9.3.0", "fail", {"store": "fail"})]
-    assert measured(cells) == measured(cells + across) == ["Between vLLM 9.2.0 and 9.3.0"]
+    assert measured_pairs(cells) == measured_pairs(cells + across) == ["Between vLLM 9.2.0 and 9.3.0"]
     crossing = [
         pair(*sides, "pass", {"store": "pass"}) for sides in [("v9.1.0", "v9.3.0"), ("v9.3.0", "v9.1.0")]
     ]
-    assert measured(cells + crossing) == []
+    assert measured_pairs(cells + crossing) == []
     broken = {"verdict": "fail", "probes": probes({"imports": "fail"})}
-    assert measured([replace(cell, **broken) if cell.id == "v9.3.0" else cell for cell in cells]) == []
+    assert measured_pairs([replace(cell, **broken) if cell.id == "v9.3.0" else cell for cell in cells]) == []
 
 
 def test_the_markdown_lists_few_pairs_by_trainer_and_a_grid_by_ranges():
