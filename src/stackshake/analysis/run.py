@@ -47,7 +47,7 @@ def analyse(
     """What would fail in a run that starts at the user's code and at the distributions `roots`.
 
     Code shows how a package is used, and so takes the place of its usual entry points. Files that are named
-    one by one are the whole run. Beside a folder, a root that the code does not import is still read.
+    one by one are the whole run. Beside a folder, a root that the code does not import is still loaded.
     `progress` is told the name of each distribution that the walk comes to.
     """
     sources = Sources()
@@ -83,9 +83,7 @@ def _walk(walker: Walker, files: Sequence[UserFile], roots: Sequence[str], has_c
         if name in site.unread:
             walker.unread[UnreadSource(package=name, file="", reason=site.unread[name])] = None
         elif (root := site.distribution(name)) and (is_project or name not in used):
-            # Settings and commands load the common packages, which no line of a project need import.
-            is_loaded_otherwise = name in walker.knowledge.usual or not files
-            certain = not has_code or (is_project and name not in used and is_loaded_otherwise)
+            certain = not has_code or (is_project and name not in used)
             starts.start(walker, partial(_read_root, walker, root, certain))
     for name in list(walker.packages):
         starts.start(walker, partial(_read_plugins, walker, name, name in used or is_project or not has_code))

@@ -207,16 +207,10 @@ def test_a_project_is_judged_by_the_files_that_run_in_this_environment(read_code
     assert possible == {"motor.Gone", "motor.Late", "other_engine"}
 
 
-@pytest.mark.parametrize(
-    ("package", "script", "certain"),
-    [("deepspeed", "train.py", True), ("leftover", "train.py", False), ("leftover", "train.sh", True)],
-)
-def test_a_requirement_that_a_project_never_imports_counts_if_something_else_may_load_it(
-    read_code, package, script, certain
-):
-    files = {f"{package}/__init__.py": "from motor import gone"}
-    analysis = read_code(MOTOR | files, roots=[package], folder={script: "import motor"})
-    assert [(problem.symbol, problem.certain) for problem in analysis.problems] == [("motor.gone", certain)]
+def test_what_a_project_requires_counts_though_its_code_never_imports_it(read_code):
+    files = {"leftover.py": "from motor import Two"}
+    analysis = read_code(MOTOR | files, roots=["leftover"], folder={"train.py": "import motor"})
+    assert [(problem.symbol, problem.certain) for problem in analysis.problems] == [("motor.Two", True)]
 
 
 def test_a_module_that_a_package_finds_by_listing_folders_is_read_with_it(read_code):
