@@ -65,7 +65,7 @@ def publish(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none", default=False)
 def hardware(session: nox.Session) -> None:
-    """Run all that this machine's cards allow, and write one file to attach to a report."""
+    """Run all that this machine's GPUs allow, and write one file to attach to a report."""
     forward(session, "hardware")
 
 

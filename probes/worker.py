@@ -106,10 +106,10 @@ def _run(rank: Rank, spec: Message, channel: Channel) -> None:
 def _take_device(rank: Rank) -> str | None:
     """Make ready to use the rank's card, as probing/placement.py asks, and return what identifies it."""
     if indexes := rank.arguments.get("across_hosts"):
-        with rank.phase("check the card's network port"):
+        with rank.phase("check the device's network port"):
             problem = rank.accelerator.network_problem(indexes[rank.rank])
         if problem:
-            rank.skip(f"two hosts talk through the cards' own network, and {problem}")
+            rank.skip(f"two hosts talk through the devices' own network, and {problem}")
     if rank.rank < rank.arguments.get("ranks_without_card", 0):
         # The programs that it starts open the card, and in an exclusive compute mode only one process may.
         return rank.accelerator.identify(rank.card)

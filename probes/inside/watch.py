@@ -34,6 +34,7 @@ class Watch:
         self._load = system.LoadMeter()
         self._told: list[tuple[str, Any]] = []
         self._errors: dict[str, list[output.Error]] = {"server": [], "trainer": []}
+        self._mock_error: output.Error | None = None  # the trainer's first, which it may have hidden
 
     @property
     def is_starting(self) -> bool:
@@ -82,12 +83,15 @@ class Watch:
 
     def progress(self) -> None:
         """Forget the errors that the programs have proved to survive."""
+        self._mock_error = None
         for errors in self._errors.values():
             if not any(error.fatal for error in errors):
                 errors.clear()
 
     def first_error(self) -> Exception | None:
         """The verdict on the first error. The server's comes first, as the trainer's follow from it."""
+        if self._mock_error:
+            return self._untested(f"the trainer met {blame.describe(self._mock_error)}")
         side = "server" if self._errors["server"] else "trainer"
         errors = self._errors[side]
         if not errors:
@@ -103,8 +107,7 @@ class Watch:
         if not self._on_cpu and blame.needs_compiler(error):
             return Skipped(f"{blame.NEEDS_TOOLKIT}: {said}")
         if blame.is_probes_own(error, self._on_cpu, starting):
-            cause = "the stand-ins for the card" if self._on_cpu else "the probe's own settings"
-            return Skipped(f"this may come only of {cause}: {self.stage}: {said} ({self._versions})")
+            return self._untested(said)
         if not error.frames:
             return self.failure("rank-died", said)
         in_sync = self._on_cpu and side == "server" and not starting
@@ -113,10 +116,16 @@ class Watch:
     def failure(self, failure: str | None, detail: str) -> Exception:
         return ProbeFailure(failure, f"{detail} ({self._versions})")
 
+    def _untested(self, said: str) -> Skipped:
+        cause = "the mocked GPU" if self._on_cpu else "the probe's own settings"
+        return Skipped(f"this may come only of {cause}: {self.stage}: {said} ({self._versions})")
+
     def _patience(self) -> float:
         if any(error.fatal for errors in self._errors.values() for error in errors):
             return 1  # for the rest of a chain of exceptions
-        return GRACE if self._errors["server"] and self.engine_is_up else float("inf")
+        if self._mock_error or (self._errors["server"] and self.engine_is_up):
+            return GRACE
+        return float("inf")
 
     def _take(self) -> tuple[str, Any]:
         try:
@@ -130,6 +139,8 @@ class Watch:
             # No run survives this, though the server's processes may.
             value.fatal |= any(_TAKES_WEIGHTS.fullmatch(name) for _, name in value.frames)
             errors.append(value)
+        elif what == "mock-error":
+            self._mock_error = self._mock_error or output.Error(**value)
         elif what in ("exit", "died"):
             killed = value["oom"] if what == "died" else value == -signal.SIGKILL
             if killed and not errors:

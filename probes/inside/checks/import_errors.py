@@ -21,7 +21,7 @@ _LACKS = {
         # vLLM registers its operators only where its kernels have loaded.
         r"|'_OpNamespace' '\w*_C\w*' object has no attribute"
     ),
-    "a card": (
+    "a device": (
         r"No CUDA GPUs are available|no CUDA-capable device|cudaErrorNoDevice|Failed to infer device type"
         r"|Invalid device id|CUDA is not available|No (supported )?accelerator"
     ),
@@ -144,7 +144,7 @@ def _unplugged(rank: Rank, error: BaseException) -> str:
     for link in _chain(error):
         for module, function in _frames(link):
             if module.partition(".")[0] in (*plugins, "vllm") and function == "<module>":
-                return f"a card, without which {module} does not load"
+                return f"a device, without which {module} does not load"
     return ""
 
 

@@ -80,6 +80,14 @@ def is_probes_own(error: Error, on_cpu: bool, starting: bool) -> bool:
     return bool(_DRIVES_THE_CARD.search(place) or _ABOUT_THE_CARD.search(error.text))
 
 
+def comes_of_mocks(error: Error) -> bool:
+    """Whether the error is surely one that a GPU would not give."""
+    if _is_verdict(error) or _is_gloos(error):
+        return False
+    raised_by_mock = bool(error.frames) and error.frames[-1][0].startswith(f"{_OURS}/stand_ins/")
+    return raised_by_mock or bool(_NO_CARD.search(error.text))
+
+
 def needs_compiler(error: Error) -> bool:
     """Whether a kernel was to be compiled where there is no compiler or CUDA toolkit."""
     return bool(_NO_COMPILER.search(error.text)) or any("cuda_home" in name for _, name in error.frames)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import traceback
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any
 
 MARK = "-- stackshake "
@@ -74,7 +76,10 @@ class Tracebacks:
 
 
 def of_exception(error: BaseException) -> Error:
-    import traceback
+    return of_traceback(error, error.__traceback__)
 
-    frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
+
+def of_traceback(error: BaseException, trace: TracebackType | None) -> Error:
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(trace)]
+    frames = [(code.co_filename, code.co_name) for code in codes]
     return Error(f"{type(error).__name__}: {error}".splitlines()[0], frames)

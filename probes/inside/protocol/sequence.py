@@ -104,7 +104,7 @@ def _check_arrival(trainer: Trainer, first: int, settings: Message) -> None:
     """Whether the settings reached the stand-in engine, in all that it has told from `first` on."""
     arrived = [value for what, value in trainer.told[first:] if what == "sampling"]
     if not arrived:
-        raise Skipped("the stand-in engine did not see the request, which this vLLM passes in a new way")
+        raise Skipped("the mocked engine did not see the request, which this vLLM passes in a new way")
     call = trainer.calls[-1]
     for name, value in settings.items():
         if any(request.get(name) != value for request in arrived) and (field := call.field_with(value)):

@@ -84,13 +84,16 @@ class Endpoint:
         if self.training:
             return Watch(self.on_cpu, self.named_versions).verdict(self.role, error)
         if self.on_cpu and blame.is_stand_ins(error, starting):
-            return Skipped(f"this may come only of the missing card: {said} ({self.named_versions})")
+            return self.untested(said)
         if not self.on_cpu and blame.needs_compiler(error):
             return Skipped(f"{blame.NEEDS_TOOLKIT}: {said}")
         failure = blame.failure(error, starting)
         if not self.on_cpu and failure == "protocol-mismatch":
             failure = None  # the messages have passed on CPU, so the catalogue is to look for the cause
         return self.failure(failure, said)
+
+    def untested(self, said: str) -> Skipped:
+        return Skipped(f"this may come only of the mocked GPU: {said} ({self.named_versions})")
 
     def failure(self, failure: str | None, detail: str) -> Exception:
         text = f"{detail} ({self.named_versions})"

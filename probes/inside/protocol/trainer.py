@@ -18,7 +18,7 @@ from inside.protocol import blame, output, requests_log
 from inside.protocol.requests_log import HttpCall
 from inside.protocol.sides import STARTING, Endpoint
 from inside.rank import Rank
-from inside.stand_ins import communicator, cuda
+from inside.stand_ins import communicator, cuda, errors
 
 T = TypeVar("T")
 _Phase = tuple[str, Optional[str], float]  # its name, the failure that a hang in it is, and its patience
@@ -30,7 +30,7 @@ CPU_GRACE, CARD_GRACE = 10.0, 30.0
 class Trainer(Endpoint):
     """Rank 1, whose client is in the first of `client_places` that exists."""
 
-    STOOD_IN = "engine and communicator stood in for"
+    STOOD_IN = "engine and communicator mocked"
     module: Any = None
 
     def __init__(self, rank: Rank, packages: tuple[str, ...], *client_places: str) -> None:
@@ -39,6 +39,7 @@ class Trainer(Endpoint):
         self.told: list[tuple[str, Any]] = []  # by the server's stand-ins
         self._events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._errors: list[output.Error] = []  # the server's, since it last proved to be well
+        self._mock_error: output.Error | None = None  # the client's first in this step, which it may hide
         self._step: _Phase = ("", None, 1)
         self._in_barrier: dict[str, bool] = {}  # by role
         self._place: _Phase = self._step  # the step, as exactly as it is known
@@ -63,7 +64,7 @@ class Trainer(Endpoint):
 
     def wait_for_server(self) -> None:
         if self.on_cpu:
-            with self.rank.phase("put the stand-ins in place", patience=10), self.judging(starting=True):
+            with self.rank.phase("put the mocks in place", patience=10), self.judging(starting=True):
                 self.stand_in()
         self.peer.send("start")
         started = self.peer.receive()
@@ -81,6 +82,7 @@ class Trainer(Endpoint):
         """
         self._step = (name, hang if self.on_cpu or hang != "protocol-mismatch" else None, patience)
         self.enter(*self._step)
+        self._mock_error = None
         first = len(self.calls)
         threading.Thread(target=self._run, args=(call,), daemon=True).start()
         outcome, value = self._until("returned", "raised")
@@ -118,7 +120,7 @@ class Trainer(Endpoint):
                 return kind, value
             if kind == "error" and value.fatal:
                 due = time.monotonic() + 1  # for the rest of a chain of exceptions
-            elif (kind == "error" and not starting) or (kind == "answered" and value.refused):
+            elif (kind in ("error", "mock-error") and not starting) or (kind == "answered" and value.refused):
                 due = due or time.monotonic() + grace
             elif kind == "answered" and due:
                 due = time.monotonic() + grace
@@ -136,6 +138,8 @@ class Trainer(Endpoint):
             if value.replaces:
                 del self._errors[-1:]
             self._errors.append(value)
+        elif kind == "mock-error":
+            self._mock_error = self._mock_error or value
         elif kind in ("loaded", "sampling"):
             self.told.append((kind, value))
         elif kind in ("sent", "barrier"):
@@ -160,6 +164,8 @@ class Trainer(Endpoint):
         last = refusal or next(reversed(self.calls), None)
         if refusal and refusal.status in (404, 405):
             return self.failure("protocol-mismatch", self._no_such_route(refusal))
+        if self._mock_error and not (refusal or self._errors):
+            return self.untested(f"the client met {blame.describe(self._mock_error)}")
         if self._errors and not (refusal and refusal.status == 422):
             context = f"the server failed on {last}: " if last else "the server does not start: "
             return self.verdict(self._errors[0], context, starting=not last)
@@ -187,7 +193,9 @@ class Trainer(Endpoint):
 
     def _run(self, call: Callable[[], Any]) -> None:
         try:
-            if not self.on_cpu:  # each thread has a current card of its own
+            if self.on_cpu:
+                errors.watch(lambda error: self._events.put(("mock-error", error)))
+            else:  # each thread has a current card of its own
                 import torch
 
                 getattr(torch, self.rank.device.partition(":")[0]).set_device(self.rank.card)

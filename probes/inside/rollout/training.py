@@ -18,6 +18,7 @@ from typing import Any
 from inside import tiny_model
 from inside.protocol import output
 from inside.rollout import fingerprints
+from inside.stand_ins import errors
 from inside.wire import Message
 
 # The samples of the third step come from the weights after two.
@@ -136,6 +137,8 @@ class Training:
         def kept(trainer: Any, *arguments: Any, **keywords: Any) -> Any:
             self.trainer = trainer
             output.tell("training", None)
+            if self.on_cpu and self.mode == "server":  # in the other mode there is no peer to wait for
+                errors.watch(lambda error: output.tell("mock-error", dataclasses.asdict(error)))
             return train(trainer, *arguments, **keywords)
 
         Trainer.train = kept

@@ -32,7 +32,7 @@ def choose_platform() -> None:
     from vllm.platforms.interface import UnspecifiedPlatform
 
     if not getattr(envs, "VLLM_USE_V1", True):
-        raise Skipped("this vLLM would run its V0 engine, for which there is no stand-in")
+        raise Skipped("this vLLM would run its V0 engine, for which there is no mock")
     os.environ["VLLM_USE_V1"] = "1"  # what a card would get
     answers = {
         "check_and_update_config": None,

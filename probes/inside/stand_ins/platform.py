@@ -22,7 +22,7 @@ from inside.protocol.calls import call_with
 from inside.stand_ins import communicator, cuda
 from inside.stand_ins.cuda import always
 
-STOOD_IN = "attention kernel and communicator stood in for"
+STOOD_IN = "attention kernel and communicator mocked"
 _BLOCK_SIZE = 16
 _CACHE_BYTES = 32 << 20
 _WORKER = "vllm.v1.worker.gpu_worker"
@@ -58,9 +58,9 @@ def preload() -> None:
 def choose() -> None:
     """Make vLLM take this platform. Call it before the engine is imported."""
     if not inventory.has_module(_WORKER) or not inventory.has_module("vllm.entrypoints.cli.serve"):
-        raise Skipped("this vLLM has no V1 engine where the stand-ins for the card expect it")
+        raise Skipped("this vLLM has no V1 engine where the mocked GPU expects it")
     if os.environ.get("VLLM_USE_V1") == "0":
-        raise Skipped("this vLLM would run its V0 engine, for which there is no stand-in")
+        raise Skipped("this vLLM would run its V0 engine, for which there is no mock")
     os.environ.update(_VARIABLES)
     cuda.hide_libraries_that_need_the_driver()
     _let_tuned_kernels_be_declared()

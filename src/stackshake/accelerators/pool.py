@@ -38,10 +38,10 @@ def parse_devices(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
     if not re.fullmatch(r" *[0-9]{1,4}( *, *[0-9]{1,4})* *", text):
-        raise InputError(f"--devices takes card numbers such as 4,5, not {text!r}")
+        raise InputError(f"--devices takes device numbers such as 4,5, not {text!r}")
     indexes = tuple(int(part) for part in text.split(","))
     if len(set(indexes)) < len(indexes):
-        raise InputError(f"--devices names a card twice: {text}")
+        raise InputError(f"--devices names a device twice: {text}")
     return indexes
 
 
@@ -141,7 +141,7 @@ def lease_from_each(sources: Sequence[CardSource], request: LeaseRequest) -> Ite
 
 
 def _too_few(wanted: int, idle: int) -> str:
-    return f"needs {wanted} cards, {idle} are idle" if idle < wanted else ""
+    return f"needs {wanted} devices, {idle} are idle" if idle < wanted else ""
 
 
 def _lock_idle_cards(request: LeaseRequest, locks: contextlib.ExitStack) -> DeviceLease:
@@ -153,13 +153,13 @@ def _lock_idle_cards(request: LeaseRequest, locks: contextlib.ExitStack) -> Devi
             break
         reason = why_busy(card, request.named is not None) or _lock(card.device, locks)
         if reason:
-            refusals.append(f"card {card.device.index}: {reason}")
+            refusals.append(f"device {card.device.index}: {reason}")
         else:
             taken.append(card)
     shortage = ""
     if len(taken) < request.count:
         found = f"{len(taken)} of the {len(cards)} visible are idle" if refusals else f"{len(cards)} visible"
-        shortage = "; ".join([f"needs {request.count} cards, {found}", *refusals[:8]])
+        shortage = "; ".join([f"needs {request.count} devices, {found}", *refusals[:8]])
     return DeviceLease(
         devices=tuple(sorted((card.device for card in taken), key=lambda device: device.index)),
         shared=len(cards) == len(taken) == 1 and taken[0].shareable,
@@ -180,7 +180,7 @@ def _candidates(named: Sequence[int] | None) -> list[Card]:
     by_index = {card.device.index: card for card in cards}
     for index in named:
         if index not in by_index:
-            raise InputError(f"--devices: there is no card {index}; this machine has {sorted(by_index)}")
+            raise InputError(f"--devices: there is no device {index}; this machine has {sorted(by_index)}")
     return [by_index[index] for index in named]
 
 
@@ -198,5 +198,5 @@ def _lock(device: Device, locks: contextlib.ExitStack) -> str:
     except BlockingIOError:
         return "another run of stackshake holds it"
     except OSError as error:
-        raise RunnerError(f"cannot lock card {device.index} at {path}: {error.strerror}") from None
+        raise RunnerError(f"cannot lock device {device.index} at {path}: {error.strerror}") from None
     return ""

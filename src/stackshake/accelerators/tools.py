@@ -36,7 +36,7 @@ def ask(tool: str, *arguments: str, nodes: str, broken: str) -> str:
         return done.stdout
     said = " ".join((done.stdout + done.stderr).split())[:300]
     if any(Path("/dev").glob(nodes)) or re.search(broken, said):
-        raise RunnerError(f"{tool} fails, so this machine's cards cannot be used: {said}")
+        raise RunnerError(f"{tool} fails, so this machine's devices cannot be used: {said}")
     return ""
 
 

@@ -17,14 +17,14 @@ failures:
   - id: duplicate-device
     no_switch_helps: true
     setting: true
-    cause: Two ranks of one communicator are on the same card, which NCCL and HCCL refuse.
+    cause: Two ranks of one communicator are on the same device, which NCCL and HCCL refuse.
     fix: >-
-      Give each rank a card of its own. Start the server and the trainer with CUDA_VISIBLE_DEVICES (on Ascend,
-      ASCEND_RT_VISIBLE_DEVICES) values that share no card; a side that is given none takes card 0. With one card, use
+      Give each rank a device of its own. Start the server and the trainer with CUDA_VISIBLE_DEVICES (on Ascend,
+      ASCEND_RT_VISIBLE_DEVICES) values that share no device; a side that is given none takes device 0. With one device, use
       the trainer's colocate mode.
     check: >-
       Print torch.cuda.get_device_properties(torch.cuda.current_device()).uuid on each rank. Equal values mean one
-      card; inside one job, that is a missing torch.cuda.set_device(local_rank).
+      device; inside one job, that is a missing torch.cuda.set_device(local_rank).
     source: NVIDIA/nccl src/init.cc; https://github.com/huggingface/trl/issues/3706
     signatures:
       - Duplicate GPU detected
@@ -87,7 +87,7 @@ failures:
     cause: NCCL chose a direct path between two GPUs that the machine or container does not allow.
     fix: >-
       Set NCCL_P2P_DISABLE=1 on every rank, or NCCL_CUMEM_HOST_ENABLE=0 where the warning names shm.cc. To keep the
-      speed, turn off PCIe ACS and the IOMMU, and let each container see the cards of its peers.
+      speed, turn off PCIe ACS and the IOMMU, and let each container see the GPUs of its peers.
     check: Run once with NCCL_P2P_DISABLE=1 and once with NCCL_CUMEM_HOST_ENABLE=0; the one that passes names the path.
     source: NVIDIA/nccl src/transport/p2p.cc; https://github.com/NVIDIA/nccl/issues/1838
     signatures:
@@ -148,7 +148,7 @@ failures:
         needs: [_new_shared_cuda, _share_cuda_]
         weak: true
         fix: >-
-          Run both processes on one host, with the same card visible to both and one IPC and PID namespace, and keep the
+          Run both processes on one host, with the same GPU visible to both and one IPC and PID namespace, and keep the
           sender's tensor alive until it is read. Memory from another allocator, such as torch_memory_saver's, may not be
           shareable at all.
 
@@ -303,13 +303,13 @@ failures:
       - unsupported display driver / cuda driver combination
 
   - id: unsupported-gpu-arch
-    depends_on: model of card
+    depends_on: model of GPU
     no_switch_helps: true
     accelerator: cuda
-    cause: This build holds no kernels for the card's architecture.
-    fix: Install builds that cover the card. Blackwell (sm_100, sm_120) needs torch 2.7 or later, built for CUDA 12.8 or later.
+    cause: This build holds no kernels for the GPU's architecture.
+    fix: Install builds that cover the GPU. Blackwell (sm_100, sm_120) needs torch 2.7 or later, built for CUDA 12.8 or later.
     check: >-
-      Compare torch.cuda.get_device_capability() with torch.cuda.get_arch_list(). If the card is listed, the build
+      Compare torch.cuda.get_device_capability() with torch.cuda.get_arch_list(). If the GPU is listed, the build
       that lacks it is an extension such as vLLM or flash-attn.
     source: https://github.com/vllm-project/vllm/issues/16901
     signatures:
@@ -385,9 +385,9 @@ failures:
   - id: out-of-memory
     no_switch_helps: true
     setting: true
-    cause: A card ran out of memory. Its peers then wait for it, or lose their connection.
+    cause: A device ran out of memory. Its peers then wait for it, or lose their connection.
     fix: >-
-      Lower gpu_memory_utilization, the batch size or the sequence length, or use more cards. NCCL and HCCL need
+      Lower gpu_memory_utilization, the batch size or the sequence length, or use more devices. NCCL and HCCL need
       memory of their own, outside torch's pool.
     check: Run nvidia-smi or npu-smi info before the start; memory in use by then belongs to another process.
     source: https://github.com/THUDM/slime/pull/1086

@@ -80,7 +80,7 @@ class HardwareReport:
         error, failed = self.error(), self.failed()
         if not self.on_cards():
             lacks = (probe.detail for probe in self._probes() if probe.name == "device")
-            cards = f"No card was tested: {error or next(lacks, 'no probe reached one')}."
+            cards = f"No device was tested: {error or next(lacks, 'no probe reached one')}."
         else:
             used = {card for probe in self._probes() for card in probe.data.get("devices", ())}
             cards = f"Ran on {len(used)}x {self.hardware.model}: {', '.join(self.on_cards())}."
@@ -128,9 +128,9 @@ class HardwareReport:
             if probe.status == "untested":
                 yield probe.name, probe.detail
             elif probe.data.get("backend") == "gloo":
-                yield f"{probe.name} on cards", "there were too few cards, so it ran on CPU"
+                yield f"{probe.name} on devices", "there were too few devices, so it ran on CPU"
             elif probe.data.get("shared_card"):
-                yield "P2P, shared memory and NVLink", "they need two cards"
+                yield "P2P, shared memory and NVLink", "they need two GPUs"
         if self.cells:
             stack, seen = self.cells[0], {probe.name for probe in probes}
             for spec in built_in(ACCELERATORS.get(stack.accelerator, DEFAULT).library):

@@ -6,7 +6,7 @@
 #   STACKSHAKE_SHARDS      jobs for each kind of runner
 #   STACKSHAKE_CANDIDATE   a stack to gate against STACKSHAKE_PRODUCTION, which is "production" by default
 #   STACKSHAKE_ALLOW_PREDICTED  "true" lets only measured failures close the gate
-# Without labels, GitHub's own runners run the probes that need no card, and nothing waits for a runner.
+# Without labels, GitHub's own runners run the probes that need no GPU, and nothing waits for a runner.
 name: matrix
 
 # There is no pull request trigger, on purpose: a fork's code must never reach a self-hosted runner.
@@ -109,7 +109,7 @@ jobs:
       - uses: actions/download-artifact@v8
         with:
           name: plan
-      - name: Build, and probe what needs no card
+      - name: Build, and probe what needs no GPU
         env:
           ACCELERATOR: ${{ matrix.accelerator }}
           SHARD: ${{ matrix.shard }}

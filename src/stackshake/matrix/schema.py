@@ -18,7 +18,7 @@ _FLAG: Schema = {"type": "boolean"}
 _DESCRIPTIONS = {
     "name": "The stack's id.",
     "role": "The sides of a pair that it may take.",
-    "accelerator": "The kind of card that it is for.",
+    "accelerator": "The kind of device that it is for.",
     "arch": "The CPU architecture; by default the engine's.",
     "chip": "The Ascend chip, which picks the CANN base.",
     "as_of": "The day to resolve dependencies as of, or today.",

@@ -95,7 +95,7 @@ class CellProbeRun:
         if result.status == "pass":
             result = replace(result, detail=", ".join(filter(None, ["on CPU only", result.detail])))
         if on_cards:
-            self.notes.append(f"{probe.name} ran on CPU, as it could not on the cards: {on_cards.detail}")
+            self.notes.append(f"{probe.name} ran on CPU, as it could not on the devices: {on_cards.detail}")
         return result
 
     def _with_cards(self, probes: Sequence[ProbeSpec]) -> list[ProbeSpec]:
@@ -126,7 +126,7 @@ class CellProbeRun:
                     for_cpu.append(probe)
                 else:
                     self.results[probe.name] = ProbeResult(
-                        name=probe.name, status="untested", detail=lease.shortage or "it needs two cards"
+                        name=probe.name, status="untested", detail=lease.shortage or "it needs two devices"
                     )
             if links and lease.shared:
                 self.notes.append(
@@ -205,7 +205,7 @@ class CellProbeRun:
         )
         if probe.real_engine and seen.waited and (seen.crowded or not result.failure):
             # A hang while the engine starts has no id.
-            cause = "a busy machine" if seen.crowded else "the stand-ins for the card"
+            cause = "a busy machine" if seen.crowded else "the mocked GPU"
             detail = f"this may come only of {cause}: {result.detail}"
             result = replace(result, status="untested", failure=None, detail=detail)
             self.reusable = False
@@ -237,7 +237,7 @@ class CellProbeRun:
                     )
             raise
         if seen.twins and len(set(lease.devices)) == len(lease.devices):
-            raise RunnerError(f"the sandboxes were given distinct cards, but {result.detail}")
+            raise RunnerError(f"the sandboxes were given distinct devices, but {result.detail}")
         leased = [card.identity for card in lease.devices]
         if stray := stray_card([trace.card for trace in seen.ranks], leased):
             raise RunnerError(stray)
@@ -285,6 +285,6 @@ def stray_card(opened: Sequence[str | None], leased: Sequence[str]) -> str:
         if card and card not in leased:
             return (
                 f"rank {rank} opened {card}, and was given {', '.join(leased)}:"
-                " CUDA numbers this machine's cards unlike nvidia-smi"
+                " CUDA numbers this machine's GPUs unlike nvidia-smi"
             )
     return ""

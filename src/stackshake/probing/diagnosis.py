@@ -49,7 +49,7 @@ def _fault(seen: Observation) -> tuple[str | None, str] | None:
     ranks = seen.ranks
     if seen.twins:
         twins = [ranks[number] for number in seen.twins]
-        return "duplicate-device", f"{_who(twins)} are on one card, {twins[0].card}"
+        return "duplicate-device", f"{_who(twins)} are on one device, {twins[0].card}"
     # A death comes first: its peers' errors only follow from it.
     for trace in ranks:
         killed = trace.end and trace.end["asked"]

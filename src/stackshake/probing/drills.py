@@ -24,7 +24,10 @@ DRILLS = {
     drill.name: drill
     for drill in (
         Drill(
-            "duplicate-device", "nccl", FaultInjection(one_card=True), "trainer and server get the same card"
+            "duplicate-device",
+            "nccl",
+            FaultInjection(one_card=True),
+            "trainer and server get the same device",
         ),
         Drill(
             "gloo-connect",

@@ -90,7 +90,7 @@ class CellPlacement:
             if side.subject.substitute:
                 return "a CUDA build of torch stands in for the +cpu one, and is never used on an NPU"
             if side.subject.emulated:
-                return "an emulated stack cannot use this runner's cards"
+                return "an emulated stack cannot use this runner's devices"
             if reason := accelerator.obstacle(side.subject.id, side.versions):
                 return reason
         return ""

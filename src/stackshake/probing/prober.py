@@ -269,7 +269,7 @@ def verdict_of(probes: Sequence[ProbeResult], crossed: bool) -> tuple[Verdict, s
     if not any(probe.status == "pass" for probe in probes):
         return "untested", detail or "no probe applies"
     if left_out or not crossed:
-        return "partial", detail or "not every probe ran between two distinct cards"
+        return "partial", detail or "not every probe ran between two distinct devices"
     return "pass", ""
 
 

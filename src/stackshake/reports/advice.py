@@ -67,8 +67,8 @@ def _architecture(failure: NamedFailure, reading: Reading) -> NamedFailure:
     if not tag or int(tag[1]) < 128:
         return failure
     fix = (
-        f"torch {torch} already covers Blackwell. For a new card, get a build of the extension in the "
-        "traceback that covers it too; for an old card, install a torch built for an older CUDA."
+        f"torch {torch} already covers Blackwell. For a new GPU, get a build of the extension in the "
+        "traceback that covers it too; for an old GPU, install a torch built for an older CUDA."
     )
     return replace(failure, fix=fix)
 

@@ -113,7 +113,7 @@ def find_shared_card(text: ReportText, sides: Sides, unexported: list[Unexported
     if shared := sorted(server_cards & trainer_cards):
         return SharedCard(
             evidence=f"{places}: the server ({server[0]}) and the trainer ({trainer[0]}) "
-            f"are both given card {', '.join(map(str, shared))}",
+            f"are both given device {', '.join(map(str, shared))}",
             offset=min(server.start(), trainer.start()),
             certain=True,
         )
@@ -126,7 +126,7 @@ def find_shared_card(text: ReportText, sides: Sides, unexported: list[Unexported
     if lost and all(side in lost or 0 in cards for side, (_, cards) in given.items()):
         return SharedCard(
             evidence=f"{places}: {server[1]} is not exported for the {' or the '.join(sorted(lost))}, "
-            "so both sides take card 0",
+            "so both sides take device 0",
             offset=min(server.start(), trainer.start()),
             certain=False,
         )

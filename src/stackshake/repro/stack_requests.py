@@ -61,7 +61,7 @@ def requests_from_report(reading: Reading, worked: bool = False) -> dict[str, St
         machine = _OTHER_VENDORS.get(reading.accelerator, reading.accelerator)
         raise InputError(
             f"the report is from {machine}, for which nothing can be built."
-            f" To try its versions on other cards, add --set accelerator={DEFAULT.name}."
+            f" To try its versions on other hardware, add --set accelerator={DEFAULT.name}."
         )
     sides = {role: _versions_of(reading, role) for role in ("trainer", "server") if reading.roles}
     sides = sides or {"stack": dict(reading.versions)}

@@ -218,7 +218,7 @@ def open_runtimes(
         progress.say(f"runtime: {name}, because {reason}")
     if cards and (where.launcher or (name in _WITHOUT_ENGINE and _WITHOUT_ENGINE[name].picks_cards)):
         raise InputError(
-            "--devices names cards of this machine; here the scheduler or the launcher picks them"
+            "--devices names devices of this machine; here the scheduler or the launcher picks them"
         )
     if name not in _WITHOUT_ENGINE:
         try:

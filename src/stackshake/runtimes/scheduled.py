@@ -96,9 +96,9 @@ class ScheduledLauncher(Launcher):
             self.surveyed = machine = sandbox.unpack((), self.settings.queue_timeout, never)
             found = [] if cards == 0 else visible(sandbox.list_cards(never), machine.variables)
         if sandbox.complaint and cards is None:
-            raise RunnerError(f"the cards of {sandbox.node} cannot be used: {sandbox.complaint}")
+            raise RunnerError(f"the devices of {sandbox.node} cannot be used: {sandbox.complaint}")
         if found and all(card.fault for card in found):
-            self._unusable = f"card {found[0].device.index} of {sandbox.node}: {found[0].fault}"
+            self._unusable = f"device {found[0].device.index} of {sandbox.node}: {found[0].fault}"
         elif len(found) < (cards or 0):
             raise _too_few(sandbox, cards or 0, len(found))
         return hardware_of(machine.arch, found[:cards])
@@ -112,7 +112,7 @@ class ScheduledLauncher(Launcher):
         granted = min(request.count, most) if most >= request.sides and not self._unusable else 0
         shortage = ""
         if granted < request.count:
-            shortage = self._unusable or f"needs {request.count} cards, and a node gives {most}"
+            shortage = self._unusable or f"needs {request.count} devices, and a node gives {most}"
         kind = self.hardware.accelerator or ""
         # Where no scheduler keeps two cells from taking the same card, they take turns.
         with self._turn if self.shares_cards else contextlib.nullcontext():
@@ -175,7 +175,7 @@ class ScheduledLauncher(Launcher):
             listed = sandbox.list_cards(placement.stopped)
             seen = visible(listed, machine.variables)
             usable = self._usable(seen, sandbox, placement)
-            busy = [f"card {card.device.index}: {why}" for card in seen if (why := why_busy(card, False))]
+            busy = [f"device {card.device.index}: {why}" for card in seen if (why := why_busy(card, False))]
             if len(usable) >= wanted:
                 break
             if not busy or time.monotonic() > settled or placement.stopped.wait(1):

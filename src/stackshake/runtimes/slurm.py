@@ -71,7 +71,7 @@ class SlurmSettings:
             r"([a-z][\w.-]*(?::(?!\d+$)[\w.-]+)?)(?::([1-9]\d?))?", settings.get("gres", ""), re.I
         )
         if "gres" in settings and not gres:
-            raise InputError(f"--set gres takes cards such as gpu or gpu:a100:2, not {settings['gres']!r}")
+            raise InputError(f"--set gres takes GPUs such as gpu or gpu:a100:2, not {settings['gres']!r}")
         number_in(settings, "cpus", 4096)
         try:
             more = shlex.split(settings.get("srun", ""))
@@ -145,7 +145,7 @@ class SlurmLauncher(ScheduledLauncher):
         else:
             cards = self._cards_of_a_job()
         if not cards:
-            hint = "the allocation has no cards" if self._allocation else "--set gres=gpu asks for cards"
+            hint = "the allocation has no GPUs" if self._allocation else "--set gres=gpu asks for GPUs"
             progress.say(f"slurm: only the probes on CPU run; {hint}")
         with progress.task("ask Slurm for a node, to learn its hardware"):
             first = self._start([*_ANY_PYTHON, "-c", LOADER], self._resources(cards))
@@ -166,7 +166,7 @@ class SlurmLauncher(ScheduledLauncher):
         name = self.slurm.gres and self.slurm.gres.partition(":")[0]
         self._allocated = allocated_cards(job, name, self._env)
         if name and not self._allocated.most():
-            raise RunnerError(f"--set gres asks for cards, and the allocation {job} holds no {name}")
+            raise RunnerError(f"--set gres asks for GPUs, and the allocation {job} holds no {name}")
 
     def _cards_of_a_job(self) -> int:
         if self.slurm.one_card_will_do and not self._can_have(self.slurm.cards) and self._can_have(1):

@@ -89,7 +89,7 @@ def test_a_healthy_pair_passes_and_says_what_was_stood_in_for(prober, trl):
     outcome = prober.pair(trl["0.18.2"], trl["0.18.2"])
     (result,) = outcome.probes
     assert result.status == "pass", result.detail + result.log
-    assert "engine and communicator stood in for" in result.detail
+    assert "engine and communicator mocked" in result.detail
     assert {"/init_communicator/", "/update_named_param/", "/generate/"} <= set(result.data["routes"])
     assert outcome.verdict == "partial"
 

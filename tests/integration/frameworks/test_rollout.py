@@ -73,7 +73,7 @@ def test_a_healthy_stack_trains_in_every_mode_and_says_what_stood_in(stack):
     assert result.data["modes"] == ["server", "server with LoRA", "colocate", "colocate with LoRA"]
     assert result.data["log_prob_difference"] < 3e-5
     assert result.detail.startswith("on CPU only")
-    assert "attention kernel and communicator stood in for" in result.detail
+    assert "attention kernel and communicator mocked" in result.detail
 
 
 @pytest.mark.slow
@@ -177,6 +177,23 @@ def test_an_engine_that_dies_behind_a_200_fails_with_its_own_error(stack, file, 
     assert said in result.detail
 
 
+@pytest.mark.parametrize("probe", ["protocol", pytest.param("rollout", marks=pytest.mark.slow)])
+def test_a_client_that_hides_an_error_of_the_mocks_and_then_waits_is_untested(stack, probe):
+    fault = """
+        def wait_for_the_stream(self, name, weights):
+            while True:
+                try:
+                    return torch.cuda.current_stream().query()
+                except Exception:
+                    time.sleep(1)
+        VLLMClient.update_named_param = wait_for_the_stream
+    """
+    result = stack.run(probe, CLIENT, fault)
+    assert result.status == "untested", result.detail + result.log
+    assert "may come only of the mocked GPU" in result.detail
+    assert "no attribute 'query'" in result.detail
+
+
 def test_an_engine_that_computes_otherwise_than_transformers_fails(stack):
     fault = "import torch; torch.nn.functional.silu = torch.nn.functional.relu"
     result = stack.run("engine", PLUGIN, fault)
@@ -199,5 +216,5 @@ def test_a_release_that_the_stand_ins_do_not_fit_is_untested_and_protocol_still_
         stack.run(probe, PLUGIN, moved) for probe in ("engine", "rollout", "protocol")
     )
     assert (engine.status, rollout.status, protocol.status) == ("untested", "untested", "pass")
-    assert "may come only of the stand-ins" in engine.detail
+    assert "may come only of the mocked GPU" in engine.detail
     assert "init_worker_distributed_environment" in rollout.detail

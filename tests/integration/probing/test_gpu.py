@@ -80,7 +80,7 @@ def test_both_sides_on_one_card_are_named(one_card, stack):
 @pytest.mark.parametrize("topology", ["two-hosts", "one-host"])
 def test_a_pair_passes_on_two_cards(cards, stack, topology):
     if len(cards) < 2:
-        pytest.skip("they need two cards")
+        pytest.skip("they need two GPUs")
     with prober_on(cards[:2], topology=topology) as prober:
         outcome = prober.pair(stack, stack)
     assert (outcome.verdict, outcome.topology) == ("pass", topology), outcome.detail

@@ -163,7 +163,7 @@ def test_an_engine_that_lacks_a_compiler_runs_on_cpu_and_says_so(tmp_path, gpus,
     )
     (result,) = outcome.probes
     assert (result.status, result.detail, "devices" in result.data) == ("pass", "on CPU only", False)
-    assert outcome.notes == ("engine ran on CPU, as it could not on the cards: it compiles kernels",)
+    assert outcome.notes == ("engine ran on CPU, as it could not on the devices: it compiles kernels",)
 
 
 @pytest.mark.parametrize(("triton", "status"), [({}, "untested"), ({"triton-ascend": "3.2.2"}, "pass")])

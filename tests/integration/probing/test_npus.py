@@ -36,7 +36,7 @@ def test_cards_without_a_uuid_are_not_taken_for_one_card(tmp_path, monkeypatch, 
 
 def test_cards_with_one_uuid_are(tmp_path, monkeypatch):
     hardware = npu_machine(tmp_path / "bin", monkeypatch)
-    with own_prober(tmp_path, SEATED, hardware) as prober, pytest.raises(RunnerError, match="on one card"):
+    with own_prober(tmp_path, SEATED, hardware) as prober, pytest.raises(RunnerError, match="on one device"):
         prober.stack(npu_stack(tmp_path / "stack", properties="uuid='a-1'"))
 
 

@@ -117,7 +117,7 @@ def test_a_healthy_stack_without_a_gpu_is_partial(prober, subject):
     assert probes["collectives"].detail.startswith("on CPU only")
     assert probes["collectives"].data["bus_bandwidth_gb_s"]["all_reduce"] > 0
     assert probes["engine"].detail.startswith("on CPU only, tensor parallel size 2")
-    assert "stood in for" in probes["engine"].detail
+    assert "mocked" in probes["engine"].detail
     assert outcome.versions["stack"].keys() >= {"python", "torch", "vllm", "nccl", "cuda"}
 
 

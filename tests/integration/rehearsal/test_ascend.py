@@ -35,7 +35,7 @@ def test_two_cards_are_not_taken_for_one(stacks, npus, uuid):
 
 
 def test_one_card_is_not_taken_for_two(stacks, npus):
-    with prober_of(npus, only=("hccl",)) as prober, pytest.raises(RunnerError, match="on one card"):
+    with prober_of(npus, only=("hccl",)) as prober, pytest.raises(RunnerError, match="on one device"):
         prober.stack(stacks.ascend(None, uuid="one for all"))
 
 

@@ -26,7 +26,7 @@ def test_a_trainer_and_its_server_are_new_interpreters_on_cards(stacks, gpus, st
         outcome = prober.pair(stack, stack)
     (result,) = outcome.probes
     assert (result.status, result.data.get("backend")) == ("pass", "nccl"), [result.detail, *outcome.notes]
-    assert "stood in" not in result.detail
+    assert "mocked" not in result.detail
 
 
 def test_a_pair_passes_with_the_packed_transfer(stacks, gpus):

@@ -27,11 +27,11 @@ def test_with_no_card_nox_runs_the_rest_and_claims_nothing(stacks, tmp_path, mon
     nox = [sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "-s", "hardware"]
     command = [*nox, "--", "--python", stacks.python(None)]
     done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert done.stdout.splitlines()[-1] == "No card was tested: no GPU on this runner."
+    assert done.stdout.splitlines()[-1] == "No device was tested: no GPU on this runner."
     report, left_out, verdicts = read(tmp_path / "stackshake-hardware.json")
     assert (done.returncode, verdicts, report["on_cards"]) == (3, ["partial", "partial"], [])
     assert report["drills"] == dict.fromkeys(DRILLS, "named") | {"duplicate-device": "untested"}
-    assert {"nccl", "collectives on cards", "the drill duplicate-device", "GPU tests"} <= set(left_out)
+    assert {"nccl", "collectives on devices", "the drill duplicate-device", "GPU tests"} <= set(left_out)
 
 
 @pytest.mark.slow
@@ -51,4 +51,4 @@ def test_one_card_needs_only_torch(stacks, tmp_path, monkeypatch, capsys):
     assert (verdicts, set(report["drills"].values())) == (["partial", "partial"], {"named"})
     assert [test["status"] for test in report["tests"]] == ["pass"] * 3 + ["untested"] * 2
     assert left_out["weight-sync"] == left_out["engine"] == "this Python has no vllm"
-    assert left_out["P2P, shared memory and NVLink"] == "they need two cards"
+    assert left_out["P2P, shared memory and NVLink"] == "they need two GPUs"

@@ -161,7 +161,7 @@ def test_another_kind_of_card_on_the_second_node_is_an_error(on_cards, cluster):
     [
         ({"partition": "stopped", "queue-timeout": "3"}, "is PENDING (PartitionDown)"),
         ({"partition": "none"}, "invalid partition specified: none"),
-        ({"gres": "gpu"}, "needs 2 cards, and can use 0; there is no nvidia-smi"),
+        ({"gres": "gpu"}, "needs 2 devices, and can use 0; there is no nvidia-smi"),
     ],
 )
 def test_what_slurm_does_not_give_is_an_error_with_its_reason(run, cluster, settings, reason):

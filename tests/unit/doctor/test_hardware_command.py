@@ -30,7 +30,7 @@ def test_without_torch_it_writes_its_file_from_a_bare_checkout(tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
         assert (done.returncode, done.stderr) == (3, "")
     last = done.stdout.splitlines()[-1]
-    assert last.startswith("No card was tested") and "--python" in last
+    assert last.startswith("No device was tested") and "--python" in last
     assert (
         json.loads((tmp_path / "stackshake-hardware.json").read_text())["hardware_report"]["on_cards"] == []
     )
@@ -74,9 +74,9 @@ def test_the_exit_code_and_the_last_line(more, code, ending):
 
 
 def test_a_busy_card_is_no_tested_card():
-    busy = ProbeResult(name="device", status="untested", detail="card 0: a process is using it")
+    busy = ProbeResult(name="device", status="untested", detail="device 0: a process is using it")
     report = HardwareReport(hardware=GPU, cells=[cell(busy)], finished=True)
-    assert (report.exit_code(), report.summary()) == (3, f"No card was tested: {busy.detail}.")
+    assert (report.exit_code(), report.summary()) == (3, f"No device was tested: {busy.detail}.")
 
 
 def test_the_file_is_a_results_document_without_secrets_names_or_addresses(tmp_path, monkeypatch):

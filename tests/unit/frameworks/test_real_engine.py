@@ -132,6 +132,14 @@ def test_the_servers_first_error_outranks_the_trainers_and_its_own_later_ones():
     assert "the server failed: KeyError: 'cause'" in str(watch.first_error())
 
 
+def test_a_hidden_error_of_the_mocks_outranks_what_follows_until_the_run_goes_on():
+    told = line("mock-error", {"text": "RuntimeError: Found no NVIDIA driver"}).decode().strip()
+    watch = heard(True, trainer=[told], server=traceback("TimeoutError: no peer"))
+    assert isinstance(watch.first_error(), Skipped)
+    watch.progress()
+    assert watch.first_error() is None
+
+
 def test_an_error_that_a_starting_server_survives_is_not_the_cause():
     watch = heard(
         False, server=[*traceback("KeyError: 'logged'"), *traceback("KeyError: 'cause'", fatal=True)]

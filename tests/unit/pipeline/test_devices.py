@@ -39,7 +39,7 @@ def test_a_container_without_cards_gets_none_from_a_default_runtime():
 
 def test_the_two_sides_on_one_remote_machine_get_distinct_cards(monkeypatch):
     monkeypatch.setattr("stackshake.accelerators.pool.SETTLING", 0)
-    for idle, shortage in ((GPUS, ""), (GPUS[:1], "needs 2 cards, 1 are idle")):
+    for idle, shortage in ((GPUS, ""), (GPUS[:1], "needs 2 devices, 1 are idle")):
         sides = [RemoteCards(lambda named, idle=idle: idle) for _ in range(2)]
         with lease_from_each(sides, LeaseRequest(count=2)) as lease:
             assert (lease.devices, lease.shortage, lease.shared) == (tuple(idle), shortage, False)

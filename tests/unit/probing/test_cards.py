@@ -89,7 +89,7 @@ def test_cards_with_a_process_or_memory_in_use_are_passed_over(machine):
         assert indexes(hand) == [2, 3]
     with take(2, named=(0, 4)) as hand:
         assert (indexes(hand), hand.shared) == ([4], False)
-        assert "card 0: a process is using it" in hand.shortage
+        assert "device 0: a process is using it" in hand.shortage
 
 
 @pytest.mark.parametrize(("setting", "cards"), [("3,1", [1, 3]), ("GPU-2a", [2]), ("", []), ("1,-1,2", [1])])
@@ -111,7 +111,7 @@ def test_two_runs_never_hold_one_card(machine):
 
 def test_a_card_that_does_not_exist_is_bad_input(machine):
     machine()
-    with pytest.raises(InputError, match="no card 7"), take(1, named=(7,)):
+    with pytest.raises(InputError, match="no device 7"), take(1, named=(7,)):
         pass
 
 
@@ -203,7 +203,7 @@ def test_too_few_idle_cards_is_untested_and_never_reused(tmp_path, machine, driv
     assert "1 of the 2 visible are idle" in outcome.detail
 
 
-@pytest.mark.parametrize(("fault", "message"), [("NO_DEVICE", "cuInit"), ("ALL_ONE_CARD", "on one card")])
+@pytest.mark.parametrize(("fault", "message"), [("NO_DEVICE", "cuInit"), ("ALL_ONE_CARD", "on one device")])
 def test_cards_that_do_not_reach_the_sandbox_are_the_runners_fault(tmp_path, machine, driver, fault, message):
     with own_prober(tmp_path, ON_CARDS, machine()) as prober, pytest.raises(RunnerError, match=message):
         prober.stack(small_stack(tmp_path / "stack", env=driver | {fault: "1"}))
@@ -222,7 +222,7 @@ def test_both_sides_on_one_card_are_named_before_a_communicator_starts(tmp_path,
             small_stack(tmp_path / "stack", env=driver), drill.probe, drill.injection
         ).probes
     assert result.failure == "duplicate-device"
-    assert result.detail.startswith("ranks 0 (server) and 1 (trainer) are on one card, GPU-")
+    assert result.detail.startswith("ranks 0 (server) and 1 (trainer) are on one device, GPU-")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def pod_of(settings, **request):
     [
         ({"namespace": "--all"}, "namespace takes lower-case"),
         ({"resource": "memory"}, "as nvidia.com/gpu, not 'memory'"),
-        ({"cards": "2"}, "needs the cards' name too"),
+        ({"cards": "2"}, "needs the devices' name too"),
         ({"resource": "a.b/c", "cards": "0"}, "cards takes a number from 1"),
         ({"template": "/no/such.yaml"}, "cannot read /no/such.yaml"),
     ],

@@ -27,7 +27,7 @@ def train(rank: Rank) -> Message:
 
 
 class _Trainer(Trainer):
-    STOOD_IN = "engine stood in for, group on gloo"
+    STOOD_IN = "engine mocked, group on gloo"
     classes: Any = None  # the module of its own SGLang's request classes
 
     def prepare(self, *_: str) -> None:
@@ -51,7 +51,7 @@ class _Trainer(Trainer):
         )
         if self.on_cpu and not starting and error in self._errors and error.frames and not in_group:
             said = f"{context}{blame.describe(error)} ({self.named_versions})"
-            return Skipped(f"this cannot be shown without a card: {said}")
+            return Skipped(f"this cannot be shown without a GPU: {said}")
         return super().verdict(error, context, starting)
 
 

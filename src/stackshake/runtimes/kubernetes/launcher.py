@@ -109,7 +109,7 @@ class KubernetesLauncher(ScheduledLauncher):
     def launch(self, plan: InstallPlan, image: str | None, placement: Placement) -> PodSandbox:
         if placement.beside and self.kubernetes.spec.get("hostNetwork"):
             raise RunnerError(
-                "two pods with hostNetwork look like one machine, and cannot see each other's cards;"
+                "two pods with hostNetwork look like one machine, and cannot see each other's GPUs;"
                 " set `topology: two-hosts`, or take hostNetwork out of the template"
             )
         name = plan.stack.image if plan.stack.image and not self.kubernetes.pulls else image

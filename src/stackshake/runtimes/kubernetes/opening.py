@@ -31,7 +31,7 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
     if swept := sweep(launcher.kubectl):
         progress.say(f"kubernetes: deleted {count(len(swept), 'pod')} that a lost run had left")
     if not kubernetes.cards:
-        progress.say("kubernetes: no cards are asked for; --set resource=nvidia.com/gpu does that")
+        progress.say("kubernetes: no GPUs are asked for; --set resource=nvidia.com/gpu does that")
     with ExitStack() as unless_opened:
         built = None
         if builds and repository:
@@ -54,7 +54,7 @@ def kubernetes_runtime(settings: Mapping[str, str], stacks: Sequence[Stack], pro
             node = launcher.survey_with(*first)
         unless_opened.pop_all()
     if launcher.hardware.count < kubernetes.cards:
-        progress.say("kubernetes: no node had two cards free, so a pod gets one; --set cards=2 waits for two")
+        progress.say("kubernetes: no node had two GPUs free, so a pod gets one; --set cards=2 waits for two")
     progress.say(f"kubernetes: {node} has {launcher.hardware.label}")
     store.arch = launcher.hardware.arch
     if not built:

@@ -36,10 +36,10 @@ class KubernetesSettings:
                 f"--set namespace takes lower-case letters, digits and dashes, not {namespace!r}"
             )
         if resource and not re.fullmatch(r"[a-z0-9][a-z0-9.-]*/[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", resource):
-            raise InputError(f"--set resource takes the cards' name, as nvidia.com/gpu, not {resource!r}")
+            raise InputError(f"--set resource takes the devices' name, as nvidia.com/gpu, not {resource!r}")
         cards = number_in(settings, "cards", MOST_RANKS)
         if cards and not resource:
-            raise InputError("--set cards needs the cards' name too, as --set resource=nvidia.com/gpu")
+            raise InputError("--set cards needs the devices' name too, as --set resource=nvidia.com/gpu")
         return cls(
             cluster=ClusterSettings.of(settings),
             context=settings.get("context"),

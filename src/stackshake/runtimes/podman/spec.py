@@ -81,7 +81,7 @@ def _devices(host: Mapping[str, Any]) -> list[str]:
     ]
     for request in host.get("DeviceRequests") or ():
         if request["Driver"] != "cdi":
-            raise RunnerError("Podman gives cards only by their CDI names, and these have none")
+            raise RunnerError("Podman gives devices only by their CDI names, and these have none")
         devices += request["DeviceIDs"]
     return devices
 

@@ -1,0 +1,33 @@
+"""Noticing the errors that the mocks cause, even those that a framework catches and hides.
+
+A client that hides one may go on to wait for ever, which on a GPU it would not.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from inside.protocol import blame, output
+
+
+def watch(report: Callable[[output.Error], None]) -> None:
+    """Report each such error that is raised from now on, in this thread or in one that starts later."""
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "call":
+            frame.f_trace_lines = False
+        # `hasattr` asks by way of an error in `__getattr__`, and any other caller sees that error too.
+        elif event == "exception" and frame.f_code.co_name != "__getattr__":
+            _, raised, traceback = argument
+            if isinstance(raised, (AssertionError, AttributeError, RuntimeError, TypeError)):
+                error = output.of_traceback(raised, traceback)
+                if blame.comes_of_mocks(error):
+                    report(error)
+        return trace
+
+    threading.settrace(trace)
+    sys.settrace(trace)
