@@ -66,9 +66,19 @@ def dates(cells: Sequence[Cell]) -> str:
     return " to ".join(dict.fromkeys(days[:1] + days[-1:]))
 
 
-def _packages(sections: Sequence[table.Section]) -> dict[str, dict[str, Mapping[str, str]]]:
-    """What the filter searches: every version of each stack, by the anchor of its section and its id."""
-    return {section.anchor: dict(section.packages) for section in sections}
+def _packages(sections: Sequence[table.Section]) -> dict[str, object]:
+    """What the filter searches: every version of each stack, by the anchor of its section and its id.
+
+    Stacks share most of their pins, so each pin is listed once, and a stack holds the places of its own.
+    """
+    places: dict[tuple[str, str], int] = {}
+    stacks: dict[str, dict[str, list[int]]] = {}
+    for section in sections:
+        stacks[section.anchor] = {
+            name: [places.setdefault(pin, len(places)) for pin in versions.items()]
+            for name, versions in section.packages.items()
+        }
+    return {"pins": list(places), "stacks": stacks}
 
 
 def _as_yaml(entry: Mapping[str, object]) -> str:

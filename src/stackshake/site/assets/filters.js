@@ -17,7 +17,8 @@
   function stackOf(node, section) {
     const id = node.dataset.stack;
     const loaded = node.dataset.versions.split(", ").filter(Boolean).map((item) => item.split(" "));
-    const known = [...Object.entries(installed[section.id]?.[id] ?? {}), ...loaded];
+    const places = installed.stacks[section.id]?.[id] ?? [];
+    const known = [...places.map((place) => installed.pins[place]), ...loaded];
     const versions = new Map(known.map(([name, version]) => [keyOf(name), (version ?? "").toLowerCase()]));
     return { id, versions, accelerator: section.dataset.accelerator, text: `${id} ${node.dataset.versions}`.toLowerCase() };
   }
