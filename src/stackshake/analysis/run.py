@@ -132,7 +132,7 @@ def entry_points(framework: Framework, version: str, site: SitePackages) -> Iter
         if not entry.engine or site.distribution(distribution_of(entry.engine)):
             yield entry
         elif not entry.needs_engine:
-            yield replace(entry, runs=tuple(run for run in entry.runs if ":" not in run))
+            yield replace(entry, runs=tuple(name for module, name in entry.runs_in() if not module))
 
 
 def _read_plugins(walker: Walker, host: str, certain: bool) -> None:

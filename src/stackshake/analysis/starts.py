@@ -137,9 +137,8 @@ def read_entry_point(walker: Walker, entry: EntryPoint, certain: bool = True) ->
     else:
         return None, 0
     functions = []
-    for run in entry.runs:
-        home, _, name = run.rpartition(":")
-        functions += functions_named(walker, home or module, name, certain)
+    for home, name in entry.runs_in(module):
+        functions += functions_named(walker, home, name, certain)
     for function, of in functions:
         start(walker, partial(read_with_inner, walker, function, of), certain)
     return module, len(functions)

@@ -9,7 +9,7 @@ from stackshake.catalogue.components import distribution
 from stackshake.checking.model import Finding
 from stackshake.checking.releases import Side, accepts
 from stackshake.frameworks import FRAMEWORKS
-from stackshake.frameworks.protocol import endpoints
+from stackshake.frameworks.protocol import endpoints, served_by
 
 # A server that passes over one of these samples in another way than the trainer has asked for.
 _SAMPLING = ("_regex", "generation_kwargs")
@@ -33,7 +33,7 @@ def mismatches(trainer: Side, server: Side) -> list[Finding]:
     if not found:
         return []
     client = next((key for key, framework in FRAMEWORKS.items() if framework.client is found[0]), "")
-    app = next(key for key, framework in FRAMEWORKS.items() if framework.server is found[1])
+    app = served_by(FRAMEWORKS.values(), found[1]).key
     release = api_index.releases(client).get(trainer.versions.get(client, ""))
     if not release:
         return []

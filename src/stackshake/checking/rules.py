@@ -7,7 +7,7 @@ from stackshake.catalogue.pair_rules import PAIR_RULES, clash
 from stackshake.checking.model import Finding
 from stackshake.checking.releases import Side
 from stackshake.frameworks import FRAMEWORKS
-from stackshake.frameworks.protocol import endpoints
+from stackshake.frameworks.protocol import endpoints, served_by
 from stackshake.util.versions import predates
 
 
@@ -39,7 +39,7 @@ def server_faults(side: Side) -> Iterator[Finding]:
     found = endpoints(FRAMEWORKS.values(), side.versions, side.versions)
     if side.name == "trainer" or not found:
         return
-    framework = next(framework for framework in FRAMEWORKS.values() if framework.server is found[1])
+    framework = served_by(FRAMEWORKS.values(), found[1])
     for fault in framework.server_faults:
         if not predates(side.versions[framework.key], fault.before):
             continue

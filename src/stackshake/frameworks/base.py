@@ -26,6 +26,11 @@ class EntryPoint:
     since: str = "0"
     before: str | None = None
 
+    def runs_in(self, own_module: str = "") -> list[tuple[str, str]]:
+        """The module and the name of each function in `runs`."""
+        places = (run.rpartition(":") for run in self.runs)
+        return [(module or own_module, name) for module, _, name in places]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ServerFault:

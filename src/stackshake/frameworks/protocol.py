@@ -70,6 +70,11 @@ def trainer_of(frameworks: Iterable[Framework], client: RoleSpec) -> RoleSpec | 
     return next((framework.trainer for framework in frameworks if framework.client == client), None)
 
 
+def served_by(frameworks: Iterable[Framework], server: RoleSpec) -> Framework:
+    """The framework that has this server."""
+    return next(framework for framework in frameworks if framework.server is server)
+
+
 def _runs(framework: Framework, code: RoleSpec | None, versions: Mapping[str, str]) -> bool:
     present = code is not None and set(code.packages) <= set(versions)
     return present and not predates(versions.get(framework.key, ""), framework.since)

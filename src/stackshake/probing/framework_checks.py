@@ -115,7 +115,7 @@ def _modules_of_runs(side: ForkServer, entry: EntryPoint) -> list[str]:
     """The further modules whose functions a run of this part goes through."""
     if not (entry.engine and side.has(entry.engine)):
         return []
-    return sorted({run.partition(":")[0] for run in entry.runs if ":" in run})
+    return sorted({module for module, _ in entry.runs_in() if module})
 
 
 def _inside(keys: Sequence[str]) -> list[str]:
