@@ -193,12 +193,13 @@ class Trainer(Endpoint):
 
     def _run(self, call: Callable[[], Any]) -> None:
         try:
-            if self.on_cpu:
-                errors.watch(lambda error: self._events.put(("mock-error", error)))
-            else:  # each thread has a current card of its own
+            if not self.on_cpu:  # each thread has a current card of its own
                 import torch
 
                 getattr(torch, self.rank.device.partition(":")[0]).set_device(self.rank.card)
+            elif self.module:
+                package = self.module.__name__.partition(".")[0]
+                errors.watch(package, lambda error: self._events.put(("mock-error", error)))
             value = call()
             self.rank.synchronize()
             self._events.put(("returned", value))

@@ -58,7 +58,7 @@ VARIANTS = {LORA: "peft", ADAPTER: "peft", LIGER: "liger_kernel", ZERO_3: "deeps
 class Training:
     """One short run of a trainer, and the check of each of its steps."""
 
-    framework: str  # the module whose `fit` runs the trainer
+    framework: str  # the module whose `fit` runs the trainer, named after the framework's package
     mode: str  # "server" or "colocate"
     variant: str  # one of VARIANTS, or nothing for plain training of all weights
     on_cpu: bool
@@ -138,7 +138,8 @@ class Training:
             self.trainer = trainer
             output.tell("training", None)
             if self.on_cpu and self.mode == "server":  # in the other mode there is no peer to wait for
-                errors.watch(lambda error: output.tell("mock-error", dataclasses.asdict(error)))
+                package = self.framework.rpartition(".")[2]
+                errors.watch(package, lambda error: output.tell("mock-error", dataclasses.asdict(error)))
             return train(trainer, *arguments, **keywords)
 
         Trainer.train = kept

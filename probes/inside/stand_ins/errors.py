@@ -14,11 +14,16 @@ from typing import Any
 from inside.protocol import blame, output
 
 
-def watch(report: Callable[[output.Error], None]) -> None:
-    """Report each such error that is raised from now on, in this thread or in one that starts later."""
+def watch(framework: str, report: Callable[[output.Error], None]) -> None:
+    """Report each such error that reaches vLLM or this package, in this thread or in one that starts later.
+
+    Libraries such as transformers catch these errors in healthy runs, as their way to look for a GPU.
+    """
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         if event == "call":
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in (framework, "vllm"):
+                return None
             frame.f_trace_lines = False
         # `hasattr` asks by way of an error in `__getattr__`, and any other caller sees that error too.
         elif event == "exception" and frame.f_code.co_name != "__getattr__":

@@ -194,6 +194,15 @@ def test_a_client_that_hides_an_error_of_the_mocks_and_then_waits_is_untested(st
     assert "no attribute 'query'" in result.detail
 
 
+def test_a_library_that_looks_for_a_gpu_by_an_error_excuses_no_fault(stack):
+    fault = """
+        library = {"__name__": "transformers.utils", "torch": torch}
+        exec("def look():\\n  try: torch.cuda.init()\\n  except Exception: pass", library)
+        GRPOTrainer._move_model_to_vllm = lambda self: library["look"]()
+    """
+    assert stack.run("rollout", TRAINER, fault).failure == "weights-mismatch"
+
+
 def test_an_engine_that_computes_otherwise_than_transformers_fails(stack):
     fault = "import torch; torch.nn.functional.silu = torch.nn.functional.relu"
     result = stack.run("engine", PLUGIN, fault)
