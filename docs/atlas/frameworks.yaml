@@ -23,7 +23,10 @@ stacks:
   - {vllm: 0.11.2, verl: 0.8.0}
   - {vllm: [0.19.1, 0.30.0], verl: 0.9.0}
 
-pairs: none
+# A trainer whose server is one release of vLLM ahead, as during an upgrade.
+pairs:
+  - {trainer: "*vllm0.18.1-trl*", server: "*vllm0.19.1-trl*"}
+  - {trainer: "*vllm0.35.0-trl*", server: "*vllm0.36.0-trl*"}
 
 known_failures:
   - {stack: "*trl0.16.1", probe: protocol, reason: its server reads a field that the V1 engine lacks}
