@@ -47,6 +47,7 @@ def _peak_of_pair(folder: Path) -> float:
 
 def measure(folder: Path) -> None:
     stackshake(folder, "init")
+    _cold(folder, training=False)  # the first run is slower, as the disk and the mirror are cold too
     without, _ = _cold(folder, training=False)
     seconds, output = _cold(folder, training=True)
     probes = [probe for cell in json.loads(output)["cells"] for probe in cell["probes"]]

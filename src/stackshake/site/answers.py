@@ -166,9 +166,10 @@ def answers_with(cells: Sequence[Cell]) -> Answers:
     records = Records([*bundled_cells(), *further])
     ids = {cell.id for cell in further}
     stacks = {cell.id: cell for cell in cells if cell.kind == "stack"}
+    releases = [(cell, _releases_of_sides(cell, stacks)) for cell in further]
     for grid in filter(answers.has, GRIDS):
         axes = answers.axes(grid)
-        points = {point for cell in further for point in _touched(grid, axes, cell, stacks)}
+        points = {point for cell, sides in releases for point in _touched(grid, axes, cell, sides)}
         changed = []
         for point in sorted(points):
             broke = answers.status(grid, point) in BREAKING
@@ -196,16 +197,18 @@ def _hash(cell: Cell) -> str:
     return digest(cell.kind, cell.id, cell.hardware.label, cell.time, verdict)[:10]
 
 
+def _releases_of_sides(cell: Cell, stacks: Mapping[str, Cell]) -> list[dict[str, str]]:
+    """For each side of a cell, its releases of the packages that some grid has."""
+    keys = {key for grid in GRIDS for key in (*grid.keys, *grid.server)}
+    sides = [cell_versions(cell, role, stacks.get(name)) for role, name in facts.roles(cell).items()]
+    return [{key: release_meant(key, side.get(key, "")) for key in keys} for side in sides]
+
+
 def _touched(
-    grid: VersionGrid, axes: Sequence[Sequence[str]], cell: Cell, stacks: Mapping[str, Cell]
+    grid: VersionGrid, axes: Sequence[Sequence[str]], cell: Cell, sides: Sequence[Mapping[str, str]]
 ) -> Iterator[Point]:
     """The points that a cell bears on: its own versions and, for a broken stack, all that share one."""
-    sides = [cell_versions(cell, role, stacks.get(name)) for role, name in facts.roles(cell).items()]
-    own = [
-        release_meant(key, side.get(key, ""))
-        for keys, side in ((grid.keys, sides[0]), (grid.server, sides[-1]))
-        for key in keys
-    ]
+    own = [sides[0][key] for key in grid.keys] + [sides[-1][key] for key in grid.server]
     if all(version in axis for version, axis in zip(own, axes, strict=True)):
         yield tuple(own)
     if facts.supported_verdict(cell) in facts.BROKEN and cell.trainer == cell.server:
