@@ -96,6 +96,6 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time and disk against a uv Dockerfile. May remove stackshake's images, and takes 45 minutes."""
+    """Time and disk against a uv Dockerfile. May remove stackshake's images, and takes 50 minutes."""
     _install_once(session)
     session.run("python", "benchmarks/run.py", *session.posargs)
