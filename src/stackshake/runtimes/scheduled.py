@@ -222,5 +222,5 @@ class ScheduledEnvironment:
 
 
 def _too_few(sandbox: CommandSandbox, wanted: int, found: int, reasons: Sequence[str] = ()) -> RunnerError:
-    said = f"a sandbox on {sandbox.node} needs {count(wanted, 'card')}, and can use {found}"
+    said = f"a sandbox on {sandbox.node} needs {count(wanted, 'device')}, and can use {found}"
     return RunnerError("; ".join(filter(None, [said, sandbox.why_no_cards(), *reasons])))

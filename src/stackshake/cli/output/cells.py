@@ -42,7 +42,8 @@ def print_cells(cells: Sequence[Cell], packages: Sequence[str] = ()) -> None:
             _print_table(console, table)
     for cell in singles:
         if (side := cell.sides.get("stack")) and side.image_name:
-            console.print(f"image {line(cell.id)}: {line(side.image_name, 400)}", soft_wrap=True)
+            image = f"image {line(cell.id)}: {line(side.image_name, 400)}"
+            console.print(wrapped(image, sys.stdout), soft_wrap=True)
     for text in _causes(cells):
         # A command stays one line, to be copied.
         if terminal and not text.plain.startswith(_AGAIN):
